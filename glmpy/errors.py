@@ -1,0 +1,83 @@
+"""Every error and warning that glmpy raises."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import sys
+import warnings
+from collections.abc import Iterable
+from types import FrameType
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
+
+class GlmpyError(ValueError):
+    """Base of glmpy's errors: the data or the options do not define a fit.
+
+    Examples
+    --------
+    >>> import glmpy
+    >>> glmpy.glmnet([[1.0], [2.0]], [1.0, 3.0], alpha=1.5)
+    Traceback (most recent call last):
+    glmpy.errors.GlmpyError: alpha must be between 0 and 1, got 1.5
+    """
+
+
+class NoFiniteFitError(GlmpyError):
+    """The objective has no finite minimizer, as when all outcomes are alike.
+
+    Examples
+    --------
+    >>> import glmpy
+    >>> try:
+    ...     glmpy.glmnet([[1.0], [2.0]], [1, 1], family="binomial")
+    ... except glmpy.NoFiniteFitError:
+    ...     print("no fit")
+    no fit
+    """
+
+
+class ConvergenceWarning(UserWarning):
+    """Some fits failed the KKT check or have no solution, and were left out.
+
+    Examples
+    --------
+    >>> import warnings, glmpy
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("error", glmpy.ConvergenceWarning)
+    ...     fit = glmpy.glmnet([[1.0], [2.0], [4.0]], [1.0, 3.0, 2.0])
+    """
+
+
+class DataWarning(UserWarning):
+    """Something about the data deserves a look, such as dropped rows.
+
+    Examples
+    --------
+    >>> import warnings, glmpy
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("ignore", glmpy.DataWarning)
+    ...     glmpy.glmnet([[1.0], [2.0], [4.0], [float("nan")]], [1.0, 3.0, 2.0, 0.0]).nobs
+    3
+    """
+
+
+def user_frame() -> tuple[FrameType, int]:
+    """The nearest frame outside glmpy, and its `stacklevel` as seen by the caller."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    return frame, level
+
+
+def warn(message: str, category: type[Warning] = DataWarning) -> None:
+    """Warn, pointing at the user's own line."""
+    warnings.warn(message, category, stacklevel=user_frame()[1])
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """' Did you mean ...?' for the nearest known name, or nothing."""
+    by_folded = {other.strip().casefold(): other for other in known}
+    near = difflib.get_close_matches(name.strip().casefold(), by_folded, n=1)
+    return f" Did you mean {by_folded[near[0]]!r}?" if near else ""
