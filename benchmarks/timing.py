@@ -1,0 +1,66 @@
+"""Clocks and memory gauges."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import re
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def best_of(run: Callable[[], float]) -> float:
+    """The least of the seconds that `run` returns: 3 to 200 runs, but none begun after 3 s."""
+    times = [run()]
+    while sum(times) < (3 if len(times) < 3 else 0.15) and len(times) < 200:
+        times.append(run())
+    return min(times)
+
+
+def once(job: Callable[[], T]) -> tuple[float, T]:
+    start = time.perf_counter()
+    result = job()
+    return time.perf_counter() - start, result
+
+
+def timed(job: Callable[[], T]) -> tuple[float, T]:
+    """The best time, and the last result."""
+    last: list[T] = []
+
+    def run() -> float:
+        last.clear()
+        elapsed, result = once(job)
+        last.append(result)
+        return elapsed
+
+    return best_of(run), last[0]
+
+
+def seconds(job: Callable[[], object]) -> float:
+    return timed(job)[0]
+
+
+def in_fresh_process(function: Callable[..., T], *arguments: Any) -> T:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def _resident(field: str) -> int:
+    status = Path("/proc/self/status").read_text()
+    return 1024 * int(re.findall(rf"{field}:\s+(\d+) kB", status)[0])
+
+
+def reset_peak_memory() -> int:
+    """Start a new high-water mark, and return the bytes now resident. Linux only."""
+    Path("/proc/self/clear_refs").write_text("5")
+    return _resident("VmRSS")
+
+
+def peak_memory() -> int:
+    return _resident("VmHWM")
