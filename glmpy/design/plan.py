@@ -1,0 +1,212 @@
+"""From a formula and a table's schema to what must be read: response, terms, offsets, strata."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from glmpy.design.algebra import expand
+from glmpy.design.binding import Binder
+from glmpy.design.convert import TEXT, column_names
+from glmpy.design.records import Functions, Reading, ResponseKind
+from glmpy.design.syntax import Formula, Item, Node, parse
+from glmpy.design.tables import FrameTable, MatrixTable, Numbered
+from glmpy.design.terms import Run
+from glmpy.design.text import unknown_column
+from glmpy.errors import GlmpyError
+
+Product = tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What a formula reads besides its predictors."""
+
+    response: tuple[Node, ...] = ()  # none if the response is passed as y
+    form: str = "plain"  # or "cbind" or "Surv", if the response is that call's arguments
+    offsets: tuple[Node, ...] = ()
+    strata: tuple[Node, ...] = ()
+    functions: Functions = field(default_factory=dict)
+
+    def columns(self) -> list[str]:
+        return columns_of((*self.response, *self.offsets, *self.strata))
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A formula bound to a schema, before anything is learnt from the rows."""
+
+    formula: str | None
+    intercept: bool
+    roles: Roles
+    terms: tuple[Run | Product, ...]
+    implicit: frozenset[Node] = frozenset()  # the variables that only `.` brought in
+
+    @cached_property
+    def variables(self) -> list[Node]:
+        return list(dict.fromkeys(v for t in self.terms if not isinstance(t, Run) for v in t))
+
+    @property
+    def runs(self) -> list[Run]:
+        return [term for term in self.terms if isinstance(term, Run)]
+
+
+def columns_of(nodes: Iterable[Node]) -> list[str]:
+    return list(dict.fromkeys(name for node in nodes for name in node.columns()))
+
+
+def named_columns(options: dict[str, Any]) -> list[str]:
+    return [value for value in options.values() if isinstance(value, str)]
+
+
+def plan_matrix(table: MatrixTable, reading: Reading) -> Plan:
+    width = table.block.shape[1]
+    return Plan(None, reading.intercept, Roles(), (Run(Numbered(width)),) if width else ())
+
+
+def plan_frame(
+    formula: str | None, data: Any, reading: Reading, n_rows: int | None = None
+) -> tuple[Plan, FrameTable]:
+    """Bind a formula, or `~ .` if there is none. `n_rows` overrides the data's, for size checks."""
+    try:
+        return _plan_frame(formula, data, reading, n_rows)
+    except RecursionError:
+        raise GlmpyError("The formula is nested too deeply. Compute it as columns.") from None
+
+
+def _plan_frame(
+    formula: str | None, data: Any, reading: Reading, n_rows: int | None
+) -> tuple[Plan, FrameTable]:
+    parsed = Formula((), ((True, (Node("dot"),)),), True) if formula is None else parse(formula)
+    names = column_names(data)
+    top = data if isinstance(data, pl.DataFrame) else None
+    binder = Binder(formula or "", names, top, reading.functions)
+    roles, summands = _bind(parsed, binder, reading.response_kind)
+    for option, name in reading.per_row.items():
+        if isinstance(name, str) and not binder.is_column(name):
+            raise GlmpyError(f"{option}={name!r}: {unknown_column(name, names, top)}")
+
+    operands = [item for _, items in summands for item in items if isinstance(item, Node)]
+    has_dot = any(node.kind == "dot" for node in operands)
+    reserved = {*roles.columns(), *named_columns(reading.per_row)}
+    wanted = None if has_dot else {*reserved, *columns_of(operands)}
+    table = FrameTable.of(data, wanted, columns_of(roles.response))
+    if top is not None:
+        table.columns = names  # listing 100,000 names a second time would show
+    dot = _dot(table, reserved, operands, summands) if has_dot else []
+
+    terms: dict[Any, Run | Product] = {}
+    for added, items in summands:
+        found: Sequence[Run | Product]
+        if len(items) > 1:
+            singles = [node for node in dot if isinstance(node, Node)]
+            found = expand(items, singles, n_rows or table.n_rows, reading.memory_limit)
+        else:
+            (only,) = (item for item in items if isinstance(item, Node))
+            parts = {"dot": dot, "nothing": []}.get(only.kind, [only])
+            found = [part if isinstance(part, Run) else (part,) for part in parts]
+        for term in found:
+            key = id(term) if isinstance(term, Run) else frozenset(term)
+            if added:
+                terms.setdefault(key, term)
+            else:
+                terms.pop(key, None)
+    for node in operands:
+        if roles.form == "plain" and node in roles.response and frozenset([node]) in terms:
+            raise binder.error(node, f"{node.text} is the response, so it cannot be a predictor.")
+
+    by_degree = sorted(terms.values(), key=lambda term: 1 if isinstance(term, Run) else len(term))
+    implicit = frozenset(node for node in dot if isinstance(node, Node)) - set(operands)
+    intercept = reading.intercept and parsed.intercept
+    return Plan(formula, intercept, roles, _gather_runs(by_degree, table), implicit), table
+
+
+def _bind(
+    parsed: Formula, binder: Binder, kind: ResponseKind
+) -> tuple[Roles, list[tuple[bool, tuple[Item, ...]]]]:
+    roles = _bind_response(parsed.response, binder)
+    special: dict[str, list[Node]] = {"offset": [], "strata": []}
+    summands = []
+    for added, items in parsed.summands:
+        call = items[0]
+        if added and len(items) == 1 and isinstance(call, Node) and call.calls(*special):
+            if call.keywords or not call.args or (call.calls("offset") and len(call.args) > 1):
+                raise binder.error(call, f"{call.value}() takes a column.")
+            if call.calls("strata") and kind != "survival":
+                raise binder.error(call, "strata() is for family='cox'.")
+            special[call.value] += map(binder.variable, call.args)
+        else:
+            bound = (
+                binder.variable(i)
+                if isinstance(i, Node) and i.kind not in ("dot", "nothing")
+                else i
+                for i in items
+            )
+            summands.append((added, tuple(bound)))
+    offsets, strata = (tuple(dict.fromkeys(nodes)) for nodes in special.values())
+    return replace(roles, offsets=offsets, strata=strata, functions=binder.functions), summands
+
+
+def _bind_response(nodes: tuple[Node, ...], binder: Binder) -> Roles:
+    if len(nodes) != 1 or not nodes[0].calls("cbind", "Surv"):
+        return Roles(tuple(map(binder.variable, nodes)))
+    (call,) = nodes
+    keywords = dict(call.keywords)
+    if call.calls("Surv"):
+        order = ("time", "start", "time2", "stop", "event")
+        args = (*call.args, *(keywords.pop(key) for key in order if key in keywords))
+        if keywords or len(args) not in (2, 3):
+            raise binder.error(call, "Write Surv(time, event) or Surv(start, stop, event).")
+    else:
+        args = (*call.args, *keywords.values())
+        if len(args) < 2:
+            raise binder.error(call, "cbind() needs at least two columns.")
+    return Roles(tuple(map(binder.variable, args)), call.value)
+
+
+def _dot(
+    table: FrameTable,
+    reserved: set[str],
+    operands: list[Node],
+    summands: list[tuple[bool, tuple[Item, ...]]],
+) -> list[Run | Node]:
+    """What `.` stands for. Where it is only added, numeric columns stay together in runs."""
+    names, types = table.columns, table.types
+    if any(len(items) > 1 and Node("dot") in items for _, items in summands):
+        return [Node.column(name) for name in names if name not in reserved]
+    apart = reserved | {node.value for node in operands if node.kind == "column"}
+    stops = {names.index(name) for name in apart}
+    if not TEXT.isdisjoint(types):
+        stops.update(i for i, kind in enumerate(types) if kind in TEXT)
+    parts: list[Run | Node] = []
+    start = 0
+    for stop in (*sorted(stops), len(names)):
+        if start < stop:
+            parts.append(Run(names[start:stop]))
+        if stop < len(names) and names[stop] not in reserved:
+            parts.append(Node.column(names[stop]))
+        start = stop + 1
+    return parts
+
+
+def _gather_runs(terms: list[Run | Product], table: FrameTable) -> tuple[Run | Product, ...]:
+    """Merge neighbouring terms that are numeric columns."""
+    gathered: list[Run | Product] = []
+    names: list[str] = []
+    for term in terms:
+        if isinstance(term, Run):
+            names += term.names
+        elif len(term) == 1 and term[0].kind == "column" and not _is_text(table, term[0].value):
+            names.append(term[0].value)
+        else:
+            gathered += [Run(names), term] if names else [term]
+            names = []
+    return (*gathered, Run(names)) if names else tuple(gathered)
+
+
+def _is_text(table: FrameTable, name: str) -> bool:
+    return type(table.series(name).dtype) in TEXT

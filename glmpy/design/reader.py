@@ -1,0 +1,120 @@
+"""Reading data that is in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from glmpy.design.convert import is_frame
+from glmpy.design.evaluate import Scope
+from glmpy.design.learn import observe, settle
+from glmpy.design.missing import check_rows_left, warn_of_dropped
+from glmpy.design.plan import Plan, columns_of, plan_frame, plan_matrix
+from glmpy.design.records import Reading, Surv
+from glmpy.design.response import Outcome, RawResponse, local_strata
+from glmpy.design.rows import Rows, complete_rows
+from glmpy.design.size import check_size
+from glmpy.design.spec import Dataset, Spec, check_weights, strata_columns
+from glmpy.design.tables import MatrixTable, Table
+from glmpy.design.terms import Piece, Run
+from glmpy.errors import GlmpyError, NoFiniteFitError
+
+
+def read_data(first: Any, second: Any, reading: Reading) -> Dataset:
+    """Read `(formula, frame)` or `(X, y)`."""
+    plan, table, arguments = _plan(first, second, reading)
+    limit, impute = reading.memory_limit, reading.na_action == "impute"
+    _check_size(plan.runs, table, limit)
+    rows = plan_rows(plan, table, arguments, impute)
+    n_rows, refuse = rows.table.n_rows, reading.na_action == "raise"
+    check_rows_left(rows.n_input, n_rows, rows.dropped, rows.imputed, refuse)
+    weights = rows.weights()
+    check_weights(weights.sum())
+
+    state: dict[str, Any] = {}
+    scope = Scope(rows.table, plan.roles.functions, state, weights, first=True, memory_limit=limit)
+    raw = RawResponse.of(plan.roles, scope, rows.given, isinstance(second, Surv))
+    kind = raw.kind(reading.response_kind)
+    outcome = Outcome.learn(kind, raw.names, raw.form, raw.distinct(kind), n_rows)
+    width = outcome.n_outputs or 1
+    if kind == "classes":
+        check_size(n_rows, width, 8 * n_rows * width, limit, "The table of classes")
+    y, totals = outcome.read(raw)
+    strata = strata_columns(plan.roles, scope, rows.given)
+    labels = local_strata(strata)[0] if strata else None
+    if totals is not None:
+        weights = weights * totals
+        check_weights(weights.sum())
+    if outcome.classes is not None:
+        _check_two_classes(outcome, weights @ (y if y.ndim == 2 else np.column_stack([1 - y, y])))
+
+    scope = Scope(rows.table, scope.functions, state, weights, impute, True, limit)
+    seen = {node: observe(node, scope) for node in plan.variables}
+    pieces = settle(plan, seen, n_rows, baseline=plan.intercept or kind == "survival")
+    _check_size(pieces, rows.table, limit)
+    spec = make_spec(plan, reading, pieces, outcome, state, table.has_names, labels)
+    data = spec.dataset(rows, scope, y, totals)
+    warn_of_dropped(rows.n_input, n_rows, rows.dropped)
+    return data
+
+
+def plan_rows(plan: Plan, table: Table, arguments: dict[str, Any], impute: bool) -> Rows:
+    predictors, others = columns_of(plan.variables), plan.roles.columns()
+    return complete_rows(table, plan.runs, predictors, others, arguments, impute)
+
+
+def make_spec(
+    plan: Plan,
+    reading: Reading,
+    pieces: tuple[Piece, ...],
+    outcome: Outcome,
+    state: dict[str, Any],
+    by_name: bool = True,
+    strata_labels: list[str] | None = None,
+) -> Spec:
+    offset = reading.offset
+    return Spec(
+        formula=plan.formula,
+        intercept=plan.intercept,
+        roles=plan.roles,
+        pieces=pieces,
+        outcome=outcome,
+        state=state,
+        by_name=by_name,
+        impute=reading.na_action == "impute",
+        weights_column=reading.weights if isinstance(reading.weights, str) else None,
+        offset_option=offset if isinstance(offset, str) else offset is not None,
+        strata_labels=strata_labels,
+    )
+
+
+def _plan(first: Any, second: Any, reading: Reading) -> tuple[Plan, Table, dict[str, Any]]:
+    if isinstance(first, str):
+        return *plan_frame(first, second, reading), reading.per_row
+    if isinstance(second, str):
+        raise GlmpyError("The formula comes first and the data second: glmnet('y ~ .', df).")
+    if second is None:
+        raise GlmpyError("y is missing. Pass a formula and a frame, or X and y.")
+    arguments = {"y": second, **reading.per_row}
+    if is_frame(first):
+        return *plan_frame(None, first, reading), arguments
+    table = MatrixTable.of(first, "X")
+    return plan_matrix(table, reading), table, arguments
+
+
+def _check_size(pieces: Sequence[Piece], table: Table, limit: int) -> None:
+    n_rows = table.n_rows
+    n_bytes = sum(
+        table.n_bytes(p.width) if isinstance(p, Run) else p.n_bytes(n_rows) for p in pieces
+    )
+    check_size(n_rows, sum(piece.width for piece in pieces), n_bytes, limit, "The design")
+
+
+def _check_two_classes(outcome: Outcome, class_weights: Any) -> None:
+    if np.count_nonzero(class_weights) < 2:
+        raise NoFiniteFitError(
+            f"The response {outcome.names[0]!r} has only one class among the rows of positive "
+            "weight, so there is no finite fit."
+        )

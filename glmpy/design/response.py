@@ -1,0 +1,237 @@
+"""The response as each kind of family needs it, and the strata of a Cox model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from glmpy.design.convert import TEXT, to_floats
+from glmpy.design.evaluate import Scope
+from glmpy.design.factors import MISSING, Distinct, Levels, label
+from glmpy.design.matrix import Floats
+from glmpy.design.plan import Roles
+from glmpy.design.records import Codes, ResponseKind
+from glmpy.design.rows import Given
+from glmpy.design.text import listed, near_duplicates, warn_of_odd_levels
+from glmpy.errors import GlmpyError, NoFiniteFitError
+
+_SAMPLE = 12  # distinct numbers kept from each end of a binomial response
+
+
+@dataclass(frozen=True)
+class RawResponse:
+    """The response's columns as they came."""
+
+    columns: list[pl.Series]
+    form: str  # "plain", "cbind", "Surv", or "array" for a y that is not a Surv
+    order: list[Any] | None = None
+
+    @classmethod
+    def of(cls, roles: Roles, scope: Scope, given: Given, surv: bool = False) -> RawResponse:
+        if "y" in given:
+            return cls(given["y"], "Surv" if surv else "array")
+        columns = [column for node in roles.response for column in scope.columns(node)]
+        return cls(columns, roles.form, scope.option(roles.response[0], "levels"))
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    def numbers(self) -> Floats:
+        return np.column_stack([to_floats(column) for column in self.columns])
+
+    def kind(self, asked: ResponseKind) -> ResponseKind:
+        """The kind of response that this is read as, if it suits the family at all."""
+        count, shown = len(self.columns), listed(self.names)
+        if asked == "survival":
+            if self.form not in ("Surv", "array", "cbind") or count not in (2, 3):
+                raise GlmpyError(
+                    "family='cox' needs a response Surv(time, event) or Surv(start, stop, event), "
+                    f"got {shown}."
+                )
+        elif self.form == "Surv":
+            raise GlmpyError("A Surv response needs family='cox'.")
+        elif asked == "numeric" and count > 1:
+            return "multi"
+        elif asked in ("binary", "classes") and count > 1 and self.form == "plain":
+            raise GlmpyError(
+                f"Several responses ({shown}) need family='mgaussian'. For counts of classes, "
+                "write cbind(...)."
+            )
+        elif asked == "binary" and count > 2:
+            raise GlmpyError(f"Counts of {count} classes ({shown}) need family='multinomial'.")
+        return asked
+
+    def distinct(self, kind: ResponseKind) -> Distinct | None:
+        """What must be known of all rows to read any: the labels, or the codes of events."""
+        if kind == "survival":
+            return Distinct.of(pl.Series(to_floats(self.columns[-1])))
+        if kind not in ("binary", "classes") or len(self.columns) > 1:
+            return None
+        column = self.columns[0]
+        if kind == "binary" and column.dtype.is_numeric():
+            ends = np.unique(column.cast(pl.Float64) if column.dtype.is_decimal() else column)
+            column = pl.Series(np.concatenate([ends[:_SAMPLE], ends[-_SAMPLE:]]))
+        return Distinct.of(column, self.order)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a fit reads its response."""
+
+    kind: ResponseKind
+    names: tuple[str, ...]
+    classes: Levels | None = None
+    event_code: int = 1
+
+    @classmethod
+    def learn(
+        cls, kind: ResponseKind, names: list[str], form: str, seen: Distinct | None, n_rows: int
+    ) -> Outcome:
+        if kind in ("numeric", "multi"):
+            return cls(kind, tuple(names))
+        inside = ", ".join(names)
+        name = names[0] if len(names) == 1 else "y" if form == "array" else f"{form}({inside})"
+        if seen is None:
+            numbered = kind == "binary" or names == [f"y{k}" for k in range(len(names))]
+            return cls(kind, (name,), Levels(tuple(range(len(names)) if numbered else names)))
+        if kind == "survival":
+            return cls(kind, (name,), event_code=2 if seen.values == {1, 2} else 1)
+        levels = seen.levels(name)
+        shares = seen.order is None and all(map(_is_proportion, levels.values))
+        if kind == "binary" and shares and levels.values not in ((0,), (1,)):
+            return cls(kind, (name,), Levels((0, 1)))
+        _check_classes(kind, name, levels.values, n_rows)
+        return cls(kind, (name,), levels)
+
+    @property
+    def n_outputs(self) -> int | None:
+        """The number of linear predictors of a row, or None for just one."""
+        if self.kind == "classes" and self.classes is not None:
+            return len(self.classes)
+        return len(self.names) if self.kind == "multi" else None
+
+    def read(self, raw: RawResponse) -> tuple[Floats, Floats | None]:
+        """The response, and each row's total if it came as counts."""
+        count = len(raw.columns)
+        if raw.kind(self.kind) != self.kind or (
+            self.n_outputs not in (None, count) and (count > 1 or self.kind == "multi")
+        ):
+            raise GlmpyError(f"y has {count} column(s), but the fit has {self.n_outputs or 1}.")
+        if self.kind == "survival":
+            return self._survival(raw), None
+        if self.classes is None:
+            return self._numbers(raw), None
+        if count > 1:
+            return self._counts(raw)
+        (column,) = raw.columns
+        numeric = type(column.dtype) not in TEXT
+        if self.kind == "binary" and self.classes.values == (0, 1) and numeric:
+            y = np.array(to_floats(column))
+            if ((y >= 0) & (y <= 1)).all():
+                return y, None
+        codes = self.classes.codes(column, column.name)
+        if (codes < 0).any():
+            raise GlmpyError(
+                f"The response {column.name!r} holds {listed(column.filter(codes < 0).unique())}, "
+                f"but the fit's classes are {listed(self.classes.values)}."
+            )
+        if self.kind == "binary":
+            return codes.astype(np.float64), None
+        return np.equal.outer(codes, np.arange(len(self.classes))).astype(np.float64), None
+
+    def _numbers(self, raw: RawResponse) -> Floats:
+        try:
+            y = raw.numbers()
+        except GlmpyError as error:
+            if "must be numbers" not in str(error):
+                raise
+            hint = "For a response of classes, use family='binomial' or 'multinomial'."
+            raise GlmpyError(f"The response {error} {hint}") from None
+        return y if self.kind == "multi" else y[:, 0]
+
+    def _counts(self, raw: RawResponse) -> tuple[Floats, Floats]:
+        counts = raw.numbers()
+        if (counts < 0).any():
+            name = raw.names[int(counts.min(axis=0).argmin())]
+            raise GlmpyError(f"Counts must not be negative, but {name!r} holds {counts.min():g}.")
+        totals = counts.sum(axis=1)
+        # A row with no trials has no weight, so any valid proportions serve.
+        counts[totals == 0] = 1.0
+        shares = counts / counts.sum(axis=1, keepdims=True)
+        if self.kind == "classes":
+            return shares, totals
+        # As in R, a formula has the successes first and a matrix has them second.
+        return shares[:, 0 if raw.form == "cbind" else 1].copy(), totals
+
+    def _survival(self, raw: RawResponse) -> Floats:
+        y = raw.numbers()
+        if y.shape[1] == 2:
+            y = np.column_stack([np.full(len(y), -np.inf), y])
+        start, stop, event = y.T
+        codes = np.unique(event).tolist()
+        if set(codes) == {1, 2} or (self.event_code == 2 and set(codes) <= {1, 2}):
+            event -= 1
+        elif not set(codes) <= {0, 1}:
+            raise GlmpyError(
+                f"The event {raw.names[-1]!r} must be 0/1, Boolean or 1/2 (censored/event), but "
+                f"holds {listed(codes)}. Say which is the event, as in Surv(time, status == 2)."
+            )
+        if (empty := stop <= start).any():
+            row = empty.argmax()
+            raise GlmpyError(
+                f"{raw.names[1]!r} must be after {raw.names[0]!r}, but is not in {empty.sum():,} "
+                f"row(s), such as start {start[row]:g}, stop {stop[row]:g}. Fix or drop them."
+            )
+        return y
+
+
+def _is_proportion(value: Any) -> bool:
+    return not isinstance(value, str | bool) and 0 <= value <= 1
+
+
+def _check_classes(kind: ResponseKind, name: str, classes: tuple[Any, ...], n_rows: int) -> None:
+    if len(classes) == 1:
+        raise NoFiniteFitError(
+            f"The response {name!r} has only one class, {classes[0]!r}, so there is no finite fit."
+        )
+    if kind == "binary" and (alike := near_duplicates(name, classes)):
+        raise GlmpyError(f"A binomial response needs two levels, got {listed(classes)}. {alike}")
+    if kind == "binary" and len(classes) > 2:
+        raise GlmpyError(
+            f"A binomial response needs two levels or proportions from 0 to 1, but {name!r} holds "
+            f"{listed(classes)}. Recode it (making null what means missing), use "
+            "cbind(successes, failures) for counts, or use family='multinomial'."
+        )
+    if len(classes) > max(20, n_rows / 2):
+        raise GlmpyError(
+            f"The response {name!r} has {len(classes):,} classes in {n_rows:,} rows. Group them, "
+            "or for a numeric response use another family."
+        )
+    warn_of_odd_levels(name, classes)
+
+
+def local_strata(columns: list[pl.Series]) -> tuple[list[str], Codes]:
+    """The labels of the combinations that occur, in order, and each row's code or MISSING."""
+    levels = [Distinct.of(column).levels(column.name) for column in columns]
+    codes = [found.codes(c, c.name) for found, c in zip(levels, columns, strict=True)]
+    inverse = np.zeros(len(columns[0]), dtype=np.intp)
+    for found, part in zip(levels, codes, strict=True):
+        _, firsts, inverse = np.unique(inverse * len(found) + part, True, True)
+    values = [[f.values[c[row]] for f, c in zip(levels, codes, strict=True)] for row in firsts]
+    inverse[np.array([None in parts for parts in values])[inverse]] = MISSING
+    return [", ".join(map(label, parts)) for parts in values], inverse
+
+
+def strata_codes(columns: list[pl.Series], labels: list[str]) -> Codes:
+    """Each row's position among a fit's strata, or MISSING."""
+    if not len(columns[0]):
+        return np.empty(0, dtype=np.intp)
+    local, codes = local_strata(columns)
+    position = {text: code for code, text in enumerate(labels)}
+    if new := [local[c] for c in np.unique(codes) if c != MISSING and local[c] not in position]:
+        raise GlmpyError(f"The fit has no stratum {listed(new)}. Its strata are {listed(labels)}.")
+    return np.array([*(position.get(text, MISSING) for text in local), MISSING])[codes]

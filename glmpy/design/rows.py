@@ -1,0 +1,113 @@
+"""Choosing the rows to use: one mask for predictors, response, weights, offset and folds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from glmpy.design.convert import TEXT, is_a, to_columns, to_floats
+from glmpy.design.matrix import Design, Floats
+from glmpy.design.missing import missing_cells, missing_in
+from glmpy.design.records import Mask, Surv
+from glmpy.design.tables import Table
+from glmpy.design.terms import Run
+from glmpy.errors import GlmpyError
+
+Given = dict[str, list[pl.Series]]  # the columns of each per-row argument
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The complete rows of a table, and of the arguments that go with it."""
+
+    table: Table
+    given: Given
+    kept: Mask | None
+    n_input: int
+    dropped: dict[str, int]
+    imputed: dict[str, int]
+    ready: dict[str, Design]  # the runs built to look for NaN and still valid, by first column
+
+    def labels(self, option: str) -> Any:
+        return self.given[option][0].to_numpy() if option in self.given else None
+
+    def weights(self) -> Floats:
+        if "weights" not in self.given:
+            return np.ones(self.table.n_rows)
+        weights = np.array(to_floats(self.given["weights"][0]))
+        if (weights < 0).any():
+            raise GlmpyError(f"weights must not be negative, got {weights.min():g}.")
+        return weights
+
+
+def read_argument(option: str, value: Any, table: Table) -> list[pl.Series]:
+    """The columns of an argument that is a column's name or has a value for each row."""
+    if isinstance(value, str):
+        return [table.series(value)]
+    if isinstance(value, Surv):
+        parts = (read_argument(name, part, table) for name, part in value.columns.items())
+        return [column for part in parts for column in part]
+    if isinstance(value, pl.Expr | pl.LazyFrame):
+        raise GlmpyError(f"{option} must be a column's name or an array, not a Polars query.")
+    columns = to_columns(option, value)
+    if not columns or (len(columns) > 1 and option not in ("y", "offset")):
+        raise GlmpyError(f"{option} must have one value for each row, got {len(columns)} columns.")
+    if len(columns[0]) != table.n_rows:
+        raise GlmpyError(
+            f"{option} has {len(columns[0]):,} value(s), but the data has {table.n_rows:,} rows."
+        )
+    named = isinstance(value, pl.Series) or is_a(value, "pandas", "Series")
+    return [columns[0].alias(str(value.name or "y"))] if named and option == "y" else columns
+
+
+def complete_rows(
+    table: Table,
+    runs: Sequence[Run],
+    predictors: Sequence[str],
+    others: Sequence[str],
+    arguments: dict[str, Any],
+    impute: bool,
+) -> Rows:
+    """Drop the rows with a missing value.
+
+    `predictors` are the columns read outside `runs`. They and the runs are spared if `impute`;
+    the columns in `others` and the per-row `arguments` never are.
+    """
+    if isinstance(y := arguments.get("y"), Surv) and y.strata is not None:
+        arguments = {**arguments, "strata": y.strata}
+    given = {option: read_argument(option, value, table) for option, value in arguments.items()}
+    keep = np.ones(table.n_rows, dtype=bool)
+    dropped: dict[str, int] = {}
+    imputable: dict[str, Any] = {}
+
+    def note(name: str, rows: Any, spared: bool) -> None:
+        if spared:
+            imputable[name] = rows
+        else:
+            keep[rows], dropped[name] = False, len(rows)
+
+    required = [*map(table.series, others), *(c for columns in given.values() for c in columns)]
+    for columns, spared in ((required, False), (map(table.series, predictors), impute)):
+        for series in columns:
+            if type(series.dtype) not in TEXT and not series.dtype.is_numeric():
+                to_floats(series)  # refuses lists, structs and the like by name
+            if (absent := missing_in(series)) is not None:
+                note(series.name, np.flatnonzero(absent), spared)
+    ready = {run.names[0]: Design(table.n_rows, table.blocks(run.names)) for run in runs}
+    for run in runs:
+        for name, rows in missing_cells(ready[run.names[0]], run.names):
+            note(name, rows, impute)
+
+    counts = {name: int(keep[rows].sum()) for name, rows in imputable.items()}
+    imputed = {name: count for name, count in counts.items() if count}
+    if not dropped:
+        return Rows(table, given, None, table.n_rows, {}, imputed, {} if impute else ready)
+    in_runs = (name for run in runs for name in run.names) if table.has_names else ()
+    rest = table.filter(keep, list(dict.fromkeys((*others, *predictors, *in_runs))))
+    mask = pl.Series(keep)
+    given = {option: [c.filter(mask) for c in columns] for option, columns in given.items()}
+    return Rows(rest, given, keep, table.n_rows, dropped, imputed, {})

@@ -1,0 +1,187 @@
+"""The two sources of predictors, a frame and a matrix, behind the same few methods."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import Any, overload
+
+import numpy as np
+import polars as pl
+import scipy.sparse
+
+from glmpy.design.convert import PLAIN, column_names, is_frame, to_floats, to_frame, to_series
+from glmpy.design.matrix import Block
+from glmpy.design.records import Mask
+from glmpy.design.text import unknown_column
+from glmpy.errors import GlmpyError
+
+_TALL = 10_000  # from this many rows, a view of each column beats a copy of them all
+_FEW = 24  # up to this many columns, fetching each beats a Polars selection
+
+
+class Numbered(Sequence[str]):
+    """The names x0, x1, ... of a matrix's columns, made when asked for."""
+
+    def __init__(self, count: int) -> None:
+        self._indices = range(count)
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    @overload
+    def __getitem__(self, index: int) -> str: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[str]: ...
+    def __getitem__(self, index: int | slice) -> str | list[str]:
+        if isinstance(index, slice):
+            return [f"x{j}" for j in self._indices[index]]
+        return f"x{self._indices[index]}"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return repr(self[:]) if len(self) <= 20 else f"['x0', 'x1', ..., {self[-1]!r}]"
+
+
+class FrameTable:
+    """Columns found by their literal names. `of` converts only the columns wanted."""
+
+    has_names = True
+
+    def __init__(self, frame: pl.DataFrame, n_rows: int, names: list[str] | None = None) -> None:
+        self.frame = frame
+        self.n_rows = n_rows
+        self._names = names
+
+    @classmethod
+    def of(
+        cls, data: Any, wanted: Collection[str] | None = None, outcomes: Collection[str] = ()
+    ) -> FrameTable:
+        names = None if isinstance(data, pl.DataFrame) else column_names(data)
+        return cls(*to_frame(data, wanted, outcomes), names)
+
+    @cached_property
+    def columns(self) -> list[str]:
+        return self.frame.columns
+
+    @cached_property
+    def types(self) -> list[type]:
+        return list(map(type, self.frame.dtypes))
+
+    def has(self, name: str) -> bool:
+        return name in self.columns
+
+    def series(self, name: str) -> pl.Series:
+        try:
+            return self.frame.get_column(name)
+        except pl.exceptions.ColumnNotFoundError:
+            message = unknown_column(name, self._names or self.columns, self.frame)
+            raise GlmpyError(message) from None
+
+    def filter(self, keep: Mask, wanted: Sequence[str]) -> FrameTable:
+        """Some rows of some columns."""
+        frame = self.frame[list(wanted)].filter(pl.Series(keep)) if wanted else pl.DataFrame()
+        return FrameTable(frame, int(keep.sum()))
+
+    def blocks(self, names: Sequence[str]) -> list[Block]:
+        """Numeric columns side by side, with NaN for null."""
+        tall = self.n_rows >= _TALL
+        if not tall and len(names) > _FEW and (block := self._at_once(names)) is not None:
+            return [block.astype(np.float64, copy=False)]
+        columns = [to_floats(self.series(name)) for name in names]
+        return [column[:, None] for column in columns] if tall else [np.array(columns).T]
+
+    def _at_once(self, names: Sequence[str]) -> Block | None:
+        # On a wide frame, selecting columns costs more than converting the few others too.
+        if len(names) > 0.9 * self.frame.width and self._whole is not None and self.has(names[0]):
+            start = self.columns.index(names[0])
+            if self.columns[start : start + len(names)] == names:
+                return self._whole[:, start : start + len(names)]
+        try:
+            return FrameTable(self.frame[list(names)], self.n_rows)._whole
+        except pl.exceptions.ColumnNotFoundError:
+            return None
+
+    @cached_property
+    def _whole(self) -> Block | None:
+        return self.frame.to_numpy(order="fortran") if PLAIN.issuperset(self.types) else None
+
+    def n_bytes(self, n_columns: int) -> int:
+        return 8 * self.n_rows * n_columns
+
+
+class MatrixTable:
+    """A dense or sparse matrix, whose columns are known only by position."""
+
+    has_names = False
+
+    def __init__(self, block: Block) -> None:
+        self.block = block
+        self.n_rows: int = block.shape[0]
+
+    @classmethod
+    def of(cls, values: Any, name: str, n_columns: int | None = None) -> MatrixTable:
+        """Read `values` without a copy where possible, and check its width if one is given."""
+        if is_frame(values):
+            table = FrameTable.of(values)
+            values = np.hstack([np.empty((table.n_rows, 0)), *table.blocks(table.columns)])
+        block = values if scipy.sparse.issparse(values) else _dense(values, name)
+        if block.ndim == 1:
+            one_row = n_columns is not None and n_columns != 1 and block.shape[0] == n_columns
+            block = block.reshape((1, -1) if one_row else (-1, 1))
+        if block.ndim != 2:
+            raise GlmpyError(f"{name} must be a matrix or a frame, got shape {block.shape}.")
+        if n_columns is not None and block.shape[1] != n_columns:
+            raise GlmpyError(f"{name} has {block.shape[1]} columns, but the fit has {n_columns}.")
+        if block.dtype.kind == "c":
+            raise GlmpyError(f"{name} must hold real numbers, got {block.dtype}.")
+        return cls(block if isinstance(block, np.ndarray) else _canonical(block))
+
+    def has(self, name: str) -> bool:
+        return False
+
+    def series(self, name: str) -> pl.Series:
+        raise GlmpyError(f"{name!r} names a column, but X is a matrix. Pass the values themselves.")
+
+    def filter(self, keep: Mask, wanted: Sequence[str]) -> MatrixTable:
+        return MatrixTable(self.block[np.flatnonzero(keep)])
+
+    def blocks(self, names: Sequence[str]) -> list[Block]:
+        return [self.block]
+
+    def n_bytes(self, n_columns: int) -> int:
+        return self.block.nbytes if isinstance(self.block, np.ndarray) else 12 * self.block.nnz
+
+
+Table = FrameTable | MatrixTable
+
+
+def _dense(values: Any, name: str) -> Block:
+    if isinstance(values, np.ma.MaskedArray):
+        values = values.astype(np.float64).filled(np.nan)
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise GlmpyError(f"The rows of {name} differ in length.") from None
+    if array.dtype in (np.float64, np.float32):
+        return np.require(array, requirements="A")
+    if array.dtype.kind in "biuf":
+        return array.astype(np.float64)
+    if array.dtype.kind == "c" or array.ndim not in (1, 2):
+        return array
+    columns = array.T if array.ndim == 2 else [array]
+    floats = [to_floats(to_series(f"x{j}", column)) for j, column in enumerate(columns)]
+    return np.array(floats).T.reshape(array.shape)
+
+
+def _canonical(matrix: Any) -> Block:
+    # Cast first: duplicates of a small integer type would overflow when summed.
+    matrix = matrix.astype(np.float64, copy=False)
+    # A new object on the same arrays, as even asking whether it is canonical sets a flag on it.
+    block = (scipy.sparse.csr_array if matrix.format == "csr" else scipy.sparse.csc_array)(matrix)
+    if not block.has_canonical_format:
+        block = block.copy()
+        block.sum_duplicates()
+    return block

@@ -1,0 +1,153 @@
+"""Diagnosing text: numbers and dates left unparsed, ids, stray spellings, misread headers."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import Any
+
+import polars as pl
+
+from glmpy.design.syntax import quote
+from glmpy.errors import GlmpyError, suggestion, warn
+
+_MISSING_WORDS = ["", "na", "n/a", "#n/a", "nan", "null", "<na>", "-", "--", ".", "?"]
+_CURRENCY = r"[$€£¥]"
+_NUMBER = (
+    rf"^\(?[-+\u2212]?\s*{_CURRENCY}?\s*[-+]?(\d[\d,.'\u2019\s]*|[.,]\d+)(e[-+]?\d+)?"
+    rf"\s*(%|{_CURRENCY})?[-)]?$"
+)
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = (
+    r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})"
+    rf"|\d\d?[-. ]*{_MONTH}[-, ]*\d{{2,4}}|{_MONTH} \d\d?(st|nd|rd|th)?,? \d{{4}})([ t]\d.*)?$"
+)
+_MANY = 10  # this many distinct values of one shape are no coincidence
+
+
+def listed(values: Iterable[Any], most: int = 8) -> str:
+    """The first few values, quoted."""
+    shown = [repr(value) for value in islice(values, most + 1)]
+    return ", ".join([*shown[:most], "..."] if len(shown) > most else shown)
+
+
+def unknown_column(name: str, names: Sequence[str], top: pl.DataFrame | None = None) -> str:
+    """Say that a column is absent, and why if the header or the `top` rows show it."""
+    message = f"The data has no column {name!r}."
+    for header in names[:2] if len(names) <= 2 else ():
+        for separator in ";\t|,":
+            if separator in header:
+                return (
+                    f"{message} Its header is {header[:60]!r}: the file's separator is "
+                    f"{separator!r}. Read it with pl.read_csv(..., separator={separator!r})."
+                )
+    for other in names:
+        if other != name and other.strip("\ufeff\xa0 \t\"'") == name:
+            return (
+                f"{message} It has {other!r}, with padding in the header. "
+                "Remove that with df.rename(str.strip)."
+            )
+    for index, row in enumerate(top.head(10).rows() if top is not None else ()):
+        if any(isinstance(cell, str) and cell.strip() == name for cell in row):
+            return (
+                f"{message} That name is in row {index} of the data, so the file has lines above "
+                f"its header. Read it with pl.read_csv(..., skip_rows={index + 1})."
+            )
+    return message + (suggestion(name, names) or f" Its columns are {listed(names)}.")
+
+
+def _unparsed(name: str, values: pl.Series) -> str | None:
+    """What is wrong if these distinct strings are really numbers or dates, with the fix."""
+    folded = values.str.strip_chars().str.to_lowercase()
+    is_marker = folded.is_in(_MISSING_WORDS)
+    n_words = len(values) - int(is_marker.sum())
+
+    def mostly(matches: pl.Series) -> bool:
+        count = int(matches.sum())
+        return count == n_words > 0 or count >= max(_MANY, 0.8 * n_words)
+
+    is_date = folded.str.contains(_DATE)
+    if mostly(is_date):
+        return (
+            f"{name!r} holds dates as text, such as {values.filter(is_date)[0]!r}. Parse them with "
+            f"pl.col({name!r}).str.to_date(format) or pl.read_csv(..., try_parse_dates=True)"
+        )
+    is_number = folded.str.contains(_NUMBER)
+    if not mostly(is_number):
+        return None
+    offending = values.filter(values.cast(pl.Float64, strict=False).is_null())
+    value = offending[0] if len(offending) else values[0]
+    column, bare = f"pl.col({name!r})", value.strip()
+    if not len(offending):
+        fix = f"Convert it with {column}.cast(pl.Float64)"
+    elif bare.lower() in _MISSING_WORDS:
+        fix = f"If that means missing, use pl.read_csv(..., null_values=[{value!r}])"
+    elif bare != value:
+        fix = f"Remove the spaces with {column}.str.strip_chars().cast(pl.Float64)"
+    elif "," in value:
+        fix = (
+            "For a decimal comma use pl.read_csv(..., decimal_comma=True); for a thousands "
+            f"separator, {column}.str.replace_all(',', '').cast(pl.Float64)"
+        )
+    elif not any(character.isdigit() for character in value):
+        fix = f"Remove that row, or make it missing with {column}.cast(pl.Float64, strict=False)"
+    else:
+        fix = f"Remove what is not part of the number with {column}.str.replace_all(...), then cast"
+    return f"{name!r} holds numbers as text, such as {value!r}. {fix}"
+
+
+def not_numbers(name: str, series: pl.Series) -> GlmpyError:
+    """The error for text where numbers are needed."""
+    values = series.drop_nulls().cast(pl.String).unique(maintain_order=True)
+    cause = _unparsed(name, values)
+    return GlmpyError(f"{cause or f'{name!r} must be numbers, but holds {listed(values, 4)}'}.")
+
+
+def check_not_unparsed(name: str, levels: Sequence[str], n_rows: int) -> None:
+    """Refuse a String column that should have been read as numbers or dates."""
+    values = pl.Series(levels, dtype=pl.String)
+    if not values.str.contains(r"\d").any() or (cause := _unparsed(name, values)) is None:
+        return
+    message = f"{cause}. To use it as a factor, write factor({quote(name)})."
+    # Plain whole numbers that recur may be codes, made text on purpose.
+    if values.str.contains(r"^-?\d+$").all() and len(levels) <= max(2 * _MANY, n_rows / 10):
+        warn(f"{cause}. It is used as a factor; write factor({quote(name)}) to confirm that.")
+    else:
+        raise GlmpyError(message)
+
+
+def check_not_id(name: str, n_levels: int, n_rows: int) -> None:
+    """Refuse a column that `.` took in although it only tells the rows apart."""
+    if n_levels >= _MANY and n_levels > 0.9 * n_rows:
+        raise GlmpyError(
+            f"{name!r} has {n_levels:,} different values in {n_rows:,} rows, like an id. Leave it "
+            f"out with '. - {quote(name)}', or write factor({quote(name)}) to keep it."
+        )
+
+
+def near_duplicates(name: str, levels: Iterable[Any]) -> str | None:
+    """A sentence on the levels that differ only by case or spaces, if there are any."""
+    spellings = defaultdict(list)
+    for level in levels:
+        if isinstance(level, str):
+            spellings["".join(level.split()).casefold()].append(level)
+    alike = [level for group in spellings.values() if len(group) > 1 for level in group]
+    if not alike:
+        return None
+    return (
+        f"{name!r} has levels that differ only by case or spaces: {listed(alike)}. "
+        f"Merge them with pl.col({name!r}).str.strip_chars().str.to_lowercase()."
+    )
+
+
+def warn_of_odd_levels(name: str, levels: Sequence[Any]) -> None:
+    """Warn of levels that look like slips of spelling, or like missing values."""
+    if message := near_duplicates(name, levels):
+        warn(message)
+    markers = [v for v in levels if isinstance(v, str) and v.strip().lower() in _MISSING_WORDS]
+    if markers:
+        warn(
+            f"{name!r} has {listed(markers)} as a level. If that means missing, read the file "
+            f"with pl.read_csv(..., null_values={markers!r})."
+        )
