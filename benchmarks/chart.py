@@ -12,7 +12,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
 PANELS = {"Tuning": "Tuning alpha and lambda", "One path": "One path"}
-STYLES = [{"marker": "o", "color": "#0072B2"}, {"marker": "D", "color": "#E69F00", "s": 20}]
+STYLES: list[dict[str, Any]] = [
+    {"marker": "o", "color": "#0072B2"},
+    {"marker": "D", "color": "#E69F00", "s": 20},
+]
 
 
 def _series(table: dict[str, Any]) -> dict[str, dict[str, float]]:

@@ -63,7 +63,7 @@ tune <- function(request) {
     cv <- fit_with("cv.glmnet", alpha = alpha, foldid = state$foldid)
     if (alpha == request$alpha) cv$glmnet.fit[c("lambda", "beta", "a0")] else TRUE
   }
-  elapsed <- seconds(fits <- parallel::mclapply(request$alphas, one, mc.cores = request$cores,
+  elapsed <- seconds(fits <- parallel::mclapply(request$alphas, one, mc.cores = request$threads,
                                                 mc.preschedule = FALSE))
   for (fit in fits) {
     if (is.null(fit)) stop("a worker died")
@@ -83,6 +83,18 @@ save_fit <- function(request) {
   write(if (is.null(fit$a0)) numeric(count) else fit$a0, "intercepts")
   count
 }
+
+# R loads and compiles code on first use. Do that once here, not in every forked worker.
+warm_up <- function() {
+  x <- matrix(rnorm(400), 100)
+  y <- rep(0:1, 50)
+  for (family in list("gaussian", "binomial", "poisson", "multinomial", binomial())) {
+    cv.glmnet(x, y, family = family, nfolds = 3, nlambda = 5)
+  }
+  cv.glmnet(Matrix::Matrix(x, sparse = TRUE), y, family = "binomial", nfolds = 3, nlambda = 5)
+  cv.glmnet(x, survival::Surv(1:100, y), family = "cox", cox.ties = "efron", nfolds = 3)
+}
+invisible(warm_up())
 
 tasks <- list(
   version = function(request) sprintf("glmnet %s on R %s", packageVersion("glmnet"), getRversion()),

@@ -11,6 +11,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from select import select
 from typing import Any
@@ -97,7 +98,7 @@ class Peer:
                 self.ask("load", folder=str(folder))
                 self.loaded = folder
             try:
-                best = best_of(lambda: self.ask(task, limit, cores=CORES, **details))
+                best = best_of(lambda: self.ask(task, limit, **details))
             except TimeoutError:
                 return Timing(limit, stopped=True)
             count = self.ask("save", folder=str(folder))
@@ -181,10 +182,12 @@ class Peers:
         with _dumped(workload) as folder:
             for request, times in zip(requests, results, strict=True):
                 for peer in able:
-                    for threads in sorted({1, CORES}) if peer.name == "adelie" else [CORES]:
-                        limit = self._limit_after(times)
-                        new = peer.time(task, workload, folder, limit, threads=threads, **request)
-                        both = [times.get(peer.name, new), new]
+                    run = partial(peer.time, task, workload, folder, **request)
+                    times[peer.name] = parallel = run(limit=self._limit_after(times), threads=CORES)
+                    # adelie's threads can slow it down, and R's forks can outweigh a short job.
+                    short = peer.name == "R" and task == "tune" and (parallel.seconds or 0) < 1
+                    if CORES > 1 and (peer.name == "adelie" or short):
+                        both = parallel, run(limit=self._limit_after(times), threads=1)
                         times[peer.name] = min(both, key=lambda t: (t.stopped, t.seconds or np.inf))
         return results
 

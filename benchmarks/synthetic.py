@@ -151,6 +151,6 @@ def splines(n: int) -> Workload:
     columns |= {f"{a}:x6": g[a] * x6 for a in g}
     columns |= {f"{a}:{b}": g[a] & h[b] for b in h for a in g}
     terms = [f"bs(x{j}, df=6)" for j in range(6)] + ["x6 + x7 + g + h + x6:x7 + g:x6 + g:h"]
-    X = stack(columns)
+    X = stack(columns, "gaussian")
     y = draw(rng, X, "gaussian")
     return Workload(X, y, predictors=df, terms=" + ".join(terms), columns=list(columns))

@@ -19,11 +19,11 @@ def _lasso_residual(cv: Any, workload: Workload) -> float | None:
     """Of the lasso path on all rows; None if its columns cannot be matched with X's by name."""
     fit = cv.fits[1.0]
     solution = solution_of(fit, workload)
-    if workload.columns is not None:
+    if workload.frame is not None:
         place = {name: j for j, name in enumerate(fit.feature_names)}
-        if place.keys() != set(workload.columns):
+        if place.keys() != set(workload.names):
             return None
-        solution = replace(solution, beta=solution.beta[[place[c] for c in workload.columns]])
+        solution = replace(solution, beta=solution.beta[[place[c] for c in workload.names]])
     return worst_residual(workload, solution, 1.0)
 
 

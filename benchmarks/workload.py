@@ -121,11 +121,15 @@ def main_effects(predictors: pl.DataFrame) -> dict[str, Array]:
     return columns
 
 
-def stack(columns: dict[str, Array]) -> Any:
+def stack(columns: dict[str, Array], family: str) -> Any:
+    """Sparse where that is faster for R, whose Gaussian solver prefers a dense matrix."""
     X = np.array(list(columns.values()), dtype=float).T
-    return sparse.csc_matrix(X) if np.count_nonzero(X) < SPARSE_BELOW * X.size else X
+    if family != "gaussian" and np.count_nonzero(X) < SPARSE_BELOW * X.size:
+        return sparse.csc_matrix(X)
+    return X
 
 
 def from_frame(predictors: pl.DataFrame, response: Array, family: str) -> Workload:
     columns = main_effects(predictors)
-    return Workload(stack(columns), response, family, predictors=predictors, columns=list(columns))
+    X = stack(columns, family)
+    return Workload(X, response, family, predictors=predictors, columns=list(columns))
