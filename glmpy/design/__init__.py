@@ -3,6 +3,21 @@
 from glmpy.design.matrix import Design
 from glmpy.design.reader import read_data
 from glmpy.design.records import NewRows, Reading, Response, Surv
+from glmpy.design.sources import is_lazy
 from glmpy.design.spec import Dataset, Spec
+from glmpy.design.stream import Stream, map_blocks, open_stream
 
-__all__ = ["Dataset", "Design", "NewRows", "Reading", "Response", "Spec", "Surv", "read_data"]
+__all__ = [
+    "Dataset",
+    "Design",
+    "NewRows",
+    "Reading",
+    "Response",
+    "Spec",
+    "Stream",
+    "Surv",
+    "is_lazy",
+    "map_blocks",
+    "open_stream",
+    "read_data",
+]

@@ -35,8 +35,9 @@ def expand(
         n_bytes = 8 * n_rows * n_terms  # a term holds at least one number for each row
         check_size(n_rows, n_terms, n_bytes, memory_limit, "The design")
         if n_terms > _MOST_TERMS:
+            size = format_bytes(n_bytes) if n_rows else f"{format_bytes(8 * n_terms)} a row"
             raise TooLargeError(
-                f"The formula expands to {n_terms:,} terms ({format_bytes(n_bytes)}), and at most "
+                f"The formula expands to {n_terms:,} terms ({size}), and at most "
                 f"{_MOST_TERMS:,} are supported. Use fewer interactions."
             )
 

@@ -146,7 +146,7 @@ def _from_pandas(name: str, values: Any, as_factor: bool) -> pl.Series:
         return to_series(name, values.dt.tz_convert(None))
     if hasattr(values.array, "__arrow_array__") and "pyarrow" in sys.modules:
         return to_series(name, values.array.__arrow_array__(), as_factor)
-    return _from_objects(name, np.where(values.isna(), None, values.astype(object)).tolist())
+    return _from_objects(name, values.to_numpy(dtype=object, na_value=None).tolist())
 
 
 def to_columns(name: str, values: Any) -> list[pl.Series]:

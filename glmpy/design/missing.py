@@ -42,7 +42,7 @@ def missing_cells(design: Design, names: Sequence[str]) -> Iterator[tuple[str, C
         columns = np.flatnonzero(suspects[start : start + block.shape[1]])
         if len(columns) and not isinstance(block, np.ndarray):
             block = block.tocsc()
-        for j in columns:
+        for j in columns.tolist():
             if isinstance(block, np.ndarray):
                 rows = np.flatnonzero(~np.isfinite(block[:, j]))
                 values = block[rows, j]

@@ -68,19 +68,15 @@ def plan_matrix(table: MatrixTable, reading: Reading) -> Plan:
     return Plan(None, reading.intercept, Roles(), (Run(Numbered(width)),) if width else ())
 
 
-def plan_frame(
-    formula: str | None, data: Any, reading: Reading, n_rows: int | None = None
-) -> tuple[Plan, FrameTable]:
-    """Bind a formula, or `~ .` if there is none. `n_rows` overrides the data's, for size checks."""
+def plan_frame(formula: str | None, data: Any, reading: Reading) -> tuple[Plan, FrameTable]:
+    """Bind a formula, or `~ .` if there is none."""
     try:
-        return _plan_frame(formula, data, reading, n_rows)
+        return _plan_frame(formula, data, reading)
     except RecursionError:
         raise GlmpyError("The formula is nested too deeply. Compute it as columns.") from None
 
 
-def _plan_frame(
-    formula: str | None, data: Any, reading: Reading, n_rows: int | None
-) -> tuple[Plan, FrameTable]:
+def _plan_frame(formula: str | None, data: Any, reading: Reading) -> tuple[Plan, FrameTable]:
     parsed = Formula((), ((True, (Node("dot"),)),), True) if formula is None else parse(formula)
     names = column_names(data)
     top = data if isinstance(data, pl.DataFrame) else None
@@ -104,7 +100,7 @@ def _plan_frame(
         found: Sequence[Run | Product]
         if len(items) > 1:
             singles = [node for node in dot if isinstance(node, Node)]
-            found = expand(items, singles, n_rows or table.n_rows, reading.memory_limit)
+            found = expand(items, singles, table.n_rows, reading.memory_limit)
         else:
             (only,) = (item for item in items if isinstance(item, Node))
             parts = {"dot": dot, "nothing": []}.get(only.kind, [only])

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from glmpy.design.convert import is_frame
 from glmpy.design.evaluate import Scope
@@ -24,7 +25,11 @@ from glmpy.errors import GlmpyError, NoFiniteFitError
 
 def read_data(first: Any, second: Any, reading: Reading) -> Dataset:
     """Read `(formula, frame)` or `(X, y)`."""
-    plan, table, arguments = _plan(first, second, reading)
+    return read_plan(*_plan(first, second, reading), reading)
+
+
+def read_plan(plan: Plan, table: Table, arguments: dict[str, Any], reading: Reading) -> Dataset:
+    """Choose the rows, learn from them, and build the design. `arguments` have a value a row."""
     limit, impute = reading.memory_limit, reading.na_action == "impute"
     _check_size(plan.runs, table, limit)
     rows = plan_rows(plan, table, arguments, impute)
@@ -35,7 +40,7 @@ def read_data(first: Any, second: Any, reading: Reading) -> Dataset:
 
     state: dict[str, Any] = {}
     scope = Scope(rows.table, plan.roles.functions, state, weights, first=True, memory_limit=limit)
-    raw = RawResponse.of(plan.roles, scope, rows.given, isinstance(second, Surv))
+    raw = RawResponse.of(plan.roles, scope, rows.given, isinstance(arguments.get("y"), Surv))
     kind = raw.kind(reading.response_kind)
     outcome = Outcome.learn(kind, raw.names, raw.form, raw.distinct(kind), n_rows)
     width = outcome.n_outputs or 1
@@ -98,6 +103,8 @@ def _plan(first: Any, second: Any, reading: Reading) -> tuple[Plan, Table, dict[
     if second is None:
         raise GlmpyError("y is missing. Pass a formula and a frame, or X and y.")
     arguments = {"y": second, **reading.per_row}
+    if isinstance(first, pl.LazyFrame):
+        first = first.collect()
     if is_frame(first):
         return *plan_frame(None, first, reading), arguments
     table = MatrixTable.of(first, "X")

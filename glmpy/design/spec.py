@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from glmpy.design.convert import is_frame, to_floats
 from glmpy.design.evaluate import Scope
 from glmpy.design.factors import MISSING
-from glmpy.design.matrix import Design, Floats
+from glmpy.design.matrix import Block, Design, Floats
 from glmpy.design.missing import check_rows_left, missing_cells, missing_in, warn_of_dropped
 from glmpy.design.plain import from_plain, to_plain
 from glmpy.design.plan import Roles, columns_of, named_columns
@@ -332,7 +332,7 @@ class Dataset:
         weights = self.weights * train
         check_weights(weights.sum())
         scope = Scope(source.table, spec.roles.functions, {}, weights, spec.impute)
-        blocks = []
+        blocks: list[Block] = []
         for piece, part in zip(spec.pieces, source.parts, strict=True):
             if isinstance(piece, Run):
                 stale = spec.impute and piece.names[0] in source.learnt

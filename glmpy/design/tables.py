@@ -16,7 +16,7 @@ from glmpy.design.records import Mask
 from glmpy.design.text import unknown_column
 from glmpy.errors import GlmpyError
 
-_TALL = 10_000  # from this many rows, a view of each column beats a copy of them all
+TALL = 10_000  # from this many rows, a view of each column beats a copy of them all
 _FEW = 24  # up to this many columns, fetching each beats a Polars selection
 
 
@@ -87,7 +87,7 @@ class FrameTable:
 
     def blocks(self, names: Sequence[str]) -> list[Block]:
         """Numeric columns side by side, with NaN for null."""
-        tall = self.n_rows >= _TALL
+        tall = self.n_rows >= TALL
         if not tall and len(names) > _FEW and (block := self._at_once(names)) is not None:
             return [block.astype(np.float64, copy=False)]
         columns = [to_floats(self.series(name)) for name in names]
@@ -160,7 +160,7 @@ Table = FrameTable | MatrixTable
 
 def _dense(values: Any, name: str) -> Block:
     if isinstance(values, np.ma.MaskedArray):
-        values = values.astype(np.float64).filled(np.nan)
+        values = np.ma.filled(values.astype(np.float64), np.nan)
     try:
         array = np.asarray(values)
     except ValueError:

@@ -1,0 +1,240 @@
+"""Data larger than memory, as a spec and passes over blocks of rows."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from glmpy.design.evaluate import Scope
+from glmpy.design.factors import Distinct
+from glmpy.design.learn import Seen, checked_levels, observe, settle
+from glmpy.design.missing import check_rows_left, warn_of_dropped
+from glmpy.design.plan import Plan, columns_of, named_columns, plan_frame
+from glmpy.design.reader import make_spec, plan_rows, read_plan
+from glmpy.design.records import NO_LIMIT, Reading
+from glmpy.design.response import Outcome, RawResponse
+from glmpy.design.size import TooLargeError
+from glmpy.design.sources import Job, PolarsSource, Source, empty_frame, open_source
+from glmpy.design.spec import Dataset, Spec, check_weights
+from glmpy.design.tables import FrameTable
+from glmpy.design.terms import Run
+from glmpy.errors import GlmpyError
+
+T = TypeVar("T")
+
+MOST_COLUMNS = 2000  # each pass sums matrices of columns by columns
+_ROOM = 3  # a fit in memory needs this many times its design
+_BLOCKS_IN_LIMIT = 16  # two are in flight, each is copied on its way, and Polars has buffers
+_LARGEST_BLOCK = 2**27  # bytes
+_WAY_ROUND = "collect the data (or a sample of it), raising memory_limit if need be"
+
+
+@dataclass(eq=False)
+class Stream:
+    """Rows that are read again for each pass. `nobs` of the `n_input` are kept."""
+
+    spec: Spec
+    n_input: int
+    nobs: int
+    dropped: dict[str, int]
+    fold_labels: NDArray[Any] | None
+    _source: Source = field(repr=False)
+    _arguments: dict[str, Any] = field(repr=False)
+    _block_rows: int = field(repr=False)
+    imputed: dict[str, int] = field(default_factory=dict)
+    passes: int = 1  # the survey was one
+
+    def reduce(
+        self, fn: Callable[[Dataset, int], T], combine: Callable[[T, T], T] = operator.add
+    ) -> T:
+        """One pass: `fn(block, first_row)` of each block, combined in order.
+
+        `first_row` is the block's position in the input. `combine` must be associative.
+        """
+        visit = partial(_visit, self.spec, self._arguments, fn)
+        total = self._source.run(Job(visit, partial(_count_too, combine), self._block_rows))
+        self.passes += 1
+        if not total or total[0][1] != self.nobs:
+            raise GlmpyError(
+                "The data changed between two passes. If the query samples or is otherwise "
+                "random, write its result to a file first."
+            )
+        return total[0][0]
+
+
+def _visit(
+    spec: Spec, arguments: dict[str, Any], fn: Any, frame: pl.DataFrame, first_row: int
+) -> list[Any]:
+    block = spec.read_block(FrameTable.of(frame), arguments)
+    return [] if block is None else [(fn(block, first_row), block.design.n_rows)]
+
+
+def _count_too(combine: Any, left: tuple[Any, int], right: tuple[Any, int]) -> tuple[Any, int]:
+    return combine(left[0], right[0]), left[1] + right[1]
+
+
+def open_stream(first: Any, second: Any, reading: Reading) -> Dataset | Stream:
+    """Read a formula and a lazy frame: into memory if it is a LazyFrame that fits."""
+    if not isinstance(first, str):
+        raise GlmpyError("A LazyFrame or a Dask frame needs a formula: glmnet('y ~ .', frame).")
+    empty = empty_frame(second)
+    plan, _ = plan_frame(first, empty, replace(reading, memory_limit=NO_LIMIT))
+    used = {*plan.roles.columns(), *named_columns(reading.per_row), *columns_of(plan.variables)}
+    used.update(name for run in plan.runs for name in run.names)
+    columns = [name for name in empty.columns if name in used]
+    n_bytes = min(reading.memory_limit // _BLOCKS_IN_LIMIT, _LARGEST_BLOCK)
+    source = open_source(second, columns, n_bytes, columns_of(plan.roles.response))
+    if isinstance(source, PolarsSource):
+        with contextlib.suppress(TooLargeError):
+            return _collect(source, plan, reading)
+
+    _check_streamable(plan, reading)
+    # Even with no rows, this refuses terms that learn and a response that does not suit.
+    state: dict[str, Any] = {}
+    scope = Scope(FrameTable.of(empty), plan.roles.functions, state)
+    raw = RawResponse.of(plan.roles, scope, {})
+    kind = raw.kind(reading.response_kind)
+    known = [observe(node, scope) for node in plan.variables]
+    for node in plan.roles.offsets:
+        scope.value(node)
+
+    def block_rows(width: int) -> int:
+        return max(1, n_bytes // (8 * max(width, len(columns))))
+
+    width = sum(seen.width for seen in known if not isinstance(seen, Distinct))
+    job = Job(partial(_survey, plan, reading), partial(_add, plan), block_rows(width))
+    survey: _Survey = next(iter(source.run(job)), _Survey(0, 0, Counter()))
+    n_input, nobs, dropped = survey.n_input, survey.nobs, dict(survey.dropped)
+    check_rows_left(n_input, nobs, dropped, {}, reading.na_action == "raise")
+    check_weights(survey.weight)
+    outcome = Outcome.learn(kind, raw.names, raw.form, survey.classes, nobs)
+    pieces = settle(plan, dict(zip(plan.variables, survey.seen, strict=True)), nobs, plan.intercept)
+    spec = make_spec(plan, reading, pieces, outcome, state)
+    _check_width(spec.n_columns)
+    warn_of_dropped(n_input, nobs, dropped)
+    rows = block_rows(spec.n_columns + (outcome.n_outputs or 1))
+    return Stream(spec, n_input, nobs, dropped, survey.folds, source, reading.per_row, rows)
+
+
+def _collect(source: PolarsSource, plan: Plan, reading: Reading) -> Dataset:
+    room = reading.memory_limit // _ROOM
+    if (frame := source.collect(room)) is None:
+        raise TooLargeError
+    return read_plan(
+        plan, FrameTable.of(frame), reading.per_row, replace(reading, memory_limit=room)
+    )
+
+
+def _check_streamable(plan: Plan, reading: Reading) -> None:
+    if reading.response_kind == "survival":
+        raise GlmpyError(
+            f"A Cox model cannot be streamed, as its risk sets span all rows; {_WAY_ROUND}."
+        )
+    if reading.na_action == "impute":
+        raise GlmpyError(
+            "na_action='impute' cannot be streamed, as each fold has its own means. Fill the "
+            "values in the query (fill_null), use na_action='drop', or collect the data."
+        )
+    for option, value in reading.per_row.items():
+        if not isinstance(value, str):
+            raise GlmpyError(
+                f"With streamed data, {option} must name a column: an array cannot be matched to "
+                "the blocks of rows. Add it to the frame."
+            )
+    _check_width(sum(term.width if isinstance(term, Run) else 1 for term in plan.terms))
+
+
+def _check_width(n_columns: int) -> None:
+    if n_columns > MOST_COLUMNS:
+        raise GlmpyError(
+            f"The design has at least {n_columns:,} columns, and at most {MOST_COLUMNS:,} can be "
+            f"streamed. Use fewer terms or levels, or {_WAY_ROUND}."
+        )
+
+
+@dataclass(frozen=True)
+class _Survey:
+    """What the first pass finds in some rows. With none kept, only the counts are known."""
+
+    n_input: int
+    nobs: int
+    dropped: Counter[str]
+    weight: float = 0.0
+    seen: tuple[Seen, ...] = ()  # for each of the plan's variables
+    classes: Distinct | None = None
+    folds: NDArray[Any] | None = None
+
+
+def _survey(plan: Plan, reading: Reading, frame: pl.DataFrame, first_row: int) -> list[_Survey]:
+    rows = plan_rows(plan, FrameTable.of(frame), reading.per_row, impute=False)
+    counts = _Survey(rows.n_input, rows.table.n_rows, Counter(rows.dropped))
+    if not counts.nobs:
+        return [counts]
+    scope = Scope(rows.table, plan.roles.functions, {}, first=True)
+    raw = RawResponse.of(plan.roles, scope, {})
+    for node in plan.roles.offsets:
+        scope.value(node)
+    found = replace(
+        counts,
+        weight=float(rows.weights().sum()),
+        seen=tuple(observe(node, scope) for node in plan.variables),
+        classes=raw.distinct(reading.response_kind),
+        folds=rows.given["foldid"][0].unique().to_numpy() if "foldid" in rows.given else None,
+    )
+    return [_checked(plan, found)]
+
+
+def _add(plan: Plan, left: _Survey, right: _Survey) -> _Survey:
+    n_input, dropped = left.n_input + right.n_input, left.dropped + right.dropped
+    if not (left.nobs and right.nobs):
+        return replace(left if left.nobs else right, n_input=n_input, dropped=dropped)
+    seen = tuple(
+        a + b if isinstance(a, Distinct) and isinstance(b, Distinct) else a
+        for a, b in zip(left.seen, right.seen, strict=True)
+    )
+    both = replace(
+        left,
+        n_input=n_input,
+        nobs=left.nobs + right.nobs,
+        dropped=dropped,
+        weight=left.weight + right.weight,
+        seen=seen,
+        classes=left.classes and right.classes and left.classes + right.classes,
+        folds=None if left.folds is None or right.folds is None else np.r_[left.folds, right.folds],
+    )
+    return _checked(plan, both)
+
+
+def _checked(plan: Plan, survey: _Survey) -> _Survey:
+    """Stop the pass as soon as a factor has too many levels, before they fill the memory."""
+    for node, seen in zip(plan.variables, survey.seen, strict=True):
+        if isinstance(seen, Distinct) and len(seen.values) > MOST_COLUMNS + 1:
+            checked_levels(node, seen, plan, survey.nobs)  # an id or unparsed text says more
+            _check_width(len(seen.values))
+    return survey if survey.folds is None else replace(survey, folds=np.unique(survey.folds))
+
+
+def map_blocks(spec: Spec, lazy: Any, fn: Callable[[pl.DataFrame], NDArray[Any]]) -> NDArray[Any]:
+    """`fn` of each block of the columns that `spec` predicts from, joined along the rows."""
+    empty = FrameTable.of(empty_frame(lazy))
+    # Even a fit with no predictors needs a column, to count the rows by.
+    columns = empty.columns if spec.columns_used is None else spec.columns_used or empty.columns[:1]
+    for name in columns:
+        empty.series(name)
+    n_bytes = _LARGEST_BLOCK // 2
+    rows = max(1, n_bytes // (8 * max(len(columns), min(spec.n_columns, MOST_COLUMNS))))
+    total = open_source(lazy, columns, n_bytes).run(Job(partial(_listed, fn), operator.add, rows))
+    return np.concatenate(total[0]) if total else fn(empty.frame[columns])
+
+
+def _listed(fn: Any, frame: pl.DataFrame, first_row: int) -> list[Any]:
+    return [[fn(frame)]]
