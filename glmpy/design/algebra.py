@@ -52,7 +52,7 @@ def expand(
             return terms
         if operator.symbol in ("*", ":"):
             reserve(len(left) * len(right))
-        elif operator.symbol in ("/", "in") and not (left and right):
+        elif operator.symbol == "/" and not (left and right):
             return left | right
         return operator.to_terms(left, right)
 

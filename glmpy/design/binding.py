@@ -59,10 +59,10 @@ class Binder:
             self._known = set(self.names)
         return name in self._known
 
-    def variable(self, node: Node) -> Node:
+    def variable(self, node: Node, numeric: bool = False) -> Node:
         """Bind a whole variable: something with a value in each row."""
         is_factor = node.kind == "call" and self._builtin(node.value) == "factor"
-        bound = self._factor(node) if is_factor else self._bind(node)
+        bound = self._factor(node) if is_factor and not numeric else self._bind(node)
         if next(bound.columns(), None) is None:
             if node.kind == "name":
                 raise self.error(node, unknown_column(node.value, self.names, self.top))
@@ -117,7 +117,8 @@ class Binder:
         if name in REDUCERS or name in TRANSFORMS:
             if not node.args:
                 raise self.error(node, f"{node.value}() needs a column as its first argument.")
-            args = (self.variable(node.args[0]), *(self._bind(a, True) for a in node.args[1:]))
+            values = self.variable(node.args[0], numeric=True)
+            args = (values, *(self._bind(arg, parameter=True) for arg in node.args[1:]))
             parameter = True
         else:
             listing = name in LISTS
@@ -158,6 +159,8 @@ class Binder:
             (key, self._contrast(value) if key == "contrasts" else self._bind(value, True))
             for key, value in sorted(options.items())
         )
+        if any(any(value.columns()) for _, value in keywords):
+            raise self.error(node, "levels= must be a list of constants, such as c('lo', 'hi').")
         return replace(node, value="factor", args=(self._bind(node.args[0]),), keywords=keywords)
 
     def _contrast(self, node: Node) -> Node:

@@ -20,6 +20,7 @@ TEXT = frozenset({pl.String, pl.Categorical, pl.Enum})
 PLAIN = frozenset(
     {pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.UInt32, pl.UInt16, pl.UInt8}
 )
+_FLOAT = np.dtype(np.float64)
 _TICKS_A_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
 
 
@@ -67,6 +68,9 @@ def to_frame(
     if is_a(data, "pyarrow", "Table", "RecordBatch"):
         chosen = [(name, data.column(name)) for name in names if name in keep]
         n_rows = data.num_rows
+    elif not isinstance(data, Mapping) and wanted is None and set(data.dtypes) == {_FLOAT}:
+        # Taking a wide pandas frame apart a column at a time is many times slower.
+        chosen, n_rows = list(zip(names, data.to_numpy().T, strict=True)), len(data)
     else:
         chosen = [(n, data[key]) for n, key in zip(names, data.keys(), strict=True) if n in keep]
         n_rows = _common_length(data) if isinstance(data, Mapping) else len(data)
@@ -144,7 +148,7 @@ def _from_pandas(name: str, values: Any, as_factor: bool) -> pl.Series:
         return levels.extend_constant(None, 1).gather(codes)  # the code of a missing value is -1
     if getattr(dtype, "tz", None) is not None:
         return to_series(name, values.dt.tz_convert(None))
-    if hasattr(values.array, "__arrow_array__") and "pyarrow" in sys.modules:
+    if hasattr(values.array, "__arrow_array__") and sys.modules.get("pyarrow"):
         return to_series(name, values.array.__arrow_array__(), as_factor)
     return _from_objects(name, values.to_numpy(dtype=object, na_value=None).tolist())
 

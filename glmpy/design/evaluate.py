@@ -89,7 +89,8 @@ class Scope:
         given = dict(node.keywords).get(key) if node.calls("factor") else None
         if given is None:
             return None
-        value = given.value if given.kind == "constant" else self._evaluate(given)
+        with np.errstate(all="ignore"):
+            value = given.value if given.kind == "constant" else self._evaluate(given)
         return list(value) if isinstance(value, tuple) else np.atleast_1d(value).tolist()
 
     def _check_finite(self, node: Node, value: Floats) -> None:
@@ -107,10 +108,13 @@ class Scope:
     def _column(self, name: str) -> Any:
         series = self.table.series(name)
         absent = missing_in(series)
-        text = type(series.dtype) in TEXT and series.null_count() < len(series)
+        key = f"mean of {name}"
+        if series.null_count() < len(series):
+            text = type(series.dtype) in TEXT
+        else:  # nulls have no type, but every numeric column has a mean to impute
+            text = self.impute and self.weights is None and key not in self.state
         values = series.cast(pl.String).to_numpy() if text else to_floats(series)
         if self.impute and not text:
-            key = f"mean of {name}"
             if key not in self.state:
                 self.state[key] = float(observed_mean(values, self.training_weights(name)))
             if absent is not None:

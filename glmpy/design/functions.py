@@ -23,7 +23,8 @@ def _alike(*values: Any) -> None:
 
 def _equal(left: Any, right: Any) -> Any:
     _alike(left, right)
-    return np.equal(np.asarray(left, dtype=object) if is_text(left) else left, right)
+    text = is_text(left) or is_text(right)
+    return np.equal(np.asarray(left, dtype=object) if text else left, right)
 
 
 def _is_in(values: Any, choices: Any) -> Any:

@@ -79,6 +79,11 @@ def plan_frame(formula: str | None, data: Any, reading: Reading) -> tuple[Plan, 
 def _plan_frame(formula: str | None, data: Any, reading: Reading) -> tuple[Plan, FrameTable]:
     parsed = Formula((), ((True, (Node("dot"),)),), True) if formula is None else parse(formula)
     names = column_names(data)
+    if names and "\r" in "".join(names[:50]) and not len(data):
+        raise GlmpyError(
+            "The data has no rows, only a header that holds them all: the file's lines end in "
+            "'\\r'. Read it with pl.read_csv(..., eol_char='\\r')."
+        )
     top = data if isinstance(data, pl.DataFrame) else None
     binder = Binder(formula or "", names, top, reading.functions)
     roles, summands = _bind(parsed, binder, reading.response_kind)
@@ -134,7 +139,7 @@ def _bind(
                 raise binder.error(call, f"{call.value}() takes a column.")
             if call.calls("strata") and kind != "survival":
                 raise binder.error(call, "strata() is for family='cox'.")
-            special[call.value] += map(binder.variable, call.args)
+            special[call.value] += [binder.variable(a, call.calls("offset")) for a in call.args]
         else:
             bound = (
                 binder.variable(i)

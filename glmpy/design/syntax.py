@@ -170,7 +170,7 @@ class _Parser:
                 items = ["(", *items, ")"] if items[-2:-1] == ["^"] else items
                 items += ["^", int(self.take().text)]
             elif self.next.text in ("*", ":", "/", "%in%"):
-                items += [self.take().text.strip("%"), *self.operand(added)]
+                items += [self.take().text.replace("%in%", ":"), *self.operand(added)]
             else:
                 return items
 

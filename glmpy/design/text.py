@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import islice
@@ -80,7 +81,10 @@ def _unparsed(name: str, values: pl.Series) -> str | None:
     value = offending[0] if len(offending) else values[0]
     column, bare = f"pl.col({name!r})", value.strip()
     if not len(offending):
-        fix = f"Convert it with {column}.cast(pl.Float64)"
+        fix = (
+            "A row of units or of spaces can cause that. "
+            f"Convert it with {column}.cast(pl.Float64, strict=False)"
+        )
     elif bare.lower() in _MISSING_WORDS:
         fix = f"If that means missing, use pl.read_csv(..., null_values=[{value!r}])"
     elif bare != value:
@@ -90,7 +94,7 @@ def _unparsed(name: str, values: pl.Series) -> str | None:
             "For a decimal comma use pl.read_csv(..., decimal_comma=True); for a thousands "
             f"separator, {column}.str.replace_all(',', '').cast(pl.Float64)"
         )
-    elif not any(character.isdigit() for character in value):
+    elif value.startswith("#") or not any(character.isdigit() for character in value):
         fix = f"Remove that row, or make it missing with {column}.cast(pl.Float64, strict=False)"
     else:
         fix = f"Remove what is not part of the number with {column}.str.replace_all(...), then cast"
@@ -131,13 +135,15 @@ def near_duplicates(name: str, levels: Iterable[Any]) -> str | None:
     spellings = defaultdict(list)
     for level in levels:
         if isinstance(level, str):
-            spellings["".join(level.split()).casefold()].append(level)
+            plain = unicodedata.normalize("NFKC", level).casefold()
+            spellings["".join(plain.split()).strip("\0\u200b\ufeff").rstrip(".")].append(level)
     alike = [level for group in spellings.values() if len(group) > 1 for level in group]
     if not alike:
         return None
     return (
-        f"{name!r} has levels that differ only by case or spaces: {listed(alike)}. "
-        f"Merge them with pl.col({name!r}).str.strip_chars().str.to_lowercase()."
+        f"{name!r} has levels that differ only by case, spaces or encoding: {listed(alike)}. Merge "
+        f"them with pl.col({name!r}).str.normalize('NFKC').str.strip_chars(' .')"
+        ".str.to_lowercase()."
     )
 
 
