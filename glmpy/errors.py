@@ -63,6 +63,20 @@ class DataWarning(UserWarning):
     """
 
 
+class GridWarning(UserWarning):
+    """The held-out loss was still falling at the edge of the grid of lambdas.
+
+    Examples
+    --------
+    >>> import warnings, glmpy
+    >>> with warnings.catch_warnings(record=True) as caught:
+    ...     warnings.simplefilter("always")
+    ...     cv = glmpy.cv_glmnet(range(20), range(20), lambdas=[2, 1])
+    >>> caught[0].category.__name__
+    'GridWarning'
+    """
+
+
 def user_frame() -> tuple[FrameType, int]:
     """The nearest frame outside glmpy, and its `stacklevel` as seen by the caller."""
     frame, level = sys._getframe(1), 1

@@ -7,10 +7,29 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import NDArray
 
+from glmpy._matrix import Matrix
+from glmpy._runtime import Team
+
 Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
 Block = Any  # a 2-D float32 or float64 array of any strides, or a canonical float64 CSR or CSC
+
+
+def checksum(n_rows: int, blocks: Sequence[Block]) -> Floats:
+    """One number per column, which changes with its values and is not finite if one is not."""
+    if not (n_rows and blocks):
+        return np.zeros(sum(block.shape[1] for block in blocks))
+    # Uneven weights, so that reordering the rows shows too.
+    probe = np.resize(1 + np.arange(min(n_rows, 4099)) * 0.6180339887498949 % 1, n_rows)
+    probe /= probe.sum()
+    design = Design(n_rows, blocks)
+    sums = design.dense.moments(probe, 0, Team())[0, 1:]
+    if design.sparse_blocks:
+        sums = np.concatenate([sums, *(probe @ block for block in design.sparse_blocks)])
+    return sums if design.position is None else sums[design.position]
 
 
 class Design:
@@ -19,16 +38,60 @@ class Design:
     def __init__(self, n_rows: int, blocks: Sequence[Block]) -> None:
         self.n_rows = n_rows
         self.blocks = tuple(blocks)
-        self.n_columns: int = sum(block.shape[1] for block in self.blocks)
+        self.n_columns: int = sum([block.shape[1] for block in self.blocks])
+        self.dense_blocks = [block for block in self.blocks if isinstance(block, np.ndarray)]
+        self.sparse_blocks = [block for block in self.blocks if not isinstance(block, np.ndarray)]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Design, (self.n_rows, self.blocks)
 
     @cached_property
     def checksum(self) -> Floats:
-        """One number per column, not finite if the column holds a NaN or an infinity."""
-        probe = np.ones(self.n_rows)
-        with np.errstate(invalid="ignore"):
-            return np.concatenate([np.empty(0), *(probe @ block for block in self.blocks)])
+        return checksum(self.n_rows, self.blocks)
 
-    def take(self, rows: NDArray[np.intp]) -> Design:
+    @cached_property
+    def stored(self) -> int:
+        """How many numbers the blocks hold."""
+        return sum([block.size for block in self.blocks])
+
+    @cached_property
+    def dense(self) -> Matrix:
+        return Matrix(self.n_rows, self.dense_blocks)
+
+    @cached_property
+    def sparse(self) -> Any:
+        """The sparse blocks as one CSR matrix."""
+        blocks = [scipy.sparse.csr_array(block) for block in self.sparse_blocks]
+        return blocks[0] if len(blocks) == 1 else scipy.sparse.hstack(blocks, format="csr")
+
+    @cached_property
+    def position(self) -> Indices | None:
+        """Each column's place once the dense ones are put first; None if they are already."""
+        if not (self.dense_blocks and self.sparse_blocks):
+            return None
+        is_sparse = [not isinstance(block, np.ndarray) for block in self.blocks]
+        flags = np.repeat(is_sparse, [block.shape[1] for block in self.blocks])
+        return np.argsort(np.argsort(flags, kind="stable"))
+
+    def link(self, columns: Indices, b: Floats, rows: Indices | None, team: Team) -> Floats:
+        """(X[rows, columns] @ b).T, for all rows if `rows` is None. `columns` ascend."""
+        if not self.sparse_blocks:
+            return self.dense.link(rows, columns + 1, b, team)
+        if self.position is not None:
+            order = np.argsort(self.position[columns])
+            columns, b = self.position[columns][order], b[order]
+        first_sparse = self.dense.p - 1
+        split = np.searchsorted(columns, first_sparse)
+        eta = self.dense.link(rows, columns[:split] + 1, b[:split], team)
+        sparse = self.sparse_blocks[0] if len(self.sparse_blocks) == 1 else self.sparse
+        if rows is not None:
+            sparse = self.sparse[rows]
+        if len(columns) - split < sparse.shape[1]:
+            sparse = sparse[:, columns[split:] - first_sparse]
+        eta += (sparse @ b[split:]).T
+        return eta
+
+    def take(self, rows: Indices) -> Design:
         """The design of some rows."""
         return Design(len(rows), [block[rows] for block in self.blocks])
 

@@ -34,6 +34,7 @@ class Reading:
     na_action: NaAction = "drop"
     memory_limit: int = NO_LIMIT
     functions: Functions | None = None
+    needs_all_rows: str | None = None  # why the call cannot be streamed, and the way round
 
     @property
     def per_row(self) -> dict[str, Any]:

@@ -139,6 +139,10 @@ def _check_streamable(plan: Plan, reading: Reading) -> None:
         raise GlmpyError(
             f"A Cox model cannot be streamed, as its risk sets span all rows; {_WAY_ROUND}."
         )
+    if reading.needs_all_rows:
+        raise GlmpyError(
+            f"This call cannot be streamed: {reading.needs_all_rows}, or {_WAY_ROUND}."
+        )
     if reading.na_action == "impute":
         raise GlmpyError(
             "na_action='impute' cannot be streamed, as each fold has its own means. Fill the "

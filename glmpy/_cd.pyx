@@ -1,0 +1,180 @@
+"""Coordinate descent: the one place where a coefficient is updated.
+
+It minimizes g'(x - x0) + (x - x0)'H(x - x0) / 2 + penalty(x) over a working set. Sweeps find
+which coefficients are non-zero. When they crawl, as on correlated columns, Newton steps on
+that face alternate with them.
+"""
+
+from libc.math cimport INFINITY, fabs, sqrt
+
+from ._kernels cimport copy, dot
+from ._penalty cimport LOWER, UPPER, X, clip, shrink
+
+
+cdef class Descent(Owner):
+    def __init__(self, WorkingSet ws, Team team):
+        self.ws, self.team, self._face = ws, team, Face(ws, team)
+
+    cdef size solve(
+        self, Model model, const double* origin, const double* gradient, double target, size budget
+    ) except -1 nogil:
+        """Improve the set's X until its residual is `target` tolerances. Returns the sweeps made.
+        """
+        cdef size m = self.ws.count, sweeps = 0, idle = 0, c
+        cdef double worst = INFINITY, best = INFINITY, previous, rate
+        if self.ws.capacity > self._capacity:
+            self._capacity = self.ws.capacity
+            self.reserve(&self._all, self._capacity, sizeof(size))
+            self.reserve(&self._a, 3 * self._capacity, sizeof(double))
+            self._b, self._c = self._a + self._capacity, self._a + 2 * self._capacity
+        for c in range(m):
+            self._all[c], self._a[c] = c, self.ws.v[X][c] - origin[c]
+        model.product(self._all, m, self._a, NULL)
+        model.reset()
+        model.commit(1)
+        self._crawling = max(self._crawling - 1, 0)
+        while sweeps < budget and idle < 30:
+            if self._crawling:
+                self._solve_face(model, gradient, target)
+                if model.explicit and sweeps and self._worst(model, gradient) <= target:
+                    break
+            previous, worst = worst, self._sweep(model, gradient, target)
+            sweeps += 1
+            self.team.halted(0, model.work)
+            if model.explicit:
+                worst = self._worst(model, gradient)
+            if worst <= target or not worst < INFINITY:
+                break
+            idle, best = 0 if worst < best else idle + 1, min(best, worst)
+            rate = worst / previous
+            if not self._crawling and worst * rate ** (4 if model.explicit else 8) > target:
+                self._crawling = 12
+        return sweeps
+
+    cdef double _sweep(self, Model model, const double* gradient, double target) noexcept nogil:
+        """Update each group in turn. Returns the largest residual that a group met.
+
+        x_c = clip(shrink(H_cc x_c - slope_c, l1) / (H_cc + l2))
+        """
+        cdef double* x = self.ws.v[X]
+        cdef double worst = 0, h, stiffness, updated, residual
+        cdef const Group* g
+        cdef size i, c
+        for i in range(self.ws.groups):
+            g = &self.ws.group[i]
+            if not g.free:
+                continue
+            if g.count > 1:
+                worst = max(worst, self._update_group(model, g, gradient))
+                continue
+            c = g.first
+            h = model.diagonal[c]
+            updated = shrink(h * x[c] - gradient[c] - model.slope(c), self.ws.a1 * g.l1)
+            stiffness = h + self.ws.a2 * g.l2
+            if updated == 0 and x[c] == 0 or not stiffness > 0:
+                continue
+            updated = clip(updated / stiffness, self.ws.v[LOWER][c], self.ws.v[UPPER][c])
+            residual = fabs(updated - x[c]) * stiffness * g.strictness
+            if residual > 0.1 * target or updated * x[c] <= 0 or self.ws.penalty.bounded:
+                model.move(c, updated - x[c])
+                x[c] = updated
+                worst = max(worst, residual)
+        return worst
+
+    cdef double _update_group(
+        self, Model model, const Group* g, const double* gradient
+    ) noexcept nogil:
+        """A proximal gradient step, exact if the group's block of H is a multiple of I."""
+        cdef double* x = self.ws.v[X]
+        cdef double residual, curvature
+        cdef size c
+        for c in range(g.first, g.first + g.count):
+            self._a[c] = gradient[c] + model.slope(c)
+        residual = self.ws.residual(g, x, self._a, self._b)
+        if residual == 0:
+            return 0
+        curvature = model.bound(g.first, g.count)
+        if not curvature + self.ws.a2 * g.l2 > 0:
+            return 0
+        for c in range(g.first, g.first + g.count):
+            self._a[c] = curvature * x[c] - self._a[c]
+        self.ws.prox(g, curvature, self._a + g.first)
+        for c in range(g.first, g.first + g.count):
+            if self._a[c] != x[c]:
+                model.move(c, self._a[c] - x[c])
+                x[c] = self._a[c]
+        return residual * g.strictness
+
+    cdef double _worst(self, Model model, const double* gradient) noexcept nogil:
+        cdef size c
+        for c in range(self.ws.count):
+            self._a[c] = gradient[c] + model.slope(c)
+        return self.ws.worst(self.ws.v[X], self._a, self._b)
+
+    cdef int _solve_face(self, Model model, const double* gradient, double target) except -1 nogil:
+        """Take Newton steps, each on what is left of the face, until one meets no kink."""
+        cdef double* x = self.ws.v[X]
+        cdef double kink, step
+        cdef size _, i
+        for _ in range(50):
+            self._face.find(model, x, gradient)
+            if self._face.newton(model, x, target / 2) == 0:
+                break
+            kink = self._face.first_kink(x)
+            if kink > 1 and self._face.single_product and not self._face.curved:
+                for i in range(self._face.count):
+                    x[self._face.coordinate[i]] += self._face.direction[i]
+                model.commit(self._face.single_product)
+                break
+            # Past a kink the step is projected, which may not descend; up to it, it must.
+            step = 1
+            while not self._try_step(model, step):
+                if step > kink:
+                    step = step / 3 if step > 0.1 and step / 3 > kink else kink
+                elif self._face.curved and step > min(kink, 1) / 100:
+                    step /= 3
+                else:
+                    return 0
+            if step == 1 and (kink > 1 or not model.explicit):
+                break
+        return 0
+
+    cdef bint _try_step(self, Model model, double step) noexcept nogil:
+        """Move along the face's direction, stopping groups at zero, if that lowers the objective.
+        """
+        cdef const size* face = self._face.coordinate
+        cdef double* x = self.ws.v[X]
+        cdef double* moved = self._c
+        cdef double change = 0, before, after, growth, inner
+        cdef size count = self._face.count, i, c
+        cdef const Group* g
+        copy(self.ws.count, x, moved)
+        for i in range(count):
+            c = face[i]
+            moved[c] = clip(x[c] + step * (1 + 1e-14) * self._face.direction[i],
+                            self.ws.v[LOWER][c], self.ws.v[UPPER][c])
+        for i in range(self.ws.groups):
+            g = &self.ws.group[i]
+            before = after = growth = inner = 0
+            for c in range(g.first, g.first + g.count):
+                inner += x[c] * moved[c]
+            for c in range(g.first, g.first + g.count):
+                if inner <= 0 and self.ws.a1 * g.l1 > 0:
+                    moved[c] = 0
+                before += x[c] * x[c]
+                after += moved[c] * moved[c]
+                growth += (moved[c] - x[c]) * (moved[c] + x[c])  # after - before, without cancelling
+            if growth != 0:
+                change += growth * (
+                    self.ws.a1 * g.l1 / (sqrt(before) + sqrt(after)) + self.ws.a2 * g.l2 / 2
+                )
+        for i in range(count):
+            self._a[i] = moved[face[i]] - x[face[i]]
+            change += self._a[i] * self._face.slope[i]
+        model.product(face, count, self._a, self._b)
+        if not change + dot(count, self._a, self._b) / 2 < 0:
+            return False
+        model.commit(1)
+        for i in range(count):
+            x[face[i]] = moved[face[i]]
+        return True

@@ -1,0 +1,13 @@
+from ._penalty cimport WorkingSet
+
+
+cdef class Extrapolator:
+    cdef WorkingSet ws
+    cdef int solutions, iterates
+    cdef double _t[4]
+    cdef void add_solution(self, double t) noexcept nogil
+    cdef bint predict(self, double t) noexcept nogil
+    cdef void add_iterate(self) noexcept nogil
+    cdef bint mix(self) noexcept nogil
+    cdef void _combine(self, int source, int count, const double* weights, int to) noexcept nogil
+    cdef double _miss(self, int count) noexcept nogil

@@ -1,0 +1,220 @@
+# Short loops that the compiler vectorizes. A function that returns `hot` is built twice on
+# x86-64 glibc, with and without AVX2, and the loader picks one. Sums keep several partial
+# totals because the compiler may not reorder additions.
+
+from libc.stdint cimport uint64_t
+
+cdef extern from *:
+    """
+    #if defined(__x86_64__) && defined(__GLIBC__) && defined(__clang__) && __clang_major__ >= 14
+    #define GLMPY_HOT __attribute__((target_clones("avx2", "default")))
+    #elif defined(__x86_64__) && defined(__GLIBC__) && __GNUC__ >= 12
+    #define GLMPY_HOT __attribute__((target_clones("arch=x86-64-v3", "default")))
+    #else
+    #define GLMPY_HOT
+    #endif
+    """
+    ctypedef void hot "GLMPY_HOT void"
+
+ctypedef Py_ssize_t size
+
+cdef union Bits:
+    double real
+    uint64_t raw
+
+
+cdef inline hot _dot(size n, const double* x, const double* y, double* out) noexcept nogil:
+    cdef double a[4]
+    cdef double b[4]
+    cdef double total = 0
+    cdef size i, k
+    for k in range(4):
+        a[k] = b[k] = 0
+    for i in range(n // 8):
+        for k in range(4):
+            a[k] += x[8 * i + k] * y[8 * i + k]
+            b[k] += x[8 * i + 4 + k] * y[8 * i + 4 + k]
+    for i in range(n - n % 8, n):
+        total += x[i] * y[i]
+    out[0] = total + ((a[0] + b[0]) + (a[2] + b[2])) + ((a[1] + b[1]) + (a[3] + b[3]))
+
+
+cdef inline double dot(size n, const double* x, const double* y) noexcept nogil:
+    cdef double result
+    _dot(n, x, y, &result)
+    return result
+
+
+cdef inline hot _total(size n, const double* x, double* out) noexcept nogil:
+    cdef double a[8]
+    cdef size i, k
+    for k in range(8):
+        a[k] = 0
+    for i in range(n // 8):
+        for k in range(8):
+            a[k] += x[8 * i + k]
+    for i in range(n - n % 8, n):
+        a[0] += x[i]
+    out[0] = ((a[0] + a[4]) + (a[2] + a[6])) + ((a[1] + a[5]) + (a[3] + a[7]))
+
+
+cdef inline double total(size n, const double* x) noexcept nogil:
+    cdef double result
+    _total(n, x, &result)
+    return result
+
+
+cdef inline hot weighted_dot(
+    size n, const double* x, const double* w, const double* y, double* out
+) noexcept nogil:
+    cdef double a[8]
+    cdef size i, k
+    for k in range(8):
+        a[k] = 0
+    for i in range(n // 8):
+        for k in range(8):
+            a[k] += x[8 * i + k] * w[8 * i + k] * y[8 * i + k]
+    for i in range(n - n % 8, n):
+        a[0] += x[i] * w[i] * y[i]
+    out[0] = ((a[0] + a[4]) + (a[2] + a[6])) + ((a[1] + a[5]) + (a[3] + a[7]))
+
+
+# out = (sum w (x - c), sum w (x - c)^2)
+cdef inline hot weighted_moments(
+    size n, const double* x, double c, const double* w, double* out
+) noexcept nogil:
+    cdef double a[8]
+    cdef double b[8]
+    cdef double d
+    cdef size i, k
+    for k in range(8):
+        a[k] = b[k] = 0
+    for i in range(n // 8):
+        for k in range(8):
+            d = x[8 * i + k] - c
+            a[k] += w[8 * i + k] * d
+            b[k] += w[8 * i + k] * d * d
+    for i in range(n - n % 8, n):
+        d = x[i] - c
+        a[0] += w[i] * d
+        b[0] += w[i] * d * d
+    out[0] = ((a[0] + a[4]) + (a[2] + a[6])) + ((a[1] + a[5]) + (a[3] + a[7]))
+    out[1] = ((b[0] + b[4]) + (b[2] + b[6])) + ((b[1] + b[5]) + (b[3] + b[7]))
+
+
+cdef inline void fill(size n, double value, double* y) noexcept nogil:
+    cdef size i
+    for i in range(n):
+        y[i] = value
+
+
+cdef inline void copy(size n, const double* x, double* y) noexcept nogil:
+    cdef size i
+    for i in range(n):
+        y[i] = x[i]
+
+
+# y += a x
+cdef inline hot axpy(size n, double a, const double* x, double* y) noexcept nogil:
+    cdef size i
+    for i in range(n):
+        y[i] += a * x[i]
+
+
+# y += a w x, elementwise
+cdef inline hot weighted_axpy(
+    size n, double a, const double* w, const double* x, double* y
+) noexcept nogil:
+    cdef size i
+    for i in range(n):
+        y[i] += a * w[i] * x[i]
+
+
+# z = x y, elementwise
+cdef inline hot multiply(size n, const double* x, const double* y, double* z) noexcept nogil:
+    cdef size i
+    for i in range(n):
+        z[i] = x[i] * y[i]
+
+
+cdef inline hot _axpy4(size n, const double* a, const double** x, double* y) noexcept nogil:
+    cdef const double* x0 = x[0]
+    cdef const double* x1 = x[1]
+    cdef const double* x2 = x[2]
+    cdef const double* x3 = x[3]
+    cdef double a0 = a[0], a1 = a[1], a2 = a[2], a3 = a[3]
+    cdef size i
+    for i in range(n):
+        y[i] += (a0 * x0[i] + a1 * x1[i]) + (a2 * x2[i] + a3 * x3[i])
+
+
+# A running y += sum a_j x_j that takes four vectors for each pass over y.
+cdef struct Combination:
+    size n, waiting
+    double* y
+    double a[4]
+    const double* x[4]
+
+
+cdef inline void begin(Combination* c, size n, double* y) noexcept nogil:
+    c.n, c.y, c.waiting = n, y, 0
+
+
+cdef inline void add_term(Combination* c, double a, const double* x) noexcept nogil:
+    c.a[c.waiting] = a
+    c.x[c.waiting] = x
+    c.waiting += 1
+    if c.waiting == 4:
+        _axpy4(c.n, c.a, c.x, c.y)
+        c.waiting = 0
+
+
+cdef inline void finish(Combination* c) noexcept nogil:
+    cdef size k
+    for k in range(c.waiting):
+        axpy(c.n, c.a[k], c.x[k], c.y)
+    c.waiting = 0
+
+
+# y = exp(x) to about one ulp, with x clamped so that y is positive and finite.
+# x = k log 2 + r with |r| <= log(2) / 2; exp(r) by its series; 2^k by its bits.
+cdef inline hot vector_exp(size n, const double* x, double* y) noexcept nogil:
+    cdef double rounder = 6755399441055744.0, v, k, r, r2, r4, low, middle, high
+    cdef Bits bits
+    cdef size i
+    for i in range(n):
+        v = x[i]
+        v = -700.0 if v < -700.0 else v
+        v = 700.0 if v > 700.0 else v
+        bits.real = v * 1.4426950408889634 + rounder
+        k = bits.real - rounder
+        r = (v - k * 0.6931471803691238) - k * 1.9082149292705877e-10
+        r2 = r * r
+        r4 = r2 * r2
+        low = (1.0 / 2 + r * (1.0 / 6)) + r2 * (1.0 / 24 + r * (1.0 / 120))
+        middle = (1.0 / 720 + r * (1.0 / 5040)) + r2 * (1.0 / 40320 + r * (1.0 / 362880))
+        high = (1.0 / 3628800 + r * (1.0 / 39916800)) + r2 * (1.0 / 479001600)
+        bits.raw = (bits.raw + 1023) << 52
+        y[i] = (1.0 + (r + r2 * (low + r4 * (middle + r4 * high)))) * bits.real
+
+
+# y = log(x) for positive normal x. x = 2^k m with m within sqrt(2) of 1;
+# log m = 2 atanh(s) with s = (m - 1) / (m + 1), by its series.
+cdef inline hot vector_log(size n, const double* x, double* y) noexcept nogil:
+    cdef double s, s2, s4, s8, series
+    cdef Bits m, k
+    cdef uint64_t exponent
+    cdef size i
+    for i in range(n):
+        m.real = x[i]
+        exponent = (m.raw + 0x00095F619980C433ULL) >> 52
+        m.raw -= (exponent - 1023) << 52
+        k.raw = exponent | 0x4330000000000000ULL
+        s = (m.real - 1.0) / (m.real + 1.0)
+        s2 = s * s
+        s4 = s2 * s2
+        s8 = s4 * s4
+        series = (2.0 / 3 + s2 * (2.0 / 5)) + s4 * (2.0 / 7 + s2 * (2.0 / 9)) + s8 * (
+            (2.0 / 11 + s2 * (2.0 / 13)) + s4 * (2.0 / 15 + s2 * (2.0 / 17)) + s8 * (2.0 / 19)
+        )
+        y[i] = (k.real - 4503599627371519.0) * 0.6931471805599453 + s * (2.0 + s2 * series)

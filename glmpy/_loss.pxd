@@ -1,0 +1,25 @@
+from ._kernels cimport size
+
+
+# Some rows of one fit. Arrays start at the first of these rows; outputs are `stride` apart.
+# The Hessian of a row is diag(h), but for a coupled loss its entry (k, l) is -q_k q_l.
+cdef struct Rows:
+    size first, count, stride
+    const double* w
+    const double* eta
+    double* r        # out: w dloss/deta
+    double* h        # out, unless NULL: w d2loss/deta2
+    double* q        # out, with h, for a coupled loss
+    double* scratch  # `scratch_size` numbers
+
+
+cdef class Loss:
+    cdef readonly size n, outputs, scratch_size
+    cdef readonly bint quadratic  # the Hessian does not depend on eta
+    cdef readonly bint rowwise    # any range of rows can be evaluated alone, on any thread
+    cdef readonly bint coupled
+    cdef readonly bint exact      # h is the true curvature, not a stand-in
+    cdef const double* offset
+    cdef object _offset
+    cdef double evaluate(self, const Rows* rows) except? -1 nogil
+    cdef void start(self, size first, size count, size k, double b0, double* eta) noexcept nogil

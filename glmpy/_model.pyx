@@ -1,0 +1,246 @@
+"""The Hessian H of a Newton step, over a working set's coordinates: stored, or applied through X.
+
+A model tracks H d for a displacement d that changes one coordinate at a time.
+"""
+
+from libc.math cimport fabs
+
+from ._kernels cimport Combination, add_term, axpy, begin, copy, fill, finish, multiply, total
+from ._matrix cimport (
+    column_axpy,
+    column_dot,
+    column_length,
+    column_moments,
+    column_weighted_dot,
+)
+
+
+cdef class Model(Owner):
+    cdef int _resize(self, size length) except -1 nogil:
+        self._length = length
+        self.reserve(&self._state, length, sizeof(double))
+        self.reserve(&self._trial, length, sizeof(double))
+        return self.reserve(&self.diagonal, self.ws.capacity, sizeof(double))
+
+    cdef void reset(self) noexcept nogil:
+        """d = 0."""
+        fill(self._length, 0, self._state)
+
+    cdef void commit(self, double step) noexcept nogil:
+        """d += step v, for the v of the last `product`."""
+        axpy(self._length, step, self._trial, self._state)
+
+    cdef double slope(self, size c) noexcept nogil:
+        """(H d)_c."""
+        return 0
+
+    cdef void move(self, size c, double delta) noexcept nogil:
+        """d_c += delta."""
+
+    cdef void product(
+        self, const size* coordinates, size count, const double* v, double* out
+    ) noexcept nogil:
+        """out = H v on these coordinates, unless `out` is NULL."""
+
+    cdef double entry(self, size a, size b) noexcept nogil:
+        return 0
+
+    cdef double bound(self, size first, size count) noexcept nogil:
+        """An upper bound on the eigenvalues of a diagonal block."""
+        return 0
+
+
+cdef class DenseModel(Model):
+    """H as a matrix over slots. With several lanes, each output has its own copy of it."""
+
+    def __init__(self, WorkingSet ws):
+        self.ws, self.explicit = ws, True
+
+    cdef int use(
+        self, const double* h, size ld, size slots, size lanes, bint by_column
+    ) except -1 nogil:
+        """Borrow a matrix whose slots are the design's columns, or else the set's own order."""
+        cdef size c
+        self._h, self._ld, self._slots, self._lanes = h, ld, slots, lanes
+        self.work = self.ws.count * slots
+        self._resize(slots * lanes)
+        self.reserve(&self.slot, self.ws.capacity, sizeof(size))
+        self.reserve(&self._place, self.ws.capacity, sizeof(size))
+        for c in range(self.ws.count):
+            self.slot[c] = self.ws.column[c] if by_column else c // lanes
+            self._place[c] = self.slot[c] + (self.ws.output[c] * slots if lanes > 1 else 0)
+            self.diagonal[c] = h[self.slot[c] * (ld + 1)]
+        return 0
+
+    cdef double slope(self, size c) noexcept nogil:
+        return self._state[self._place[c]]
+
+    cdef void move(self, size c, double delta) noexcept nogil:
+        axpy(self._slots, delta, self._h + self.slot[c] * self._ld,
+             self._state + self._place[c] - self.slot[c])
+
+    cdef void product(
+        self, const size* coordinates, size count, const double* v, double* out
+    ) noexcept nogil:
+        cdef Combination sum
+        cdef size lane, i, c
+        fill(self._length, 0, self._trial)
+        for lane in range(self._lanes):
+            begin(&sum, self._slots, self._trial + lane * self._slots)
+            for i in range(count):
+                c = coordinates[i]
+                if v[i] != 0 and self._place[c] - self.slot[c] == lane * self._slots:
+                    add_term(&sum, v[i], self._h + self.slot[c] * self._ld)
+            finish(&sum)
+        for i in range(count if out != NULL else 0):
+            out[i] = self._trial[self._place[coordinates[i]]]
+
+    cdef double entry(self, size a, size b) noexcept nogil:
+        if self._place[a] - self.slot[a] != self._place[b] - self.slot[b]:
+            return 0
+        return self._h[self.slot[a] + self.slot[b] * self._ld]
+
+    cdef double bound(self, size first, size count) noexcept nogil:
+        cdef double result = 0, row
+        cdef size a, b
+        cdef const size* slot = self.slot + first
+        for b in range(count // self._lanes):
+            row = 0
+            for a in range(count // self._lanes):
+                row += fabs(self._h[slot[a * self._lanes] + slot[b * self._lanes] * self._ld])
+            result = max(result, row)
+        return result
+
+
+cdef class ImplicitModel(Model):
+    """H = Z'WZ with Z never formed, so that a coordinate costs its column's non-zeros.
+
+    Centring moves the intercept, and that is tracked in scalars. With u = X d over the uncentred
+    columns, the state is: W u for each output (for a coupled loss, its diagonal part and then
+    q'u); the intercepts' displacements; and the intercepts' slopes.
+    """
+
+    def __init__(self, WorkingSet ws, Matrix x, bint coupled):
+        self.ws, self.x, self._coupled = ws, x, coupled
+        self._outputs = ws.penalty.outputs
+        self._sums = (self._outputs + coupled) * x.n
+        self.reserve(&self._h, self._outputs * x.n, sizeof(double))
+        self.reserve(&self._q, 2 * self._outputs * x.n if coupled else 0, sizeof(double))
+        self.reserve(&self._weights, x.n if coupled else 0, sizeof(double))
+        self.reserve(&self._corner, self._outputs * self._outputs, sizeof(double))
+
+    cdef const double* _pair(self, size k, size l) noexcept nogil:
+        """The rows' weights between two outputs; they enter negated unless k == l."""
+        if k == l:
+            return self._h + k * self.x.n
+        multiply(self.x.n, self._q + k * self.x.n, self._q + l * self.x.n, self._weights)
+        return self._weights
+
+    cdef int weigh(self, const double* h, const double* q) except -1 nogil:
+        """Take new curvatures, and forget every coordinate."""
+        cdef size n = self.x.n, outputs = self._outputs, i, k, l
+        self._known, self.work = 0, 0
+        copy(n * outputs, h, self._h)
+        for i in range(n * outputs if self._coupled else 0):
+            self._q[i], self._q[n * outputs + i] = q[i], h[i] + q[i] * q[i]
+        fill(outputs * outputs, 0, self._corner)
+        for k in range(outputs):
+            for l in range(outputs):
+                if k == l or self._coupled:
+                    self._corner[k * outputs + l] = total(n, self._pair(k, l)) * (
+                        1 if k == l else -1
+                    )
+        return 0
+
+    cdef int extend(self) except -1 nogil:
+        """Learn the coordinates that are new to the working set."""
+        cdef size outputs = self._outputs, count = self.ws.count, c, j, k, l
+        cdef Coordinate* z
+        cdef double sums[2]
+        self._resize(self._sums + 2 * outputs)
+        self.reserve(&self._coordinate, self.ws.capacity, sizeof(Coordinate))
+        self.reserve(&self._cross, self.ws.capacity * outputs, sizeof(double))
+        fill((count - self._known) * outputs, 0, self._cross + self._known * outputs)
+        for c in range(self._known, count):
+            z, j, k = &self._coordinate[c], self.ws.column[c], self.ws.output[c]
+            z[0] = Coordinate(j, k, self.ws.penalty.centre[j], self.ws.penalty.scale[j])
+            self.diagonal[c] = self._corner[k * outputs + k]
+            if j == 0:
+                z.centre = -1  # the intercept is an empty column, less -1
+                continue
+            column_moments(self.x, j, self._pair(k, k), sums)
+            self._cross[c * outputs + k] = sums[0]
+            self.diagonal[c] = z.scale * z.scale * max(
+                sums[1] - z.centre * (2 * sums[0] - z.centre * self.diagonal[c]), 1e-14 * sums[1]
+            )
+            self.work += 2 * column_length(self.x, j) + 20
+        for k in range(outputs if self._coupled else 0):
+            for l in range(k):
+                self._pair(k, l)
+                for c in range(self._known, count):
+                    z = &self._coordinate[c]
+                    if z.column != 0 and (z.output == k or z.output == l):
+                        self._cross[c * outputs + k + l - z.output] = -column_dot(
+                            self.x, z.column, self._weights
+                        )
+        self._known = count
+        return 0
+
+    cdef void _add(self, double* state, size c, double delta) noexcept nogil:
+        cdef const Coordinate* z = &self._coordinate[c]
+        cdef size n = self.x.n, outputs = self._outputs, k = z.output, l
+        cdef double* shift = state + self._sums
+        cdef const double* q = self._q + k * n
+        delta *= z.scale
+        shift[k] -= delta * z.centre
+        for l in range(outputs):
+            shift[outputs + l] += delta * (
+                self._cross[c * outputs + l] - z.centre * self._corner[k * outputs + l]
+            )
+        if z.column != 0 and self._coupled:
+            column_axpy(self.x, z.column, delta, q + outputs * n, state + k * n)
+            column_axpy(self.x, z.column, delta, q, state + outputs * n)
+        elif z.column != 0:
+            column_axpy(self.x, z.column, delta, self._h + k * n, state + k * n)
+
+    cdef double _read(self, const double* state, size c) noexcept nogil:
+        cdef const Coordinate* z = &self._coordinate[c]
+        cdef size n = self.x.n, outputs = self._outputs, k = z.output, l
+        cdef const double* shift = state + self._sums
+        cdef double result = -z.centre * shift[outputs + k]
+        if z.column == 0:
+            return result
+        for l in range(outputs):
+            result += self._cross[c * outputs + l] * shift[l]
+        result += column_dot(self.x, z.column, state + k * n)
+        if self._coupled:
+            result -= column_weighted_dot(self.x, z.column, self._q + k * n, state + outputs * n)
+        return z.scale * result
+
+    cdef double slope(self, size c) noexcept nogil:
+        return self._read(self._state, c)
+
+    cdef void move(self, size c, double delta) noexcept nogil:
+        self._add(self._state, c, delta)
+
+    cdef void product(
+        self, const size* coordinates, size count, const double* v, double* out
+    ) noexcept nogil:
+        cdef size i
+        fill(self._length, 0, self._trial)
+        for i in range(count):
+            if v[i] != 0:
+                self._add(self._trial, coordinates[i], v[i])
+        for i in range(count if out != NULL else 0):
+            out[i] = self._read(self._trial, coordinates[i])
+
+    cdef double bound(self, size first, size count) noexcept nogil:
+        # The trace over columns; within a column the outputs' rows are diagonally dominant.
+        cdef double result = 0, largest = 0
+        cdef size c
+        for c in range(first, first + count):
+            largest = max(largest, self.diagonal[c])
+            if c + 1 == first + count or self.ws.column[c + 1] != self.ws.column[c]:
+                result += largest
+                largest = 0
+        return result * (2 if self._coupled and self.ws.penalty.tied else 1)

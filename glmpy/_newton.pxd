@@ -1,0 +1,47 @@
+from ._cd cimport Descent
+from ._extrapolate cimport Extrapolator
+from ._kernels cimport size
+from ._objective cimport Objective, Point
+from ._penalty cimport WorkingSet
+from ._runtime cimport Owner
+
+cpdef enum Status:
+    OK = 0
+    NOT_CONVERGED = 1
+    NO_FINITE_FIT = 2
+    RUNNING = 3
+
+# Why the point in X is being evaluated
+cdef enum Trial:
+    START     # or a return to the best point: there is nothing to compare it with
+    GUESS     # extrapolated
+    NEWTON
+    BEHIND    # the two probes of a direction in which the loss may fall for ever
+    BEYOND
+
+
+cdef class Newton(Owner):
+    cdef Objective objective
+    cdef Point point
+    cdef WorkingSet ws
+    cdef Descent descent
+    cdef Extrapolator history
+    cdef size maxit
+    cdef double tolerance, unit_tolerance, cutoff, rounding
+    cdef double stiffness
+    cdef bint unpenalized, screening
+    cdef Trial _trial
+    cdef size _steps, _sweeps, _stale, _idle
+    cdef bint _moved, _urgent, _marked, _probed, _failed
+    cdef double _value, _ratio, _best, _length, _noise, _slack, _first_stiffness, _behind, _loss
+    cdef void restart(self, bint may_stay) noexcept nogil
+    cdef int leap(self, double t) except -1 nogil
+    cdef int advance(self) except -1 nogil
+    cdef double _measure(self) noexcept nogil
+    cdef int _step(self, double ratio) except -1 nogil
+    cdef int _prepare(self) except -1 nogil
+    cdef int _descend(self, int origin, int gradient, double ratio) except -1 nogil
+    cdef int _retreat(self, double rise) noexcept nogil
+    cdef int _conclude(self, bint failed) noexcept nogil
+    cdef int _probe(self) noexcept nogil
+    cdef void _go(self, Trial trial, double length) noexcept nogil

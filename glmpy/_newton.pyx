@@ -1,0 +1,223 @@
+"""Proximal Newton at one lambda, as a state machine.
+
+It never calls the loss. It leaves a point in X, and `advance` goes on once that is evaluated, so
+that a driver can evaluate the points of many fits in one pass over the data.
+"""
+
+from libc.math cimport INFINITY, fabs, isfinite, sqrt
+
+from ._kernels cimport copy
+from ._model cimport Model
+from ._objective cimport FIRST_STEP, LATER_STEP, SECOND_STEP, URGENT, Need
+from ._penalty cimport (
+    BASE,
+    GRADIENT,
+    LOWER,
+    MARK,
+    ORIGIN,
+    ORIGIN_GRADIENT,
+    RESIDUAL,
+    STEP,
+    UPPER,
+    Group,
+    X,
+    clip,
+)
+from ._screen cimport screen
+
+cdef double FLOOR = 1e-13  # of the sizes of the terms in a gradient
+cdef size MOST_STEPS = 500
+
+
+cdef class Newton(Owner):
+    """`stiffness` is the loss's rough curvature, and `rounding` the error in eta, in ulps, that
+    does not come from the coefficients. They set the floor under the KKT tolerance.
+    """
+
+    def __init__(self, Objective objective, Point point, size maxit, double rounding,
+                 double stiffness):
+        self.objective, self.point, self.ws = objective, point, point.ws
+        self.descent, self.history = Descent(point.ws, objective.team), Extrapolator(point.ws)
+        self.maxit, self.rounding, self._slack = maxit, rounding, 1
+        self.stiffness = self._first_stiffness = stiffness
+
+    cdef void restart(self, bint may_stay) noexcept nogil:
+        """Begin on a new penalty, from X. Unless it `may_stay`, at least one step is taken."""
+        self._trial, self._moved = START, may_stay
+        self._steps = self._sweeps = self._stale = self._idle = self.history.iterates = 0
+        self._urgent = self._marked = self._probed = False
+        self._value = self._ratio = self._best = INFINITY
+
+    cdef int leap(self, double t) except -1 nogil:
+        """After `restart`, with X the evaluated solution of the last lambda: head for position t.
+        """
+        cdef double ratio = self._measure()
+        copy(self.ws.count, self.ws.v[X], self.ws.v[BASE])
+        self._value = self.point.loss + self.ws.value(self.ws.v[X])
+        if self._moved and ratio <= 1:
+            return self.advance()
+        if self.objective.complete or self.objective.quadratic:
+            self._prepare()
+        if self.unpenalized or not self.history.predict(t):
+            return self._step(ratio)
+        self._trial = GUESS
+        if self.objective.complete:
+            self._descend(ORIGIN, ORIGIN_GRADIENT, ratio)
+        elif self.objective.quadratic:
+            self._descend(BASE, GRADIENT, ratio)
+        self._moved = True
+        return RUNNING
+
+    cdef int advance(self) except -1 nogil:
+        """Take in the evaluation of X. Returns a Status; if RUNNING, X is to be evaluated."""
+        cdef double value = self.point.loss + self.ws.value(self.ws.v[X]), ratio
+        if self._trial == BEHIND or self._trial == BEYOND:
+            return self._probe()
+        if self._trial == START and not isfinite(value):
+            return NOT_CONVERGED
+        if self._trial != START and not value <= self._value + self._noise:
+            if not (self.objective.quadratic and isfinite(value)):
+                return self._retreat(value - self._value)
+        ratio = self._measure()
+        if self.screening and (ratio <= 1 and self._moved or not self._moved and not self._steps):
+            if screen(self.objective, self.point, self.cutoff):
+                ratio, self.history.iterates = self._measure(), 0
+        copy(self.ws.count, self.ws.v[X], self.ws.v[BASE])
+        if self.unpenalized and not self._marked and ratio <= 1e6:
+            self._marked = True
+            copy(self.ws.count, self.ws.v[X], self.ws.v[MARK])
+        if ratio <= 1 and self._moved:
+            return self._conclude(False)
+        self._idle += 1
+        if ratio < 0.99 * self._best or value < self._value - self._noise:
+            self._idle = 0
+        self._value, self._best = value, min(self._best, ratio)
+        if self._idle >= 4 and self._slack < 900:
+            # Rounding error is larger here than was estimated.
+            self._idle, self._slack, self._best = 0, 30 * self._slack, INFINITY
+        if self._idle >= 12 or self._sweeps >= self.maxit or self._steps >= MOST_STEPS:
+            return self._conclude(True)
+        if not isfinite(ratio):
+            return NOT_CONVERGED
+        return self._step(ratio)
+
+    cdef double _measure(self) noexcept nogil:
+        """Set each group's tolerance, and return the worst KKT residual at X as a multiple of it.
+        """
+        cdef const double* x = self.ws.v[X]
+        cdef double eta = self.rounding, floor
+        cdef Group* g
+        cdef size i, c
+        for i in range(self.ws.groups):
+            g = &self.ws.group[i]
+            for c in range(g.first, g.first + g.count):
+                eta += fabs(x[c]) * g.unit
+        floor = FLOOR * self._slack * (
+            sqrt(2 * fabs(self.point.loss) * self.stiffness) + self.stiffness * eta
+        )
+        self._noise = FLOOR * self._slack * (fabs(self.point.loss) + self.stiffness * eta * eta)
+        for i in range(self.ws.groups):
+            g = &self.ws.group[i]
+            g.strictness = 1 / max(
+                min(self.tolerance, self.unit_tolerance * g.unit), floor * g.unit, 1e-150
+            )
+        return self.ws.worst(x, self.ws.v[GRADIENT], self.ws.v[RESIDUAL])
+
+    cdef int _step(self, double ratio) except -1 nogil:
+        """From X, which is BASE, minimize the quadratic model."""
+        cdef bint slow = ratio > 0.5 * self._ratio and self._stale >= 3
+        cdef size c
+        self._urgent |= slow
+        self._ratio = ratio
+        self._prepare()
+        self.history.add_iterate()
+        if not self.objective.quadratic and self.history.mix():
+            self._trial = GUESS
+            self._descend(ORIGIN, ORIGIN_GRADIENT, ratio)
+        else:
+            self._trial, self._length = NEWTON, 1
+            self._descend(BASE, GRADIENT, ratio)
+            for c in range(self.ws.count):
+                self.ws.v[STEP][c] = self.ws.v[X][c] - self.ws.v[BASE][c]
+        self._moved = True
+        return RUNNING
+
+    cdef int _prepare(self) except -1 nogil:
+        cdef Need need = LATER_STEP
+        cdef double stiffness = 0
+        cdef const Group* g
+        cdef size i
+        if self._urgent:
+            need = URGENT
+        elif self._steps < 2:
+            need = SECOND_STEP if self._steps else FIRST_STEP
+        self._urgent = False
+        self._stale += 1
+        if not self.objective.prepare(self.point, need):
+            return 0
+        self._stale = 0
+        for i in range(0 if self.objective.quadratic else self.ws.groups):
+            g = &self.ws.group[i]
+            stiffness = max(stiffness, (<Model>self.point.model).diagonal[g.first] / g.unit ** 2)
+        # Under separation all curvature vanishes, and the floor must not vanish with it.
+        if not self.objective.quadratic:
+            self.stiffness = max(stiffness, 1e-3 * self._first_stiffness)
+        return 0
+
+    cdef int _descend(self, int origin, int gradient, double ratio) except -1 nogil:
+        cdef double target = 0.5 if self.objective.quadratic else max(0.3, 1e-4 * ratio)
+        self._steps += 1
+        self._sweeps += self.descent.solve(
+            <Model>self.point.model, self.ws.v[origin], self.ws.v[gradient], target,
+            min(self.maxit - self._sweeps, 200)
+        )
+        return 0
+
+    cdef int _retreat(self, double rise) noexcept nogil:
+        """The objective rose. Give up a guess; shorten a Newton step."""
+        self.history.iterates = 0
+        if self._trial == GUESS or self._length < 1e-300:
+            self._urgent |= self._steps > 1
+            self._go(START, 0)
+        else:
+            self._urgent = True
+            self._go(NEWTON, self._length * (0.4 if rise < fabs(self._value) else 0.05))
+        return RUNNING
+
+    cdef int _conclude(self, bint failed) noexcept nogil:
+        """An unpenalized fit that kept moving as its gradient vanished may have no minimizer."""
+        cdef double drift = 0, reach = 0, d
+        cdef size c
+        if self._marked and not self._probed and not self.objective.quadratic:
+            for c in range(self.ws.count):
+                d = self.ws.v[X][c] - self.ws.v[MARK][c]
+                self.ws.v[STEP][c] = 0 if isfinite(self.ws.v[UPPER if d > 0 else LOWER][c]) else d
+                d = self.point.penalty.unit[self.ws.column[c]]
+                drift = max(drift, fabs(self.ws.v[STEP][c]) * d)
+                reach = max(reach, fabs(self.ws.v[X][c]) * d)
+            if drift > 1e-3 * reach:
+                self._probed, self._failed, self._loss = True, failed, self.point.loss
+                self._go(BEHIND, -3)
+                return RUNNING
+        return NOT_CONVERGED if failed else OK
+
+    cdef int _probe(self) noexcept nogil:
+        """At a minimum the loss rises on both sides of X; on the way to infinity, only behind."""
+        cdef double rise = self.point.loss - self._loss
+        if self._trial == BEHIND:
+            self._behind = min(rise, 1.0)
+            self._go(BEYOND, 3)
+            return RUNNING
+        self._go(START, 0)
+        if self._behind > 100 * self._noise and rise < 1e-4 * self._behind:
+            return NO_FINITE_FIT
+        return NOT_CONVERGED if self._failed else RUNNING
+
+    cdef void _go(self, Trial trial, double length) noexcept nogil:
+        """X = BASE + length STEP."""
+        cdef size c
+        self._trial, self._length = trial, length
+        copy(self.ws.count, self.ws.v[BASE], self.ws.v[X])
+        for c in range(self.ws.count if length else 0):
+            self.ws.v[X][c] = clip(self.ws.v[X][c] + length * self.ws.v[STEP][c],
+                                   self.ws.v[LOWER][c], self.ws.v[UPPER][c])

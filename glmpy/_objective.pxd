@@ -1,0 +1,36 @@
+from ._kernels cimport size
+from ._model cimport DenseModel
+from ._penalty cimport Penalty, WorkingSet
+from ._runtime cimport Owner, Task, Team
+
+# How badly a fit needs fresh curvature for its next step
+cdef enum Need:
+    FIRST_STEP   # at this lambda
+    SECOND_STEP
+    LATER_STEP
+    URGENT       # the last step failed, or gained little
+
+
+cdef class Point(Owner):
+    cdef Penalty penalty
+    cdef WorkingSet ws
+    cdef const double[::1] w
+    cdef readonly size sample, kin
+    cdef double loss
+    cdef void* model
+    cdef DenseModel dense
+    cdef double* hessian
+    cdef size stamp
+    cdef void unstandardize(self, double* b) noexcept nogil
+    cdef void standardize(self, const double* raw) noexcept nogil
+
+
+cdef class Objective(Task):
+    cdef Team team
+    cdef bint complete   # the working set is all the groups
+    cdef bint quadratic
+    cdef double stride   # the least ratio between lambdas that a warm start should cross
+    cdef int evaluate(self, void** points, size count) except -1 nogil
+    cdef bint prepare(self, Point point, Need need) except -1 nogil
+    cdef const double* bounds(self, Point point) except NULL nogil
+    cdef double slope(self, Point point, size j, size k) noexcept nogil

@@ -1,0 +1,105 @@
+"""What a path asks of the data: the loss and its gradient at a point, and a model of its Hessian.
+"""
+
+from ._kernels cimport Combination, add_term, begin, fill, finish
+from ._penalty cimport GRADIENT, X
+
+
+cdef class Point(Owner):
+    """One fit's place in an objective. Fits of the same `kin` may share a Hessian."""
+
+    def __init__(self, Penalty penalty, const double[::1] w=None, size sample=0, size kin=0):
+        self.penalty, self.w, self.sample, self.kin = penalty, w, sample, kin
+        self.ws = WorkingSet(penalty)
+        self.dense = DenseModel(self.ws)
+
+    cdef void unstandardize(self, double* b) noexcept nogil:
+        """b[output, column] = the coefficients of the stored columns."""
+        cdef size p = self.penalty.p, c, j
+        cdef double value
+        cdef double* row
+        fill(p * self.penalty.outputs, 0, b)
+        for c in range(self.ws.count):
+            j, row = self.ws.column[c], b + self.ws.output[c] * p
+            value = self.ws.v[X][c] * self.penalty.scale[j]
+            row[j] += value
+            row[0] -= value * self.penalty.centre[j]
+
+    cdef void standardize(self, const double* raw) noexcept nogil:
+        """Take the gradient raw[output, column] of the stored columns."""
+        cdef size c, j
+        cdef const double* row
+        for c in range(self.ws.count):
+            j, row = self.ws.column[c], raw + self.ws.output[c] * self.penalty.p
+            self.ws.v[GRADIENT][c] = self.penalty.scale[j] * (
+                row[j] - self.penalty.centre[j] * row[0]
+            )
+
+
+cdef class Objective(Task):
+    cdef int evaluate(self, void** points, size count) except -1 nogil:
+        """Set each point's loss, and its gradient on the working set."""
+        raise NotImplementedError
+
+    cdef bint prepare(self, Point point, Need need) except -1 nogil:
+        """Give the point a model that covers its working set. True if that is fresh."""
+        raise NotImplementedError
+
+    # An objective that is not complete must also answer for the columns outside the working set,
+    # at the point that it evaluated last.
+
+    cdef const double* bounds(self, Point point) except NULL nogil:
+        """Upper bounds on |gradient|[output, column]."""
+        with gil:
+            raise NotImplementedError
+
+    cdef double slope(self, Point point, size j, size k) noexcept nogil:
+        """The gradient for column j and output k."""
+        return 0
+
+
+cdef class GramObjective(Objective):
+    """Least squares from sums alone: (yy - 2 b'xy + b'Gb) / 2, on the standardized columns."""
+
+    cdef const double[:, ::1] gram, xy
+    cdef double yy
+    cdef double* fitted
+
+    def __init__(self, const double[:, ::1] gram, const double[:, ::1] xy, double yy, Team team):
+        self.gram, self.xy, self.yy, self.team = gram, xy, yy, team
+        self.complete = self.quadratic = True
+        self.stride = 0.5
+        self.reserve(&self.fitted, gram.shape[0], sizeof(double))
+
+    cdef int evaluate(self, void** points, size count) except -1 nogil:
+        for i in range(count):
+            self.evaluate_one(<Point>points[i])
+        return 0
+
+    cdef void evaluate_one(self, Point point) noexcept nogil:
+        cdef size p = self.gram.shape[0], outputs = self.xy.shape[0], c, j, k
+        cdef const double* x = point.ws.v[X]
+        cdef double* gradient = point.ws.v[GRADIENT]
+        cdef Combination sum
+        point.loss = self.yy / 2
+        for k in range(outputs):
+            fill(p, 0, self.fitted)
+            begin(&sum, p, self.fitted)
+            for c in range(point.ws.count // outputs):
+                c = c * outputs + k
+                if x[c] != 0:
+                    add_term(&sum, x[c], &self.gram[point.ws.column[c], 0])
+            finish(&sum)
+            for c in range(point.ws.count // outputs):
+                c = c * outputs + k
+                j = point.ws.column[c]
+                gradient[c] = self.fitted[j] - self.xy[k, j]
+                point.loss += x[c] * (gradient[c] - self.xy[k, j]) / 2
+        point.loss = max(point.loss, 0)
+
+    cdef bint prepare(self, Point point, Need need) except -1 nogil:
+        cdef size p = self.gram.shape[0]
+        if point.model == NULL:
+            point.dense.use(&self.gram[0, 0], p, p, self.xy.shape[0], True)
+            point.model = <void*>point.dense
+        return True

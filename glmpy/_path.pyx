@@ -1,0 +1,331 @@
+"""Sequences of fits, each started from the last: over lambdas, or over sets of free columns."""
+
+from libc.math cimport fabs, log, sqrt
+from libc.string cimport memset
+
+from ._kernels cimport copy, dot, fill, size
+from ._newton cimport NO_FINITE_FIT, OK, RUNNING, Newton
+from ._objective cimport Objective, Point
+from ._penalty cimport GRADIENT, LOWER, RESIDUAL, SOLVED, STEP, UPPER, Group, WorkingSet, X, clip
+from ._runtime cimport Owner
+from ._screen cimport prune
+
+import numpy as np
+
+
+cdef struct Entry:
+    size column, output
+    double value
+
+
+cdef struct Record:
+    size end, status
+    double loss, kkt
+
+
+cdef class Sequence(Owner):
+    """Fits from `start[output, column]`, which like the results is in the stored columns."""
+
+    cdef Objective objective
+    cdef Point point
+    cdef WorkingSet ws
+    cdef Newton newton
+    cdef size planned, done, logged, room, nonzero
+    cdef Record* records
+    cdef Entry* entries
+    cdef double* speed
+    cdef size* last_used  # for each column, 1 + the last fit that it was in
+
+    def __init__(self, Objective objective, Point point, const double[:, ::1] start, size planned,
+                 size maxit, double rounding, double stiffness):
+        self.objective, self.point, self.ws, self.planned = objective, point, point.ws, planned
+        self.newton = Newton(objective, point, maxit, rounding, stiffness)
+        self.reserve(&self.records, planned, sizeof(Record))
+        self.reserve(&self.last_used, point.penalty.p, sizeof(size))
+        with nogil:
+            memset(self.last_used, 0, point.penalty.p * sizeof(size))
+            self.load(start)
+
+    cdef int load(self, const double[:, ::1] start) except -1 nogil:
+        cdef size blocks = self.point.penalty.blocks, block, c, i, j, k
+        cdef double* x
+        for block in range(blocks):
+            if self.objective.complete or self.point.penalty.l1[block] == 0:
+                self.add_block(block)
+            elif self.point.penalty.singles:
+                for k in range(start.shape[0]):
+                    if start[k, block] != 0:
+                        self.add_block(block)
+            else:
+                for i in range(self.point.penalty.start[block], self.point.penalty.start[block + 1]):
+                    for k in range(start.shape[0]):
+                        if start[k, self.point.penalty.members[i]] != 0:
+                            self.add_block(block)
+        x = self.ws.v[X]
+        for c in range(self.ws.count):
+            j, k = self.ws.column[c], self.ws.output[c]
+            x[c] = start[k, j] / self.point.penalty.scale[j]
+            if j == 0:
+                x[c] += dot(start.shape[1], &start[k, 0], &self.point.penalty.centre[0])
+            x[c] = clip(x[c], self.ws.v[LOWER][c], self.ws.v[UPPER][c])
+        return 0
+
+    cdef int add_block(self, size block) except -1 nogil:
+        cdef size lane
+        for lane in range(self.point.penalty.groups // self.point.penalty.blocks):
+            self.ws.add(lane * self.point.penalty.blocks + block)
+        return 0
+
+    cdef bint advance(self) except -1 nogil:
+        """Take in the evaluation of the point. True if there is another to evaluate."""
+        raise NotImplementedError
+
+    cdef int record(self, int status) except -1 nogil:
+        """Log X as the next fit, with the intercepts first."""
+        cdef size outputs = self.point.penalty.outputs, first = self.logged, c, j, k
+        cdef const double* x = self.ws.v[X]
+        cdef const double* e = self.ws.v[RESIDUAL]
+        cdef double kkt = 0, value
+        cdef const Group* g
+        if first + outputs + self.ws.count > self.room:
+            self.room = 2 * (first + outputs + self.ws.count)
+            self.reserve(&self.entries, self.room, sizeof(Entry))
+        for k in range(outputs):
+            self.entries[first + k] = Entry(0, k, 0)
+        self.logged, self.nonzero = first + outputs, 0
+        for c in range(self.ws.count if status == OK else 0):
+            if x[c] == 0:
+                continue
+            j, k = self.ws.column[c], self.ws.output[c]
+            value = x[c] * self.point.penalty.scale[j]
+            self.entries[first + k].value += value * ((j == 0) - self.point.penalty.centre[j])
+            if j != 0:
+                self.entries[self.logged] = Entry(j, k, value)
+                self.logged += 1
+                self.nonzero += self.last_used[j] <= self.done
+                self.last_used[j] = self.done + 1
+        for k in range(self.ws.groups):
+            g = &self.ws.group[k]
+            value = e[g.first] * e[g.first]
+            kkt = max(kkt, value if g.count == 1 else dot(g.count, e + g.first, e + g.first))
+        if status == NO_FINITE_FIT:
+            self.note_divergence()
+        self.records[self.done] = Record(self.logged, status, self.point.loss, sqrt(kkt))
+        self.done += 1
+        self.objective.team.fits_done += 1
+        return 0
+
+    def results(self):
+        """(columns, values[column, fit, output], loss, kkt, status), the intercept first."""
+        cdef size p = self.point.penalty.p, used = 0, e = 0, fit, j
+        cdef size[::1] columns = np.empty(p, dtype=np.intp)
+        for j in range(p):
+            if j == 0 or self.last_used[j]:
+                columns[used], self.last_used[j] = j, used
+                used += 1
+        cdef double[:, :, ::1] values = np.zeros((used, self.done, self.point.penalty.outputs))
+        cdef double[::1] loss = np.empty(self.done), kkt = np.empty(self.done)
+        cdef signed char[::1] status = np.empty(self.done, dtype=np.int8)
+        cdef const Entry* entry
+        for fit in range(self.done):
+            loss[fit], kkt[fit] = self.records[fit].loss, self.records[fit].kkt
+            status[fit] = self.records[fit].status
+            while e < self.records[fit].end:
+                entry = &self.entries[e]
+                values[self.last_used[entry.column], fit, entry.output] = entry.value
+                e += 1
+        return columns.base[:used].copy(), values.base, loss.base, kkt.base, status.base
+
+    cdef int note_divergence(self) except -1 nogil:
+        cdef size c, j
+        self.reserve(&self.speed, self.point.penalty.p, sizeof(double))
+        fill(self.point.penalty.p, 0, self.speed)
+        for c in range(self.ws.count):
+            j = self.ws.column[c]
+            self.speed[j] += fabs(self.ws.v[STEP][c]) * self.point.penalty.unit[j]
+        return 0
+
+    def diverging(self):
+        """How fast each column's coefficient grew in the last fit that had no minimizer."""
+        return np.array([self.speed[j] if self.speed else 0 for j in range(self.point.penalty.p)])
+
+    def gradient(self):
+        """The standardized gradient[output, column] at the last fit."""
+        cdef double[:, ::1] result = np.zeros((self.point.penalty.outputs, self.point.penalty.p))
+        cdef size c, j, k
+        with nogil:
+            for c in range(self.ws.count):
+                result[self.ws.output[c], self.ws.column[c]] = self.ws.v[GRADIENT][c]
+            for k in range(0 if self.objective.complete else result.shape[0]):
+                for j in range(1, result.shape[1]):
+                    result[k, j] = self.objective.slope(self.point, j, k)
+        return result.base
+
+
+cdef class Refits(Sequence):
+    """Unpenalized fits, to rounding error. Fit i frees the intercept and the blocks supports[i].
+    """
+
+    cdef const unsigned char[:, ::1] supports
+    cdef const size[::1] blocks
+
+    def __init__(self, Objective objective, Point point, start, blocks, supports, size maxit,
+                 double rounding, double stiffness):
+        """`supports[fit, b]` says whether `blocks[b]` is free."""
+        Sequence.__init__(self, objective, point, start, len(supports), maxit, rounding, stiffness)
+        self.blocks, self.supports, self.newton.unpenalized = blocks, supports, True
+        copy(self.ws.count, self.ws.v[X], self.ws.v[SOLVED])
+        self.begin()
+
+    cdef int begin(self) except -1 nogil:
+        cdef size count = self.blocks.shape[0], low, high, block, i, c
+        cdef Group* g
+        for i in range(count):
+            if self.supports[self.done, i]:
+                self.add_block(self.blocks[i])
+        for i in range(self.ws.groups):
+            g = &self.ws.group[i]
+            block, low, high = g.id % self.point.penalty.blocks, 0, count
+            while low < high:
+                if self.blocks[(low + high) // 2] < block:
+                    low = (low + high) // 2 + 1
+                else:
+                    high = (low + high) // 2
+            g.free = block == 0 or (
+                low < count and self.blocks[low] == block and self.supports[self.done, low]
+            )
+            for c in range(g.first, g.first + g.count):
+                self.ws.v[X][c] = self.ws.v[SOLVED][c] if g.free else 0
+        self.newton.restart(True)
+        return 0
+
+    cdef bint advance(self) except -1 nogil:
+        cdef int status = self.newton.advance()
+        if status == RUNNING:
+            return True
+        self.record(status)
+        if status == OK:
+            copy(self.ws.count, self.ws.v[X], self.ws.v[SOLVED])
+        if self.done < self.planned:
+            self.begin()
+        return self.done < self.planned
+
+
+cdef class Path(Sequence):
+    """The elastic net at decreasing lambdas. It ends at the first fit that fails.
+
+    `start` solves `start_lambda`, and nothing is penalized away below `lambda_max`. The KKT
+    tolerance is tol * min(gradient, 100 lambda), and tol * unit_gradient for a column of unit size.
+    If `null_loss` is positive the path may end early.
+    """
+
+    cdef const double[::1] lambdas
+    cdef double alpha, lambda_max, tol, gradient_size, unit_gradient, null_loss, current
+    cdef size dfmax
+    cdef double* dev_ratio
+
+    def __init__(self, Objective objective, Point point, start, double start_lambda,
+                 const double[::1] lambdas, double alpha, double lambda_max, double tol,
+                 double gradient, double unit_gradient, double null_loss, size dfmax,
+                 size maxit, double rounding, double stiffness):
+        Sequence.__init__(self, objective, point, start, len(lambdas), maxit, rounding, stiffness)
+        self.lambdas, self.alpha, self.lambda_max, self.tol = lambdas, alpha, lambda_max, tol
+        self.gradient_size, self.unit_gradient = gradient, unit_gradient
+        self.null_loss, self.dfmax, self.current = null_loss, dfmax, start_lambda
+        self.reserve(&self.dev_ratio, self.planned, sizeof(double))
+        self.newton.screening = not objective.complete
+        self.aim()
+
+    cdef double next_lambda(self, size index) noexcept nogil:
+        """lambdas[index], or a stepping stone to it that keeps the working set small."""
+        cdef double stone = self.objective.stride * min(self.current, self.lambda_max)
+        if index == self.planned:
+            return self.current
+        if self.alpha < 1e-3 or self.lambdas[index] == 0 or stone < 1e-5 * self.lambda_max:
+            return self.lambdas[index]
+        return stone if stone > 1.05 * self.lambdas[index] else self.lambdas[index]
+
+    cdef double position(self) noexcept nogil:
+        """Where the path is, on a scale along which solutions are nearly straight."""
+        if self.alpha == 1 and self.objective.quadratic:
+            return self.current
+        return log(max(self.current, 1e-300))
+
+    cdef void aim(self) noexcept nogil:
+        """Set up the next lambda. The sequential strong rule looks one further ahead."""
+        cdef double lam = self.next_lambda(self.done), ahead
+        self.current = lam
+        ahead = self.next_lambda(self.done + (lam == self.lambdas[self.done]))
+        self.newton.cutoff = self.alpha * max(2 * ahead - lam, 0.7 * ahead)
+        self.ws.a1, self.ws.a2 = lam * self.alpha, lam * (1 - self.alpha)
+        self.newton.tolerance = self.tol * min(self.gradient_size, 100 * lam)
+        self.newton.unit_tolerance = self.tol * self.unit_gradient
+        self.newton.unpenalized = lam == 0
+        self.newton.restart(lam >= self.lambda_max * (1 - 1e-12) and lam > 0)
+
+    cdef bint advance(self) except -1 nogil:
+        cdef int status = self.newton.advance()
+        while status == OK:
+            if self.current == self.lambdas[self.done] and self.finished():
+                return False
+            self.newton.history.add_solution(self.position())
+            if self.newton.screening:
+                prune(self.point, 0.95 * self.newton.cutoff)
+            self.aim()
+            status = self.newton.leap(self.position())
+        if status != RUNNING:
+            self.record(status)
+        return status == RUNNING
+
+    cdef bint finished(self) except -1 nogil:
+        """Record a converged fit, and say whether it is the last."""
+        self.record(OK)
+        if self.nonzero > self.dfmax:
+            self.done -= 1
+            return True
+        if self.null_loss > 0:
+            self.dev_ratio[self.done - 1] = 1 - self.point.loss / self.null_loss
+            if exhausted(self.dev_ratio, self.done - 1):
+                return True
+        return self.done == self.planned
+
+
+cdef bint exhausted(const double* ratio, size k) noexcept nogil:
+    """Whether a default grid ends at fit k. Gains that have only grown are ridge's flat start."""
+    cdef size i
+    if k < 4 or ratio[k] > 0.999:
+        return k >= 4
+    if ratio[k] - ratio[k - 1] >= 1e-5 * ratio[k]:
+        return False
+    for i in range(2, k + 1):
+        if ratio[i] - ratio[i - 1] < ratio[i - 1] - ratio[i - 2] - 1e-14:
+            return True
+    return False
+
+
+def early_end(const double[::1] dev_ratio):
+    """How many of these fits a default grid keeps."""
+    for k in range(dev_ratio.shape[0]):
+        if exhausted(&dev_ratio[0], k):
+            return k + 1
+    return dev_ratio.shape[0]
+
+
+def run(Objective objective, list sequences):
+    """Advance sequences on one objective together, without the GIL, until all have ended."""
+    cdef size count = len(sequences), left, i
+    cdef Py_ssize_t[:, ::1] table = np.empty((2, count + 1), dtype=np.intp)
+    cdef void** running = <void**>&table[0, 0]
+    cdef void** points = <void**>&table[1, 0]
+    for i in range(count):
+        running[i] = <void*>sequences[i]
+        points[i] = <void*>(<Sequence?>sequences[i]).point
+    with nogil:
+        while count:
+            objective.evaluate(points, count)
+            left = 0
+            for i in range(count):
+                if (<Sequence>running[i]).advance():
+                    running[left], points[left] = running[i], points[i]
+                    left += 1
+            count = left

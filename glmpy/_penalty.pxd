@@ -1,0 +1,68 @@
+from libc.math cimport copysign, fabs
+
+from ._kernels cimport size
+from ._runtime cimport Owner
+
+# The vectors that a working set keeps in step with its coordinates
+cdef enum:
+    X = 0                  # the point being evaluated
+    GRADIENT = 1           # the loss's gradient there
+    RESIDUAL = 2           # its KKT residual
+    LOWER = 3
+    UPPER = 4
+    BASE = 5               # the best point so far
+    STEP = 6               # from there to the end of Newton's step
+    ORIGIN = 7             # where the quadratic model is centred
+    ORIGIN_GRADIENT = 8
+    MARK = 9               # where an unpenalized fit was nearly converged
+    SOLVED = 10            # the last 4 solutions, newest first
+    SOLVED_GRADIENT = 14
+    ITERATE = 18           # the last 3 points at this lambda, newest first
+    ITERATE_GRADIENT = 21
+    ITERATE_RESIDUAL = 24
+    VECTORS = 27
+
+
+cdef class Penalty:
+    cdef readonly size p, outputs, blocks, groups
+    cdef readonly bint tied, bounded
+    cdef const double[::1] centre, scale, unit, l1, l2
+    cdef const double[:, ::1] lower, upper
+    cdef const size[::1] start, members
+    cdef bint singles
+
+
+cdef struct Group:
+    size id, first, count
+    double l1, l2      # factors of lambda alpha and lambda (1 - alpha)
+    double unit        # the root mean square of its columns
+    double strictness  # 1 / the largest KKT residual that counts as converged
+    bint free
+
+
+cdef class WorkingSet(Owner):
+    cdef Penalty penalty
+    cdef size count, groups, capacity, version
+    cdef double a1, a2  # lambda alpha, lambda (1 - alpha)
+    cdef Group* group
+    cdef size* column
+    cdef size* output
+    cdef double* v[VECTORS]
+    cdef char* holds
+    cdef int grow(self, size capacity) except -1 nogil
+    cdef int add(self, size id) except -1 nogil
+    cdef void keep(self, const char* wanted) noexcept nogil
+    cdef double value(self, const double* x) noexcept nogil
+    cdef double residual(
+        self, const Group* g, const double* x, const double* slope, double* out
+    ) noexcept nogil
+    cdef double worst(self, const double* x, const double* slope, double* out) noexcept nogil
+    cdef void prox(self, const Group* g, double curvature, double* u) noexcept nogil
+
+
+cdef inline double shrink(double u, double threshold) noexcept nogil:
+    return copysign(max(fabs(u) - threshold, 0.0), u)
+
+
+cdef inline double clip(double u, double lower, double upper) noexcept nogil:
+    return min(max(u, lower), upper)

@@ -1,0 +1,193 @@
+"""Upper bounds on every column's gradient, from a copy of the dense columns at one byte each.
+
+With x = middle + step q + e and r = s c + d, where q and c are integers,
+
+    |x'r - middle sum(r) - step s q'c|  <=  |e| |r| + |step q| |d|.
+
+A column whose bound is below its penalty has a KKT residual of exactly zero. The few others
+are computed in float64, so the bound changes the time and never the answer.
+"""
+
+from libc.math cimport fabs, sqrt
+from libc.stdint cimport int32_t
+from libc.string cimport memset
+
+from ._kernels cimport dot, hot, total
+from ._matrix cimport column_dot, dense_column
+from ._runtime cimport share
+
+cdef double ROUNDER = 6755399441055744.0
+
+cdef enum:
+    CHUNK = 256
+
+
+cdef hot largest_deviation(size n, const double* x, double middle, double* out) noexcept nogil:
+    cdef double a[16]
+    cdef double d
+    cdef size i, k
+    for k in range(16):
+        a[k] = 0
+    for i in range(n // 16):
+        for k in range(16):
+            d = fabs(x[16 * i + k] - middle)
+            a[k] = d if d > a[k] else a[k]
+    out[0] = 0
+    for i in range(n - n % 16, n):
+        out[0] = max(out[0], fabs(x[i] - middle))
+    for k in range(16):
+        out[0] = max(out[0], a[k])
+
+
+ctypedef fused code:
+    int8_t
+    int16_t
+
+
+# codes = round((x - middle) / step), and rest = (x - middle) / step - codes
+cdef hot quantize(
+    size n, const double* x, double middle, double step, code* codes, double* rest
+) noexcept nogil:
+    cdef double inverse = 1 / step if step > 1e-300 else 0, rounder = ROUNDER, v, nearest
+    cdef size i
+    for i in range(n):
+        v = (x[i] - middle) * inverse
+        nearest = (v + rounder) - rounder
+        codes[i] = <code><int32_t>nearest
+        rest[i] = v - nearest
+
+
+# out_j = q_j'c for 4 * quads columns of n codes
+cdef hot products(
+    size quads, size n, const int8_t* q, const int16_t* c, int32_t* out
+) noexcept nogil:
+    cdef int32_t s0, s1, s2, s3
+    cdef size i, j
+    n = n // 32 * 32  # it is a multiple already; this tells the compiler
+    for j in range(quads):
+        s0 = s1 = s2 = s3 = 0
+        for i in range(n):
+            s0 += <int16_t>q[i] * c[i]
+            s1 += <int16_t>q[n + i] * c[i]
+            s2 += <int16_t>q[2 * n + i] * c[i]
+            s3 += <int16_t>q[3 * n + i] * c[i]
+        out[4 * j], out[4 * j + 1], out[4 * j + 2], out[4 * j + 3] = s0, s1, s2, s3
+        q += 4 * n
+
+
+cdef class Sketch(Task):
+    """The one-byte copy of a packed matrix. Read-only once built, so fits share it."""
+
+    def __init__(self, Matrix x, Team team):
+        cdef size p = x.n_dense
+        self.x = x
+        self.stride = (x.n + 31) // 32 * 32
+        self.reserve(&self.codes, (p + 4) * self.stride, 1)
+        memset(self.codes + p * self.stride, 0, 4 * self.stride)
+        self.reserve(&self.middle, p, sizeof(double))
+        self.reserve(&self.step, p, sizeof(double))
+        self.reserve(&self.error, p, sizeof(double))
+        self.reserve(&self.norm, p, sizeof(double))
+        with nogil:
+            team.run(self, team.parts_for(x.n * p))
+
+    cdef int run(self, Team team, int part, int parts) except -1 nogil:
+        cdef size n = self.x.n, p = self.x.n_dense - 1, first, count, j
+        cdef const double* column
+        cdef double rest[CHUNK]
+        cdef double reach, squares
+        for j in range(1 + share(p, part, parts), 1 + share(p, part + 1, parts)):
+            column = dense_column(self.x, j)
+            self.middle[j] = total(n, column) / n
+            largest_deviation(n, column, self.middle[j], &reach)
+            self.step[j], self.norm[j] = reach / 127, reach * sqrt(n)
+            squares, first = 0, 0
+            while first < n:
+                count = min(<size>CHUNK, n - first)
+                quantize(count, column + first, self.middle[j], self.step[j],
+                         self.codes + j * self.stride + first, rest)
+                squares += dot(count, rest, rest)
+                first += count
+            memset(self.codes + j * self.stride + n, 0, self.stride - n)
+            self.error[j] = self.step[j] * (sqrt(squares) + 1e-6)  # the margin covers rounding
+            if team.halted(part, 4 * n):
+                break
+        return 0
+
+
+cdef hot assemble(
+    size count, const int32_t* products, const double* middle, const double* step,
+    const double* error, const double* norm, const double* centre, const double* scale,
+    double r_sum, double r_step, double r_norm, double r_error, double* out
+) noexcept nogil:
+    cdef size j
+    for j in range(count):
+        out[j] = scale[j] * (
+            fabs(step[j] * r_step * products[j] + (middle[j] - centre[j]) * r_sum)
+            + error[j] * r_norm + norm[j] * r_error
+        )
+
+
+cdef class Survey(Task):
+    """One fit's pass over all columns. Without a sketch the bounds are the exact values."""
+
+    def __init__(self, Matrix x, Sketch sketch):
+        self.x, self.sketch = x, sketch
+        if sketch is not None:
+            self.reserve(&self._codes, sketch.stride, sizeof(int16_t))
+            memset(self._codes, 0, sketch.stride * sizeof(int16_t))
+
+    cdef int bound(
+        self, Team team, const double* r, const double* centre, const double* scale,
+        const char* skip, double* out
+    ) except -1 nogil:
+        """out_j >= scale_j |(x_j - centre_j)'r|, for j > 0, unless `skip` is given and says so."""
+        cdef size n = self.x.n, first = 0, count
+        cdef double rest[CHUNK]
+        cdef double reach, squares = 0, work = self.x.stored
+        self._r, self._centre, self._scale, self._bound = r, centre, scale, out
+        self._skip, self._sum = skip, total(n, r)
+        if self.sketch is not None:
+            largest_deviation(n, r, 0, &reach)
+            self._step = reach / min(32000, 16_000_000 // n)  # so that q'c fits in 32 bits
+            while first < n:
+                count = min(<size>CHUNK, n - first)
+                quantize(count, r + first, 0, self._step, self._codes + first, rest)
+                squares += dot(count, rest, rest)
+                first += count
+            self._norm, self._error = sqrt(dot(n, r, r)), self._step * sqrt(squares)
+            work /= 6
+        team.run(self, team.parts_for(work))
+        team.halted(0, work)
+        return 0
+
+    cdef int run(self, Team team, int part, int parts) except -1 nogil:
+        cdef size dense = self.x.n_dense - 1, sparse = self.x.p - self.x.n_dense, j
+        cdef size first[2]
+        cdef size end[2]
+        first[0], end[0] = 1 + share(dense, part, parts), 1 + share(dense, part + 1, parts)
+        first[1] = 1 + dense + share(sparse, part, parts)
+        end[1] = 1 + dense + share(sparse, part + 1, parts)
+        if self.sketch is not None:
+            self._sketched(first[0], end[0])
+        for kind in range(<int>(self.sketch is not None), 2):
+            for j in range(first[kind], end[kind]):
+                self._bound[j] = 0 if self._skip and self._skip[j] else self._scale[j] * fabs(
+                    column_dot(self.x, j, self._r) - self._centre[j] * self._sum
+                )
+        return 0
+
+    cdef void _sketched(self, size first, size end) noexcept nogil:
+        cdef int32_t sums[CHUNK]
+        cdef size count, stride = self.sketch.stride
+        while first < end:
+            count = min(<size>CHUNK, end - first)
+            products((count + 3) // 4, stride, self.sketch.codes + first * stride,
+                     self._codes, sums)
+            assemble(
+                count, sums, self.sketch.middle + first, self.sketch.step + first,
+                self.sketch.error + first, self.sketch.norm + first,
+                self._centre + first, self._scale + first,
+                self._sum, self._step, self._norm, self._error, self._bound + first
+            )
+            first += count

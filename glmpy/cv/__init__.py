@@ -1,0 +1,1 @@
+"""Cross-validation: folds, tuning, selection, and what is built on them."""

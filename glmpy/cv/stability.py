@@ -1,0 +1,66 @@
+"""How often each term is selected on halves of the rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from glmpy._runtime import Team
+from glmpy.cv.folds import deal
+from glmpy.cv.tables import terms_used
+from glmpy.design import Stream
+from glmpy.errors import ConvergenceWarning, GlmpyError, warn
+from glmpy.fit import GlmnetFit
+from glmpy.options import number, whole
+from glmpy.parallel import Workers
+from glmpy.penalties import Penalties
+from glmpy.solver.coefficients import Coefficients, failure
+from glmpy.solver.engine import Engine
+from glmpy.solver.problem import Job, Partition, Problem, Split
+
+
+def _fits(engine: Engine, jobs: Sequence[Job], team: Team) -> list[Coefficients]:
+    return [solved.fits for solved in engine.solve(jobs, team)]
+
+
+def selection_frequencies(
+    fit: GlmnetFit, s: float, penalties: Penalties | None, subsamples: int, seed: int | None
+) -> pl.DataFrame:
+    strength = np.array([number("s", s, "one lambda", lambda x: 0 <= x < np.inf)])
+    data = fit.live_data("stability()")
+    if isinstance(data, Stream):
+        raise GlmpyError("stability() cannot be streamed. Collect a sample of the data and refit.")
+    if penalties is None and fit.penalties.learnt:
+        raise GlmpyError(
+            "stability() must learn the penalty factors again on each half, which a saved fit "
+            "cannot do. Tune again."
+        )
+    rng = np.random.default_rng(None if seed is None else whole("seed", seed, 0))
+    strata, splits = fit.family.fold_strata(data.response), []
+    for index in range(whole("subsamples", subsamples, 2)):
+        if index % 2 == 0:  # each half is followed by its complement
+            partition = Partition(2, deal(data, strata, 2, rng).astype(np.int8))
+        splits.append(Split(index, index, partition, index % 2))
+    options = replace(fit.options, relax=False)
+    engine = Engine(Problem(data, fit.family, options, penalties or fit.penalties), splits, 10)
+    with Workers(options.n_jobs, options.progress) as workers:
+        workers.expect(subsamples)
+        engine.prepare(workers)
+        tasks, work = engine.tasks([Job(split, fit.alpha, strength) for split in splits], workers)
+        done = workers.spread(_fits, engine, tasks, 10 * work)
+    fits = Coefficients.joined([one for task in done for one in task])
+    if fits.status.all():
+        raise failure(fits.status.max(), f"No half of the rows could be fitted. {fits.cause}")
+    if fits.status.any():
+        failed = np.count_nonzero(fits.status)
+        warn(f"{failed} of {subsamples} halves are left out. {fits.cause}", ConvergenceWarning)
+    frequency, selected = np.zeros((2, len(fit.spec.term_names)))
+    terms, used = terms_used(fit.spec, fits[fits.status == 0])
+    frequency[terms] = used.mean(axis=1)
+    terms, used = terms_used(fit.spec, fit.at(s)[1])
+    selected[terms] = used[:, 0]
+    frame = {"term": list(fit.spec.term_names), "frequency": frequency, "selected": selected > 0}
+    return pl.DataFrame(frame).sort("frequency", descending=True, maintain_order=True)

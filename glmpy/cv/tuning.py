@@ -1,0 +1,235 @@
+"""Cross-validating each alpha's path, and extending a grid that ends too soon."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from glmpy.cv.folds import Folds
+from glmpy.cv.result import CVGlmnetFit, HeldOut
+from glmpy.cv.scoring import Scored, Scorer
+from glmpy.cv.selection import Curve, select
+from glmpy.errors import GlmpyError
+from glmpy.families.base import Model
+from glmpy.metrics import Measure
+from glmpy.options import flag, fractions
+from glmpy.parallel import Workers
+from glmpy.paths import Attempt, fit_all_rows
+from glmpy.solver.coefficients import NO_FINITE_FIT, failure
+from glmpy.solver.engine import Engine
+from glmpy.solver.problem import ALL_ROWS, Job, Problem, Split
+
+_FIRST_EXTENSION = 30  # lambdas; each later one is twice the last
+
+
+@dataclass(frozen=True)
+class Search:
+    """The candidates beside lambda, and how they are judged."""
+
+    alphas: tuple[float, ...]
+    gammas: tuple[float, ...]
+    measure: Measure
+    keep: bool = False
+
+    @classmethod
+    def checked(cls, family: Model, given: Mapping[str, Any]) -> Search:
+        gammas = fractions("gamma", given["gamma"])
+        return cls(
+            fractions("alpha", given["alpha"]),
+            gammas if given["relax"] else (1.0,),
+            Measure.checked(family, given["type_measure"]),
+            flag("keep", given.get("keep", False)),
+        )
+
+
+class _Track:
+    """One alpha's fits and scores so far."""
+
+    def __init__(self, attempt: Attempt, folds: Folds, search: Search) -> None:
+        self.attempt, self.folds, self.search = attempt, folds, search
+        self.scores: list[list[Scored]] = []  # [stretch of the grid][fold]
+        self.default_length = len(attempt.lambdas)
+        self.capped = False  # by dfmax
+
+    def first_jobs(self) -> list[Job]:
+        fit = self.attempt.fit
+        splits = self.folds.splits if len(fit.lambdas) else []
+        return [Job(split, fit.alpha, fit.lambdas, guide=fit.path) for split in splits]
+
+    def room(self) -> int:
+        """How many lambdas the grid may still gain."""
+        fit = self.attempt.fit
+        if fit.options.lambdas is not None or self.attempt.status or self.capped:
+            return 0
+        return 3 * fit.options.nlambda - len(fit.lambdas) if len(fit.lambdas) > 1 else 0
+
+    def further_jobs(self, count: int) -> list[Job]:
+        """The next lambdas at the same spacing: on all rows first, and then on each fold."""
+        fit = self.attempt.fit
+        steps = len(fit.lambdas) + np.arange(min(count, self.room()))
+        lambdas = fit.lambdas[0] * (fit.lambdas[1] / fit.lambdas[0]) ** steps
+        job = Job(ALL_ROWS, fit.alpha, lambdas, start=fit.path[[-1]], start_lambda=fit.lambdas[-1])
+        starts = (
+            [s.last for s in self.scores[-1]] if self.scores else [None] * len(self.folds.splits)
+        )
+        pairs = zip(self.folds.splits, starts, strict=True)
+        on_folds = [replace(job, split=split, start=start) for split, start in pairs]
+        return [replace(job, dfmax=fit.options.dfmax), *on_folds]
+
+    def take(self, jobs: Sequence[Job], results: Mapping[Job, Any]) -> None:
+        if jobs and jobs[0].split is ALL_ROWS:
+            more, jobs = results[jobs[0]], jobs[1:]
+            self.capped = len(more.lambdas) < len(jobs[0].lambdas)
+            lambdas = np.concatenate([self.attempt.lambdas, more.lambdas])
+            self.attempt = Attempt(self.attempt.fit.followed_by(more.fit), lambdas, more.status)
+        if jobs:
+            self.scores.append([results[job] for job in jobs])
+
+    def curve(self, length: int | None = None) -> Curve:
+        """A candidate that failed on all rows has that status on every fold."""
+        fit, lambdas, gammas = self.attempt.fit, self.attempt.lambdas[:length], self.search.gammas
+        shape, good = (len(self.folds.splits), len(gammas), len(lambdas)), len(fit.lambdas[:length])
+        losses, statuses = np.full(shape, np.nan), np.full(shape, self.attempt.status, np.int8)
+        weights = np.ones(shape[0])
+        if self.scores:
+            weights = np.array([scored.weight for scored in self.scores[0]])
+            losses[..., :good] = self._joined("losses")[..., :good]
+            statuses[..., :good] = self._joined("statuses")[..., :good]
+        if fit.refits is not None:
+            failed = np.outer(np.array(gammas) < 1, fit.refits.status[:good])
+            statuses[..., :good] = np.where(statuses[..., :good], statuses[..., :good], failed)
+            losses[statuses > 0] = np.nan
+        sign = -1 if self.search.measure.ranks else 1
+        return Curve(
+            fit.alpha, lambdas, gammas, losses, statuses, weights, self.folds.overlap, sign
+        )
+
+    def _joined(self, name: str) -> np.ndarray:
+        stretches = [[getattr(scored, name) for scored in stretch] for stretch in self.scores]
+        return np.concatenate(stretches, axis=2)
+
+    def settled(self) -> tuple[Curve, bool]:
+        """The curve as far as the rule for extending keeps it, and whether it asks for more."""
+        whole, length = self.curve(), self.default_length
+        start = whole if len(whole.lambdas) == length else self.curve(length)
+        if not start.falling_at_end:
+            return start, False
+        while length < len(whole.lambdas) and whole.falls_into(length - 1, length - 2):
+            length += 1
+        curve = whole if length == len(whole.lambdas) else self.curve(length)
+        return curve, curve.falling_at_end and self.room() > 0
+
+    def failures(self, curve: Curve) -> list[tuple[Split, int, str]]:
+        """Where the curve's candidates failed: (split, status, cause)."""
+        fit, found = self.attempt.fit, []
+        if len(curve.lambdas) > len(fit.lambdas):
+            found.append((ALL_ROWS, self.attempt.status, fit.path.cause))
+        if fit.refits is not None and (status := fit.refits.status[: len(curve.lambdas)]).any():
+            found.append((ALL_ROWS, int(status.max()), fit.refits.cause))
+        for k in np.flatnonzero(curve.statuses.any(axis=(1, 2))):
+            causes = [stretch[k].cause for stretch in self.scores if stretch[k].cause]
+            found += [(self.folds.splits[k], int(curve.statuses[k].max()), c) for c in causes[:1]]
+        return found
+
+
+def _check_kept_size(problem: Problem, folds: Folds, search: Search) -> None:
+    data, options = problem.dataset, problem.options
+    candidates = len(search.alphas) * len(search.gammas) * options.grid_length
+    size = 8 * candidates * len(data.weights) * problem.outputs * folds.overlap
+    if size > options.memory_limit:
+        raise GlmpyError(
+            f"keep=True would hold {size / 1e9:.1f} GB of predictions, which is past "
+            "memory_limit. Use fewer alphas or lambdas."
+        )
+
+
+def tune(problem: Problem, folds: Folds, search: Search, workers: Workers) -> CVGlmnetFit:
+    if search.keep:
+        _check_kept_size(problem, folds, search)
+    engine = Engine(
+        problem, [ALL_ROWS, *folds.splits], len(search.alphas) * problem.options.grid_length
+    )
+    attempts = fit_all_rows(engine, search.alphas, workers)
+    scorer = Scorer(engine, attempts[0].fit.training, search.measure, search.gammas, search.keep)
+    tracks = [_Track(attempt, folds, search) for attempt in attempts]
+
+    def run(rounds: list[tuple[_Track, list[Job]]]) -> None:
+        jobs = [job for _, some in rounds for job in some]
+        workers.expect(sum(len(job.lambdas) for job in jobs))
+        tasks, work = engine.tasks(jobs, workers)
+        done = (workers.map if engine.streamed else workers.spread)(Scorer.run, scorer, tasks, work)
+        results = {
+            job: r for pair in zip(tasks, done, strict=True) for job, r in zip(*pair, strict=True)
+        }
+        for track, some in rounds:
+            track.take(some, results)
+
+    rounds = [(track, track.first_jobs()) for track in tracks]
+    if scorer.needs_passes and problem.family.least_squares:
+        # Solving is cheap and a pass is not, so score every lambda that might be asked for.
+        rounds += [(track, track.further_jobs(track.room())) for track in tracks if track.room()]
+    count, curves = _FIRST_EXTENSION, {}
+    while rounds:
+        if any(jobs for _, jobs in rounds):
+            run(rounds)
+        settled = {track: track.settled() for track, _ in rounds}
+        curves |= {track: curve for track, (curve, _) in settled.items()}
+        rounds = [
+            (track, track.further_jobs(count)) for track, (_, more) in settled.items() if more
+        ]
+        count *= 2
+    return _result(problem, folds, search, {track: curves[track] for track in tracks})
+
+
+def _result(
+    problem: Problem, folds: Folds, search: Search, curves: dict[_Track, Curve]
+) -> CVGlmnetFit:
+    failures = [found for track, curve in curves.items() for found in track.failures(curve)]
+    notes = [_note(split, cause, folds) for split, _, cause in failures]
+    if select(list(curves.values())) is None:
+        if not failures:
+            raise GlmpyError(f"The held-out {search.measure.label} is infinite for every model.")
+        status, hint = failures[0][1], ""
+        if status == NO_FINITE_FIT and problem.family.response_kind != "numeric":
+            hint = " Each outcome must occur in at least two folds."
+        raise failure(status, f"No model could be cross-validated. {notes[0]}{hint}")
+    fits = {}
+    for track, curve in curves.items():
+        fit = track.attempt.fit
+        if len(curve.lambdas) < len(fit.lambdas):
+            fit = fit.subset(slice(len(curve.lambdas)))
+        fits[curve.alpha] = fit
+    held_out = None
+    if search.keep:
+        etas = {
+            track.attempt.fit.alpha: [
+                np.concatenate([stretch[k].eta for stretch in track.scores], axis=1)
+                for k in range(len(folds.splits) if track.scores else 0)
+            ]
+            for track in curves
+        }
+        data = problem.dataset
+        held_out = HeldOut(
+            data.kept, len(data.weights), [s.test_rows(data) for s in folds.splits], etas
+        )
+    return CVGlmnetFit(
+        search.measure.label,
+        tuple(curves.values()),
+        fits,
+        [split.label for split in folds.splits],
+        [split.repeat for split in folds.splits],
+        list(dict.fromkeys(notes)),
+        folds.foldid,
+        held_out,
+        problem.penalties,
+    )
+
+
+def _note(split: Split, cause: str, folds: Folds) -> str:
+    if split is ALL_ROWS:
+        return f"On all rows: {cause}"
+    repeat = f" of repeat {split.repeat}" if folds.overlap > 1 and folds.foldid is not None else ""
+    return f"With fold {split.label!r}{repeat} held out: {cause}"

@@ -1,0 +1,180 @@
+"""What the solver asks of a family, and the class that users extend."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from glmpy import _loss
+from glmpy.design.matrix import Floats
+from glmpy.design.records import Response, ResponseKind
+from glmpy.errors import GlmpyError, NoFiniteFitError
+
+
+class Start(NamedTuple):
+    """Near the null model: its intercepts, and the loss's curvature there."""
+
+    intercepts: Floats
+    stiffness: float
+
+
+class Model(ABC):
+    """A family, as the rest of glmpy sees it. Linear predictors are [..., output, row]."""
+
+    response_kind: ClassVar[ResponseKind] = "numeric"
+    measures: ClassVar[tuple[str, ...]] = ("deviance", "mse", "mae")
+    least_squares = False  # sums of squares and products are all that a fit needs
+    tied = False  # a feature's coefficients for all outputs enter and leave together
+    exponential = True  # eta goes through exp, whose rounding does not shrink with eta
+
+    @property
+    def label(self) -> str:
+        """The family's name in summaries."""
+        return type(self).__name__
+
+    @abstractmethod
+    def loss(self, response: Response, offset: Floats | None) -> _loss.Loss:
+        """Half the deviance of these rows, as a function of eta."""
+
+    @abstractmethod
+    def mean(self, eta: Floats) -> Floats:
+        """The prediction on the response's scale."""
+
+    @abstractmethod
+    def sums(self, response: Response, offset: Floats | None, w: Floats) -> Floats:
+        """Weighted sums over rows, from which `start` can work; they add across blocks."""
+
+    @abstractmethod
+    def start(self, sums: Floats, intercept: bool, classes: NDArray[Any] | None) -> Start:
+        """Raises NoFiniteFitError if the outcomes leave the null model without a minimizer."""
+
+    def check(self, response: Response) -> None:  # noqa: B027
+        """Raise if the response is outside the family's support."""
+
+    def fold_strata(self, response: Response) -> NDArray[Any] | None:
+        """Labels that default folds spread evenly."""
+        return None
+
+
+def by_output(offset: Floats | None) -> Floats | None:
+    """An array of rows [x outputs] as outputs x rows."""
+    return None if offset is None else np.ascontiguousarray(offset.reshape(len(offset), -1).T)
+
+
+def x_log_x(x: Floats) -> Floats:
+    return x * np.log(x, out=np.zeros_like(x), where=x > 0)
+
+
+class Family(Model):
+    """A GLM family with one output. Subclass it to fit your own, written in NumPy.
+
+    Define the five methods below, each on arrays. The loss is half the deviance, so
+    `deviance(y, mu)` must have the derivative `2 * (mu - y) / variance(mu)` in `mu`.
+
+    Examples
+    --------
+    >>> import numpy as np, glmpy
+    >>> class MyPoisson(glmpy.families.Family):
+    ...     def linkfun(self, mu): return np.log(mu)
+    ...     def linkinv(self, eta): return np.exp(eta)
+    ...     def mu_eta(self, eta): return np.exp(eta)
+    ...     def variance(self, mu): return mu
+    ...     def deviance(self, y, mu): return 2 * (y * np.log(np.maximum(y, 1) / mu) - y + mu)
+    >>> fit = glmpy.glmnet([0, 0, 1, 1], [1, 3, 5, 7], family=MyPoisson(), lambdas=[0])
+    >>> fit.predict([0, 1], s=0).round(6)
+    array([2., 6.])
+    """
+
+    @abstractmethod
+    def linkfun(self, mu: Floats) -> Floats:
+        """The link: eta as a function of the mean."""
+
+    @abstractmethod
+    def linkinv(self, eta: Floats) -> Floats:
+        """The mean as a function of eta."""
+
+    @abstractmethod
+    def mu_eta(self, eta: Floats) -> Floats:
+        """The derivative of `linkinv`."""
+
+    @abstractmethod
+    def variance(self, mu: Floats) -> Floats:
+        """The variance function."""
+
+    @abstractmethod
+    def deviance(self, y: Floats, mu: Floats) -> Floats:
+        """The unit deviance of each row."""
+
+    def in_support(self, y: Floats) -> NDArray[np.bool_]:
+        """Which responses the family allows; by default, all."""
+        return np.ones(len(y), dtype=bool)
+
+    def check(self, response: Response) -> None:
+        allowed = self.in_support(response.y)
+        if not allowed.all():
+            raise GlmpyError(
+                f"The response y has the value {response.y[~allowed][0]:g}, which is outside the "
+                f"support of the {self.label} family{self._support()}."
+            )
+
+    def _support(self) -> str:
+        return ""
+
+    def mean(self, eta: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            return self.linkinv(eta)
+
+    def loss(self, response: Response, offset: Floats | None) -> _loss.Loss:
+        y = response.y
+
+        def units(eta: Floats) -> list[Floats]:
+            with np.errstate(all="ignore"):
+                mu, slope = self.linkinv(eta), self.mu_eta(eta)
+                ratio = slope / self.variance(mu)
+                terms = (self.deviance(y, mu) / 2, (mu - y) * ratio, slope * ratio)
+            return [np.broadcast_to(term, y.shape) for term in terms]
+
+        return _loss.Callback(len(y), units, by_output(offset))
+
+    def sums(self, response: Response, offset: Floats | None, w: Floats) -> Floats:
+        weight = w.sum()
+        if offset is None:
+            return np.array([weight, w @ response.y, w @ (1 - response.y), 0, weight])
+        exposure = w @ np.exp(np.clip(offset, -600, 600))
+        return np.array([weight, w @ response.y, w @ (1 - response.y), w @ offset, exposure])
+
+    def start(self, sums: Floats, intercept: bool, classes: NDArray[Any] | None) -> Start:
+        with np.errstate(all="ignore"):
+            eta = self.linkfun(sums[1:2] / sums[0]) if intercept else np.zeros(1)
+            stiffness = float(np.ravel(self.mu_eta(eta) ** 2 / self.variance(self.linkinv(eta)))[0])
+        if intercept and not np.isfinite(eta[0] + stiffness):
+            raise NoFiniteFitError(
+                f"The response's mean is {sums[1] / sums[0]:g}, which the {self.label} family "
+                "cannot reach with a finite intercept."
+            )
+        if not np.isfinite(stiffness):
+            raise GlmpyError(f"The {self.label} family needs an intercept: eta = 0 is not valid.")
+        return Start(eta - self._offset_level(sums) * intercept, stiffness)
+
+    def _offset_level(self, sums: Floats) -> float:
+        return sums[3] / sums[0]
+
+
+class CompiledFamily(Family):
+    """A family with a compiled loss, used unless a subclass changes the mathematics."""
+
+    @abstractmethod
+    def _compiled(self, y: Floats, offset: Floats | None) -> _loss.Loss: ...
+
+    @property
+    def _unchanged(self) -> bool:
+        methods = (self.linkinv, self.mu_eta, self.variance, self.deviance)
+        return all(method.__module__.startswith(__package__) for method in methods)
+
+    def loss(self, response: Response, offset: Floats | None) -> _loss.Loss:
+        if self._unchanged:
+            return self._compiled(np.ascontiguousarray(response.y), by_output(offset))
+        return super().loss(response, offset)

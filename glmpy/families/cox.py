@@ -1,0 +1,80 @@
+"""Proportional hazards."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from glmpy import _cox
+from glmpy.design.matrix import Floats, Indices
+from glmpy.design.records import Response
+from glmpy.errors import NoFiniteFitError
+from glmpy.families.base import Model, Start, by_output
+
+
+class RiskSets:
+    """The event times of each stratum, numbered one stratum after another."""
+
+    def __init__(self, response: Response) -> None:
+        start, stop, event = response.y.T
+        strata = np.zeros(len(stop), np.intp) if response.strata is None else response.strata
+        events = np.flatnonzero(event)
+        clock = np.unique(stop[events])
+
+        def key(time: Floats) -> Indices:
+            return strata * (len(clock) + 1) + np.searchsorted(clock, time, side="right")
+
+        leaving = key(stop)
+        self.events = events[np.argsort(leaving[events], kind="stable")]
+        keys, first = np.unique(leaving[self.events], return_index=True)
+        self.event_start = np.append(first, len(events))
+        self.times: Floats = stop[self.events[first]]
+        self.strata_start = np.searchsorted(keys, np.arange(strata.max() + 2) * (len(clock) + 1))
+        self.enter = np.searchsorted(keys, key(start), side="right").astype(np.int32)
+        self.leave = np.searchsorted(keys, leaving, side="right").astype(np.int32)
+        self.delayed = bool((self.enter > self.strata_start[strata]).any())
+
+    def loss(self, efron: bool, offset: Floats | None) -> _cox.Cox:
+        return _cox.Cox(
+            self.enter,
+            self.leave,
+            self.strata_start,
+            self.events,
+            self.event_start,
+            efron,
+            self.delayed,
+            by_output(offset),
+        )
+
+
+@dataclass(frozen=True)
+class Cox(Model):
+    ties: str = "efron"
+
+    response_kind = "survival"
+    measures = ("deviance", "C")
+
+    @property
+    def label(self) -> str:
+        return f"Cox ({self.ties.capitalize()} ties)"
+
+    def loss(self, response: Response, offset: Floats | None) -> _cox.Cox:
+        return RiskSets(response).loss(self.ties == "efron", offset)
+
+    def mean(self, eta: Floats) -> Floats:
+        with np.errstate(over="ignore"):
+            return np.exp(eta)
+
+    def sums(self, response: Response, offset: Floats | None, w: Floats) -> Floats:
+        return np.array([w.sum(), w @ response.y[:, 2]])
+
+    def start(self, sums: Floats, intercept: bool, classes: NDArray[Any] | None) -> Start:
+        if sums[1] == 0:
+            raise NoFiniteFitError("There are no events, so there is no finite fit.")
+        return Start(np.zeros(1), sums[1] / sums[0])
+
+    def fold_strata(self, response: Response) -> NDArray[Any]:
+        return response.y[:, 2]

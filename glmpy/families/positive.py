@@ -1,0 +1,255 @@
+"""Families whose link is a power of the mean, or its log."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from glmpy import _loss
+from glmpy.design.matrix import Floats
+from glmpy.design.records import Response
+from glmpy.errors import GlmpyError, NoFiniteFitError
+from glmpy.families.base import CompiledFamily, Start, x_log_x
+
+Link = Literal["log", "identity", "sqrt", "inverse", "1/mu^2"]
+_EXPONENTS = {"log": 0.0, "identity": 1.0, "sqrt": 0.5, "inverse": -1.0, "1/mu^2": -2.0}
+
+
+class PowerLink(CompiledFamily):
+    """eta = mu^exponent, and unless overridden, variance mu^power."""
+
+    link: Link
+    power: float
+
+    def __post_init__(self) -> None:
+        if self.link not in _EXPONENTS:
+            raise GlmpyError(
+                f"{type(self).__name__}'s link must be one of {list(_EXPONENTS)}, "
+                f"got {self.link!r}."
+            )
+
+    @property
+    def label(self) -> str:
+        return f"{type(self).__name__} ({self.link} link)"
+
+    @property
+    def exponential(self) -> bool:  # type: ignore[override]
+        return self.link == "log"
+
+    def linkfun(self, mu: Floats) -> Floats:
+        return np.log(mu) if self.link == "log" else mu ** _EXPONENTS[self.link]
+
+    def linkinv(self, eta: Floats) -> Floats:
+        return np.exp(eta) if self.link == "log" else eta ** (1 / _EXPONENTS[self.link])
+
+    def mu_eta(self, eta: Floats) -> Floats:
+        if self.link == "log":
+            return np.exp(eta)
+        return eta ** (1 / _EXPONENTS[self.link] - 1) / _EXPONENTS[self.link]
+
+    def variance(self, mu: Floats) -> Floats:
+        return mu**self.power
+
+    def deviance(self, y: Floats, mu: Floats) -> Floats:
+        a, b = 2 - self.power, 1 - self.power
+        loss = (mu**a / a if a else np.log(mu)) - y * (mu**b / b if b else np.log(mu))
+        return 2 * (loss - self._saturated(y))
+
+    def _saturated(self, y: Floats) -> Floats:
+        a, b = 2 - self.power, 1 - self.power
+        if a and b:
+            return y**a * (1 / a - 1 / b)
+        return y - x_log_x(y) if a else np.log(y) + 1
+
+    def _compiled(self, y: Floats, offset: Floats | None) -> _loss.Loss:
+        return _loss.PositiveMean(y, self._saturated(y), offset, _EXPONENTS[self.link], self.power)
+
+    def in_support(self, y: Floats) -> NDArray[np.bool_]:
+        return y > 0 if self.power >= 2 else (y >= 0) | (self.power == 0)
+
+    def _support(self) -> str:
+        return ": it must be positive" if self.power >= 2 else ": it cannot be negative"
+
+    def _offset_level(self, sums: Floats) -> float:
+        return np.log(sums[4] / sums[0]) if self.link == "log" else super()._offset_level(sums)
+
+    def start(self, sums: Floats, intercept: bool, classes: NDArray[Any] | None) -> Start:
+        if intercept and self.power > 0 and sums[1] == 0:
+            raise NoFiniteFitError("The response is all zero, so there is no finite fit.")
+        return super().start(sums, intercept, classes)
+
+    def fold_strata(self, response: Response) -> NDArray[Any] | None:
+        return response.y == 0 if 0 < self.power < 2 else None
+
+
+@dataclass(frozen=True)
+class Gaussian(PowerLink):
+    """Least squares. Links other than the identity need a positive mean.
+
+    Parameters
+    ----------
+    link : {"identity", "log", "inverse", "sqrt", "1/mu^2"}
+
+    Examples
+    --------
+    >>> import glmpy
+    >>> family = glmpy.families.Gaussian(link="log")
+    >>> glmpy.glmnet([0, 1, 2], [1, 2, 4], family=family, lambdas=[0]).predict([3], s=0).round(4)
+    array([8.])
+    """
+
+    link: Link = "identity"
+    power = 0.0
+
+    @property
+    def least_squares(self) -> bool:  # type: ignore[override]
+        return self.link == "identity" and self._unchanged
+
+    @property
+    def measures(self) -> tuple[str, ...]:  # type: ignore[override]
+        return ("mse", "mae", "deviance")
+
+    def _compiled(self, y: Floats, offset: Floats | None) -> _loss.Loss:
+        if self.link == "identity":
+            return _loss.Squared(y[None] if offset is None else y - offset)
+        return super()._compiled(y, offset)
+
+
+@dataclass(frozen=True)
+class Poisson(PowerLink):
+    """Counts, with variance mu.
+
+    Parameters
+    ----------
+    link : {"log", "identity", "sqrt", "inverse", "1/mu^2"}
+
+    Examples
+    --------
+    >>> import glmpy
+    >>> fit = glmpy.glmnet([0, 0, 1], [1, 3, 6], family=glmpy.families.Poisson(), lambdas=[0])
+    >>> fit.predict([0, 1], s=0).round(4)
+    array([2., 6.])
+    """
+
+    link: Link = "log"
+    power = 1.0
+
+
+@dataclass(frozen=True)
+class Gamma(PowerLink):
+    """Positive amounts, with variance mu^2.
+
+    Parameters
+    ----------
+    link : {"log", "inverse", "identity", "sqrt", "1/mu^2"}
+
+    Examples
+    --------
+    >>> import glmpy
+    >>> family = glmpy.families.Gamma(link="inverse")
+    >>> glmpy.glmnet([0, 0, 1], [1, 3, 6], family=family, lambdas=[0]).predict([0], s=0).round(4)
+    array([2.])
+    """
+
+    link: Link = "log"
+    power = 2.0
+
+
+@dataclass(frozen=True)
+class InverseGaussian(PowerLink):
+    """Positive amounts, with variance mu^3.
+
+    Parameters
+    ----------
+    link : {"log", "1/mu^2", "inverse", "identity", "sqrt"}
+
+    Examples
+    --------
+    >>> import glmpy
+    >>> family = glmpy.families.InverseGaussian()
+    >>> glmpy.glmnet([0, 0, 1], [1, 3, 6], family=family, lambdas=[0]).predict([0], s=0).round(4)
+    array([2.])
+    """
+
+    link: Link = "log"
+    power = 3.0
+
+
+@dataclass(frozen=True)
+class Tweedie(PowerLink):
+    """Variance mu^power. A power between 1 and 2 suits amounts with exact zeros.
+
+    Parameters
+    ----------
+    power : float
+        0, or at least 1.
+    link : {"log", "identity", "sqrt", "inverse", "1/mu^2"}
+
+    Examples
+    --------
+    >>> import glmpy
+    >>> family = glmpy.families.Tweedie(power=1.5)
+    >>> glmpy.glmnet([0, 0, 1], [0, 4, 6], family=family, lambdas=[0]).predict([0], s=0).round(4)
+    array([2.])
+    """
+
+    power: float = 1.5
+    link: Link = "log"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.power == 0 or 1 <= self.power < np.inf):
+            raise GlmpyError(f"Tweedie's power must be 0 or at least 1, got {self.power!r}.")
+
+    @property
+    def label(self) -> str:
+        return f"Tweedie (power {self.power:g}, {self.link} link)"
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(PowerLink):
+    """Overdispersed counts, with variance mu + mu^2 / theta for a known theta.
+
+    Parameters
+    ----------
+    theta : float
+        Positive. The larger, the closer to Poisson.
+    link : {"log", "identity", "sqrt", "inverse", "1/mu^2"}
+
+    Examples
+    --------
+    >>> import glmpy
+    >>> family = glmpy.families.NegativeBinomial(theta=1.5)
+    >>> glmpy.glmnet([0, 0, 1], [0, 4, 6], family=family, lambdas=[0]).predict([0], s=0).round(4)
+    array([2.])
+    """
+
+    theta: float
+    link: Link = "log"
+    power = 1.0  # as mu tends to 0, which settles the support
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 < self.theta < np.inf:
+            raise GlmpyError(f"NegativeBinomial's theta must be positive, got {self.theta!r}.")
+
+    @property
+    def label(self) -> str:
+        return f"negative binomial (theta {self.theta:g}, {self.link} link)"
+
+    def variance(self, mu: Floats) -> Floats:
+        return mu + mu**2 / self.theta
+
+    def deviance(self, y: Floats, mu: Floats) -> Floats:
+        loss = (y + self.theta) * np.log1p(mu / self.theta) - y * np.log(mu)
+        return 2 * (loss - self._saturated(y))
+
+    def _saturated(self, y: Floats) -> Floats:
+        return (y + self.theta) * np.log1p(y / self.theta) - x_log_x(y)
+
+    def _compiled(self, y: Floats, offset: Floats | None) -> _loss.Loss:
+        exponent = _EXPONENTS[self.link]
+        return _loss.PositiveMean(y, self._saturated(y), offset, exponent, theta=self.theta)

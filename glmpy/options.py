@@ -1,0 +1,136 @@
+"""The options of a call, checked once."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from glmpy.design.matrix import Floats
+from glmpy.errors import GlmpyError, suggestion
+
+PerColumn = ArrayLike | Mapping[str, float] | None
+PerRow = str | ArrayLike | None
+Exclude = str | Sequence[str] | Sequence[int] | Callable[..., Any] | None
+Functions = Mapping[str, Callable[..., Any]] | None
+
+
+def number(name: str, value: Any, wanted: str, allowed: Callable[[float], bool]) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not allowed(float(value)):
+        raise GlmpyError(f"{name} must be {wanted}, got {value!r}")
+    return float(value)
+
+
+def whole(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise GlmpyError(f"{name} must be a whole number, at least {least}, got {value!r}")
+    return int(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise GlmpyError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
+def choice(name: str, value: Any, known: Sequence[str]) -> str:
+    if not (isinstance(value, str) and value in known):
+        hint = suggestion(value, known) if isinstance(value, str) else ""
+        raise GlmpyError(
+            f"{name} must be one of {', '.join(map(repr, known))}, got {value!r}.{hint}"
+        )
+    return value
+
+
+def numbers(name: str, value: Any) -> Floats:
+    """A number or a flat sequence of them, as a new array."""
+    with suppress(TypeError, ValueError):
+        values = np.array(value, ndmin=1)
+        if values.ndim == 1 and values.dtype.kind in "iuf":
+            return values.astype(np.float64)
+    raise GlmpyError(f"{name} must be a number or a sequence of numbers, got {value!r}")
+
+
+def fractions(name: str, value: Any) -> tuple[float, ...]:
+    """Distinct numbers between 0 and 1, in ascending order."""
+    values = sorted(set(numbers(name, value).tolist()))
+    if not values:
+        raise GlmpyError(f"{name} is empty")
+    return tuple(number(name, v, "between 0 and 1", lambda x: 0 <= x <= 1) for v in values)
+
+
+def penalty_strengths(name: str, value: Any) -> Floats:
+    values = numbers(name, value)
+    if not (len(values) and values.min() >= 0 and values.max() < np.inf):
+        raise GlmpyError(f"{name} must be finite and not negative, and not empty, got {value!r}")
+    return values
+
+
+@functools.cache
+def machine_memory() -> int:
+    """Half of the least of the physical memory and the container's limit."""
+    limits = [2**62 if hasattr(os, "sysconf") else 2**34]
+    with suppress(AttributeError, ValueError, OSError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    with suppress(ValueError, OSError):
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    with suppress(ImportError):
+        import resource
+
+        limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
+    return min(limit for limit in limits if limit > 0) // 2
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    """How paths are solved. What the penalty weighs is in `Penalties`."""
+
+    lambdas: Floats | None = None
+    nlambda: int = 100
+    lambda_min_ratio: float | None = None
+    standardize: bool = True
+    standardize_response: bool | None = None
+    dfmax: int | None = None
+    relax: bool = False
+    tol: float = 1e-4
+    maxit: int = 10_000
+    memory_limit: int = 2**62
+    n_jobs: int | None = None
+    progress: bool | None = None
+    fit_constants: bool = False  # without an intercept, a constant column stands in for one
+
+    @property
+    def grid_length(self) -> int:
+        return self.nlambda if self.lambdas is None else len(self.lambdas)
+
+    @classmethod
+    def checked(cls, given: Mapping[str, Any]) -> Options:
+        def optional(name: str, check: Callable[..., Any], *arguments: Any) -> Any:
+            return None if given[name] is None else check(name, given[name], *arguments)
+
+        lambdas = optional("lambdas", penalty_strengths)
+        limit = optional("memory_limit", number, "a positive number of bytes", lambda x: x >= 1)
+        if given["n_jobs"] == 0:
+            raise GlmpyError("n_jobs must be positive, or negative to count back from all cores")
+        return cls(
+            lambdas=None if lambdas is None else np.unique(lambdas)[::-1].copy(),
+            nlambda=whole("nlambda", given["nlambda"], 1),
+            lambda_min_ratio=optional("lambda_min_ratio", number, "in (0, 1)", lambda x: 0 < x < 1),
+            standardize=flag("standardize", given["standardize"]),
+            standardize_response=optional("standardize_response", flag),
+            dfmax=optional("dfmax", whole, 0),
+            relax=flag("relax", given["relax"]),
+            tol=number("tol", given["tol"], "between 0 and 1, exclusive", lambda x: 0 < x < 1),
+            maxit=whole("maxit", given["maxit"], 1),
+            memory_limit=machine_memory() if limit is None else int(min(limit, 2**62)),
+            n_jobs=optional("n_jobs", whole, -1024),
+            progress=optional("progress", flag),
+        )

@@ -1,0 +1,203 @@
+"""What the penalty weighs: factors, limits, exclusions and groups, for each column of the design."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+import scipy.sparse
+
+from glmpy.design import Dataset, Design, Spec
+from glmpy.design.matrix import Floats, Indices
+from glmpy.errors import GlmpyError, suggestion
+from glmpy.options import flag, numbers
+
+
+@dataclass(frozen=True, eq=False)
+class Penalties:
+    """`factors` are as the solver uses them, and `inf` excludes a column.
+
+    While there is a `screen` or `adaptive` is set, each training set makes its own.
+    """
+
+    factors: Floats
+    lower: Floats | None = None
+    upper: Floats | None = None
+    groups: Indices | None = None
+    screen: Callable[..., Any] | None = None
+    adaptive: bool = False
+    learnt: bool = False  # whether `factors` came from one training set in that way
+
+    @classmethod
+    def checked(cls, spec: Spec, given: Mapping[str, Any]) -> Penalties:
+        factors = _per_column(spec, "penalty_factor", given["penalty_factor"], 1.0)
+        if (factors < 0).any():
+            raise GlmpyError(f"penalty_factor cannot be negative, got {factors.min():g}")
+        lower = upper = None
+        if given["lower_limits"] is not None or given["upper_limits"] is not None:
+            lower = _per_column(spec, "lower_limits", given["lower_limits"], -np.inf)
+            upper = _per_column(spec, "upper_limits", given["upper_limits"], np.inf)
+            if (lower > 0).any() or (upper < 0).any():
+                name = (
+                    "lower_limits must be at most"
+                    if (lower > 0).any()
+                    else "upper_limits must be at least"
+                )
+                raise GlmpyError(f"{name} 0, because every path starts at 0")
+        exclude, screen = given["exclude"], None
+        if callable(exclude):
+            screen = exclude
+        elif exclude is not None:
+            factors[_chosen(spec, exclude)] = np.inf
+        groups = _groups(spec, given["group_terms"])
+        adaptive = flag("adaptive", given["adaptive"])
+        return cls(
+            factors if screen else _rescaled(factors), lower, upper, groups, screen, adaptive
+        )
+
+    def screened(self, data: Dataset, design: Design, w: Floats, memory_limit: int) -> Penalties:
+        """With the columns excluded that `screen` names, given only the rows that have weight."""
+        if self.screen is None:
+            return self
+        rows = np.flatnonzero(w)
+        arguments = (
+            _as_given(data.spec, design.take(rows), memory_limit),
+            data.response.y[rows],
+            w[rows],
+        )
+        factors = self.factors.copy()
+        factors[_chosen(data.spec, self.screen(*arguments[: _arity(self.screen)]))] = np.inf
+        return replace(self, factors=_rescaled(factors), screen=None, learnt=True)
+
+    def adapted(self, sizes: Floats) -> Penalties:
+        """With each factor divided by the size of its term in a first fit.
+
+        Sizes are relative to their root mean square. Rescaling the factors to average 1 instead
+        would let the smallest size, which is noise, set the meaning of lambda in each fold.
+        """
+        if self.groups is not None:
+            means = np.bincount(self.groups, sizes**2) / np.bincount(self.groups)
+            sizes = np.sqrt(means)[self.groups]
+        factors = self.factors.copy()
+        penalized = (factors > 0) & (factors < np.inf)
+        if sizes[penalized].any():
+            with np.errstate(divide="ignore"):
+                factors[penalized] *= np.sqrt(np.mean(sizes[penalized] ** 2)) / sizes[penalized]
+        return replace(self, factors=factors, adaptive=False, learnt=True)
+
+
+def _rescaled(factors: Floats) -> Floats:
+    """To average 1, with an excluded column counting as 1, as in R."""
+    total = np.where(np.isinf(factors), 1, factors).sum()
+    return factors * (len(factors) / total) if total > 0 else factors
+
+
+def _per_column(spec: Spec, option: str, value: Any, default: float) -> Floats:
+    result = np.full(spec.n_columns, default)
+    if isinstance(value, Mapping):
+        named = zip(_columns_named(spec, option, value), value.values(), strict=True)
+        # A single column's entry overrides that of its term.
+        for columns, entry in sorted(named, key=lambda pair: -len(pair[0])):
+            result[columns] = _fitted(option, entry, len(columns))
+    elif value is not None:
+        result[:] = _fitted(option, value, len(result))
+    return result
+
+
+def _fitted(option: str, value: Any, length: int) -> Floats:
+    values = numbers(option, value)
+    if np.isnan(values).any():
+        raise GlmpyError(f"{option} holds NaN")
+    if np.ndim(value) and len(values) != length:
+        raise GlmpyError(
+            f"{option} has {len(values)} values for {length} columns of the design. "
+            "A dict by term or column name works too."
+        )
+    return values
+
+
+def _columns_named(spec: Spec, option: str, names: Iterable[Any]) -> list[Indices]:
+    """The columns of each term or column. Spaces inside a term's calls do not matter."""
+    columns = {name: index for index, name in enumerate(spec.feature_names)}
+    terms = {name: index for index, name in enumerate(spec.term_names)}
+    found = []
+    for name in names:
+        same = [name] if name in terms or name in columns else _same_call(name, terms)
+        if not same:
+            raise GlmpyError(
+                f"{option} names {name!r}, which is no term or column of the design."
+                + suggestion(str(name), [*terms, *columns])
+            )
+        if same[0] in terms:
+            found.append(np.flatnonzero(spec.term_of == terms[same[0]]))
+        else:
+            found.append(np.array([columns[same[0]]]))
+    return found
+
+
+def _same_call(name: Any, terms: Iterable[str]) -> list[str]:
+    squeezed = str(name).replace(" ", "")
+    return [term for term in terms if "(" in term and term.replace(" ", "") == squeezed]
+
+
+def _chosen(spec: Spec, selection: Any) -> Indices:
+    """The columns that names, positions or a mask select."""
+    if selection is None:
+        return np.empty(0, np.intp)
+    items = (
+        list(selection)
+        if isinstance(selection, Iterable) and not isinstance(selection, str)
+        else [selection]
+    )
+    if all(isinstance(item, str) for item in items):
+        return np.concatenate([np.empty(0, np.intp), *_columns_named(spec, "exclude", items)])
+    values = np.asarray(items)
+    if values.dtype.kind == "b" and values.shape == (spec.n_columns,):
+        return np.flatnonzero(values)
+    if values.dtype.kind in "iu" and values.min() >= 0 and values.max() < spec.n_columns:
+        return values.ravel()
+    raise GlmpyError(
+        f"exclude must give names, positions from 0 to {spec.n_columns - 1}, or a Boolean for "
+        f"each of the {spec.n_columns} columns; got {selection!r}"
+    )
+
+
+def _groups(spec: Spec, group_terms: Any) -> Indices | None:
+    if isinstance(group_terms, bool | np.bool_):
+        if group_terms and not spec.by_name:
+            raise GlmpyError("A matrix has no terms: give group_terms a label for each column.")
+        groups = spec.term_of if group_terms else None
+    else:
+        labels = pl.Series(group_terms, strict=False) if np.ndim(group_terms) == 1 else None
+        if labels is None or len(labels) != spec.n_columns or labels.null_count():
+            raise GlmpyError(
+                f"group_terms must be True, False, or a label for each of the {spec.n_columns} "
+                f"columns; got {group_terms!r}"
+            )
+        groups = labels.rank("dense").to_numpy().astype(np.intp) - 1
+    return None if groups is None or groups.max(initial=-1) + 1 == len(groups) else groups
+
+
+def _arity(function: Callable[..., Any]) -> int:
+    parameters = inspect.signature(function).parameters.values()
+    if any(p.kind == p.VAR_POSITIONAL for p in parameters):
+        return 3
+    positional = [p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    return sum(p.default is p.empty or p.name in ("y", "w", "weights") for p in positional)
+
+
+def _as_given(spec: Spec, design: Design, memory_limit: int) -> Any:
+    """A design in the form that the user's data had: a frame, a sparse matrix or an array."""
+    if design.sparse_blocks and not spec.by_name:
+        return scipy.sparse.csr_array(design.sparse)
+    if design.n_rows * design.n_columns * 8 > memory_limit:
+        raise GlmpyError(
+            f"A function as exclude needs the design as a dense frame of {design.n_rows:,} by "
+            f"{design.n_columns:,}, which is past memory_limit. Give exclude names instead."
+        )
+    array = design.to_array()
+    return pl.DataFrame(array, list(spec.feature_names), orient="row") if spec.by_name else array

@@ -1,0 +1,1 @@
+"""From a design to coefficients: standardization, null fits and paths, by the cheapest route."""

@@ -1,0 +1,209 @@
+"""Choosing a route, and solving jobs on it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, Literal
+
+import numpy as np
+
+from glmpy._runtime import Team
+from glmpy.design import Stream
+from glmpy.design.matrix import Design
+from glmpy.errors import GlmpyError
+from glmpy.parallel import Workers
+from glmpy.solver import relax
+from glmpy.solver.coefficients import OK, Coefficients
+from glmpy.solver.gram import GramRoute
+from glmpy.solver.passes import ColumnRoute, RowRoute
+from glmpy.solver.problem import Job, Partition, Problem, Split
+from glmpy.solver.route import Route
+from glmpy.solver.sample import Sample
+
+RouteName = Literal["gram", "rows", "columns"]
+_SPARE_NUMBERS = 12e6  # what may be kept beside the design even when that is small
+
+
+def cheapest_route(problem: Problem, design: Design, grams: int, fits: float) -> RouteName:
+    """The cost rule, counted in array elements read; a multiply-add inside BLAS is 1/8 of one.
+
+    A square matrix over all columns pays when it is small beside the design. Least squares must
+    also repay the `grams` passes that build it, out of about 3 passes saved for each of its fits.
+    """
+    n, p, outputs = design.n_rows, design.n_columns + 1, problem.outputs
+    stored = design.stored + n
+    if not problem.family.least_squares:
+        order = p * outputs
+        return "rows" if order <= 48 or (order <= 1200 and 4 * order * p <= stored) else "columns"
+    if p > 64 and (p > n or p * p > min(2 * stored, max(4e6, stored / 4))):
+        return "columns"
+    building = grams * stored * (2 + stored / n / 16)
+    return "gram" if building < (3 * fits + 20) * outputs * stored else "columns"
+
+
+@dataclass(frozen=True, eq=False)
+class Solved:
+    job: Job
+    route: Route
+    sample: Sample
+    fits: Coefficients
+    refits: Coefficients | None
+
+
+class Engine:
+    """A problem with its route, and the training sets that fit in memory at once.
+
+    `fits` is about how many will be solved on each training set.
+    """
+
+    def __init__(self, problem: Problem, splits: Sequence[Split], fits: float) -> None:
+        self.problem, self.splits, self.fits = problem, splits, fits
+        self._lock = threading.Lock()
+        self._route: Route | None = None
+        self._samples: dict[int, tuple[Route, Sample]] = {}
+        partitions = list(dict.fromkeys(s.partition for s in splits if s.partition is not None))
+        data = problem.data
+        if isinstance(data, Stream):
+            self.partitions, self.learns, self.keeps, self.pass_work = partitions, False, True, 1e12
+            return
+        design, count = data.design, len(splits)
+        spare = max(_SPARE_NUMBERS, design.stored / 3)
+        square = (design.n_columns + problem.outputs + 1) ** 2
+        cells = sum(partition.cells for partition in partitions)
+        by_cell = (
+            not data.learns and cells * square <= spare and cells * square <= 8 * design.stored
+        )
+        self.partitions, self.learns = partitions if by_cell else [], data.learns
+        grams = len(partitions) if by_cell else count
+        self.name = cheapest_route(problem, design, max(grams, 1), fits * count)
+        each = square if self.name == "gram" else design.n_rows * 2 + 12 * design.n_columns
+        self.keeps = count == 1 or count * (each + 2 * data.learns * design.stored) <= spare
+        self.pass_work = design.stored + 10.0 * design.n_rows
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Engine, (self.problem, self.splits, self.fits)
+
+    @property
+    def streamed(self) -> bool:
+        return isinstance(self.problem.data, Stream)
+
+    def work(self, fits: float) -> float:
+        """The rough cost of so many fits, to judge whether threads pay."""
+        if not self.streamed and self.name == "gram":
+            return fits * (200 + 4 * (self.problem.data.spec.n_columns + 1) ** 2)
+        return fits * self.pass_work * self.problem.outputs
+
+    def prepare(self, workers: Workers) -> None:
+        """Build the shared route and, if they can be kept, all the samples."""
+        keeps = self.streamed or (self.keeps and not workers.client)
+        splits = [split for split in self.splits if keeps or split.partition is None]
+        with workers.team(workers.threads_for(8 * self.pass_work)) as team:
+            route = self.route(team)
+            if self.streamed or len(splits) <= 1:
+                self._keep(self.samples(splits, team))
+                return
+        work = len(splits) * (self.work(3) + 50 * self.learns * self.pass_work)
+        tasks = dealt(splits, workers.threads_for(work), 1 if self.learns else route.batch)
+        for samples in workers.map(Engine.samples, self, tasks, work):
+            self._keep(samples)
+
+    def _keep(self, samples: list[tuple[Route, Sample]]) -> None:
+        self._samples.update({sample.split.number: (route, sample) for route, sample in samples})
+
+    def route(self, team: Team) -> Route:
+        with self._lock:
+            if self._route is None and self.streamed:
+                from glmpy.solver.stream import stream_route
+
+                self._route = stream_route(self.problem, self.partitions, team)
+            if self._route is None:
+                self._route = self._route_of(self.problem.dataset.design, team)
+            return self._route
+
+    def _route_of(self, design: Design, team: Team) -> Route:
+        if self.name == "gram":
+            return GramRoute.of_design(self.problem, design, self.partitions, team)
+        if self.name == "rows":
+            return RowRoute(self.problem, design, team)
+        return ColumnRoute(self.problem, design, self.fits, team)
+
+    def samples(self, splits: Sequence[Split], team: Team) -> list[tuple[Route, Sample]]:
+        found = {s.number: self._samples[s.number] for s in splits if s.number in self._samples}
+        # The engine's own splits: a job that came from another process has copies.
+        wanted = {split.number for split in splits} - found.keys()
+        missing = [split for split in self.splits if split.number in wanted] if wanted else []
+        for split in missing:
+            if self.learns and split.partition is not None:
+                route = self._route_of(self._design_for(split), team)
+                found[split.number] = route, route.samples([split], team)[0]
+        if shared := [split for split in missing if split.number not in found]:
+            route = self.route(team)
+            found |= {s.split.number: (route, s) for s in route.samples(shared, team)}
+        return [found[split.number] for split in splits]
+
+    def _design_for(self, split: Split) -> Design:
+        try:
+            return self.problem.dataset.design_for(split.weights(self.problem.dataset) > 0)
+        except GlmpyError as error:
+            raise type(error)(f"In the training rows of fold {split.label!r}: {error}") from None
+
+    def tasks(self, jobs: Sequence[Job], workers: Workers) -> tuple[list[list[Job]], float]:
+        """Jobs in groups that each run on one thread, and the work in all of them."""
+        work = self.work(sum(len(job.lambdas) for job in jobs))
+        threads = workers.threads_for(work)
+        batch = 1 if self._route is None else self._route.batch
+        if self.streamed:
+            return [list(jobs)], work
+        if not self.keeps or workers.client or (self.learns and batch > 1):
+            by_split = groupby(
+                sorted(jobs, key=lambda job: job.split.number), lambda job: job.split
+            )
+            tasks = [list(group) for _, group in by_split]
+            if len(tasks) > 1:
+                return tasks, work
+        if batch == 1:
+            return [[job] for job in sorted(jobs, key=lambda job: job.alpha)], work
+        # Jobs of one alpha share Hessians, so they stay together if there are enough alphas.
+        kins = [list(g) for _, g in groupby(sorted(jobs, key=lambda j: j.alpha), lambda j: j.alpha)]
+        if len(kins) % threads or max(map(len, kins)) > batch:
+            return chunks([job for kin in kins for job in kin], threads, batch), work
+        groups = dealt(kins, threads, batch // max(map(len, kins)))
+        return [[job for kin in group for job in kin] for group in groups], work
+
+    def solve(self, jobs: Sequence[Job], team: Team) -> Iterator[Solved]:
+        """Each job's fits, in order. A job on a sample that has no null fit fails throughout."""
+        pairs = zip(jobs, self.samples([job.split for job in jobs], team), strict=True)
+        for route, group in groupby(pairs, lambda pair: pair[1][0]):
+            members = [(job, sample) for job, (_, sample) in group]
+            good_jobs = [job for job, sample in members if sample.status == OK]
+            samples = [sample for _, sample in members if sample.status == OK]
+            paths = route.paths(good_jobs, samples, team)
+            refits = None
+            if self.problem.options.relax:
+                solved = list(paths)
+                paths, refits = iter(solved), relax.refits(route, solved, samples, team)
+            for job, sample in members:
+                if sample.status == OK:
+                    yield Solved(job, route, sample, next(paths), refits and next(refits))
+                    continue
+                shape = len(job.lambdas), self.problem.outputs
+                fits = Coefficients.failed(*shape, sample.status, sample.cause)
+                yield Solved(job, route, sample, fits, refits and fits)
+
+
+def _task_count(items: int, threads: int, most: int) -> int:
+    """The least multiple of `threads` that leaves at most `most` items to a task."""
+    return min(items, threads * -(-items // (threads * most)))
+
+
+def dealt(items: Sequence[Any], threads: int, most: int) -> list[list[Any]]:
+    count = _task_count(len(items), threads, most)
+    return [list(items[first::count]) for first in range(count)]
+
+
+def chunks(items: Sequence[Any], threads: int, most: int) -> list[list[Any]]:
+    edges = np.linspace(0, len(items), _task_count(len(items), threads, most) + 1).astype(int)
+    return [list(items[a:b]) for a, b in zip(edges[:-1], edges[1:], strict=True)]

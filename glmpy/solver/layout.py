@@ -1,0 +1,121 @@
+"""The design as the solver stores it, and the way back to the user's columns."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from glmpy._gram import Gram
+from glmpy._matrix import Matrix
+from glmpy._runtime import Team
+from glmpy.design.matrix import Design, Floats, Indices
+
+_DENSE_FROM = 0.4  # a fuller sparse column is stored dense, where it can be shifted
+
+
+class Columns:
+    """Stored column j is the user's column order[j - 1] less shift[j]; column 0 is the intercept.
+
+    With no `order`, the user's columns are all there, in their own order.
+    """
+
+    def __init__(self, n_columns: int, order: Indices | None, shift: Floats) -> None:
+        self.n_columns, self.order, self.shift = n_columns, order, shift
+        self.p = len(shift)
+
+    def stored(self, values: Any, intercept: float) -> Any:
+        """One value for each of the user's columns, as one for each stored column."""
+        return np.concatenate([[intercept], values if self.order is None else values[self.order]])
+
+    def given(self, values: Floats) -> Floats:
+        """The reverse of `stored`, along the last axis. A column that is not stored gets 0."""
+        if self.order is None:
+            return values[..., 1:]
+        result = np.zeros((*values.shape[:-1], self.n_columns))
+        result[..., self.order] = values[..., 1:]
+        return result
+
+    def user_index(self, stored: Indices) -> Indices:
+        return stored - 1 if self.order is None else self.order[stored - 1]
+
+    def stored_index(self, columns: Indices) -> Indices:
+        """0 for a column that is not stored."""
+        return columns + 1 if self.order is None else self._places[columns]
+
+    @cached_property
+    def _places(self) -> Indices:
+        return self.given(np.arange(self.p, dtype=float)).astype(np.intp)
+
+
+class Layout(Columns):
+    """Dense columns, then the sparse ones that are not empty. No column is copied until packed."""
+
+    def __init__(self, design: Design, w: Floats) -> None:
+        self.n, self.blocks = design.n_rows, list(design.dense_blocks)
+        self.csc = order = None
+        if design.sparse_blocks:
+            order = self._arrange(design)
+        # Rows picked in proportion to their weight, whose median lies within the data's bulk.
+        running = np.cumsum(w)
+        self.typical_rows = np.searchsorted(running, (np.arange(9) + 0.5) * (running[-1] / 9))
+        self.middle, self.far = Matrix(self.n, self.blocks).typical(self.typical_rows)
+        sparse_columns = 0 if self.csc is None else self.csc.shape[1]
+        super().__init__(design.n_columns, order, np.zeros(len(self.middle) + sparse_columns))
+
+    def _arrange(self, design: Design) -> Indices:
+        only = design.sparse_blocks[0] if len(design.sparse_blocks) == 1 else design.sparse
+        csc = scipy.sparse.csc_array(only)
+        counts = np.diff(csc.indptr)
+        full = np.flatnonzero(counts > _DENSE_FROM * self.n)
+        thin = np.flatnonzero((counts > 0) & (counts <= _DENSE_FROM * self.n))
+        if len(full):
+            self.blocks.append(csc[:, full].toarray(order="F"))
+        if len(thin) == csc.shape[1]:
+            self.csc = csc
+            if only.format == "csr":
+                self.csr = only
+        elif len(thin):
+            self.csc = csc[:, thin]
+        dense = design.n_columns - csc.shape[1]
+        places = np.concatenate([np.arange(dense), dense + full, dense + thin])
+        return places if design.position is None else np.argsort(design.position)[places]
+
+    @cached_property
+    def csr(self) -> Any:
+        return None if self.csc is None else self.csc.tocsr()
+
+    def shifted(self, first: list[Floats]) -> Matrix:
+        """The columns in place, each less its typical value, after the extra columns `first`."""
+        extra = Matrix(self.n, first).typical(self.typical_rows)[0]
+        self.shift[: len(self.middle)] = self.middle
+        self.extra_shift = extra[1:]
+        matrix = Matrix(self.n, first + self.blocks, csr=self.csr)
+        matrix.shift_by(np.concatenate([extra, self.middle[1:]]))
+        return matrix
+
+    def packed(self, team: Team, by_row: bool) -> Matrix:
+        """With the dense columns in one block. They are copied only if need be."""
+        dense = Matrix(self.n, self.blocks)
+        if self.far or not dense.is_packed:
+            self.shift[: len(self.middle)] = self.middle
+            dense.shift_by(self.middle)
+            self.blocks = [dense.packed(team)]
+        return Matrix(self.n, self.blocks, self.csc, self.csr if by_row else None)
+
+    def dense_copy(self, first: int, stop: int) -> Floats:
+        """Stored columns first to stop of a packed layout, as an array that may be a view."""
+        edge = len(self.middle)
+        parts = [block[:, first - 1 : stop - 1] for block in self.blocks]
+        if self.csc is not None and stop > edge:
+            parts.append(self.csc[:, max(first - edge, 0) : stop - edge].toarray())
+        return parts[0] if len(parts) == 1 else np.hstack(parts)
+
+    def cross_products(self, columns: Indices, w: Floats, team: Team) -> Floats:
+        """X'WX for the intercept and some ascending stored columns of a packed layout."""
+        edge = len(self.middle)
+        dense = [self.blocks[0][:, j - 1 : j] for j in columns[columns < edge]]
+        sparse = None if self.csc is None else self.csc[:, columns[columns >= edge] - edge].tocsr()
+        return Gram(Matrix(self.n, dense, csr=sparse)).compute(w, None, team)

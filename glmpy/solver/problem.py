@@ -1,0 +1,96 @@
+"""What is to be solved: the data and the model, the training sets, and the paths wanted of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from glmpy.design import Dataset, Stream
+from glmpy.design.matrix import Floats, Indices
+from glmpy.families.base import Model
+from glmpy.options import Options
+from glmpy.penalties import Penalties
+from glmpy.solver.coefficients import Coefficients
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    data: Dataset | Stream
+    family: Model
+    options: Options
+    penalties: Penalties
+
+    @property
+    def dataset(self) -> Dataset:
+        """The data, where it is known to be in memory."""
+        assert isinstance(self.data, Dataset)
+        return self.data
+
+    @property
+    def outputs(self) -> int:
+        return self.data.spec.outcome.n_outputs or 1
+
+    @property
+    def is_cox(self) -> bool:
+        return self.family.response_kind == "survival"
+
+    @property
+    def intercept(self) -> bool:
+        """Whether the solver has one. Cox's changes no prediction, but helps Newton's model."""
+        return self.data.spec.intercept or self.is_cox
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """The rows in `cells` numbered cells; for streamed rows, a function of a block and its place."""
+
+    cells: int
+    cell: NDArray[Any] | Callable[[Dataset, int], Indices]
+
+    def of(self, block: Dataset, first_row: int = 0) -> NDArray[Any]:
+        return self.cell(block, first_row) if callable(self.cell) else self.cell
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """One cell is held out, and perhaps another left unused. With no partition, all rows train."""
+
+    number: int = -1
+    label: Any = None
+    partition: Partition | None = None
+    held_out: int = -1
+    unused: int = -1
+    repeat: int = 0
+
+    def trains(self, cell: NDArray[Any]) -> NDArray[np.bool_]:
+        return (cell != self.held_out) & (cell != self.unused)
+
+    def weights(self, block: Dataset, first_row: int = 0) -> Floats:
+        if self.partition is None:
+            return block.weights
+        return block.weights * self.trains(self.partition.of(block, first_row))
+
+    def test_rows(self, block: Dataset, first_row: int = 0) -> Indices:
+        assert self.partition is not None
+        return np.flatnonzero(self.partition.of(block, first_row) == self.held_out)
+
+
+ALL_ROWS = Split()
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """One path. It starts from the null fit, or from `start`, the solution at `start_lambda`."""
+
+    split: Split
+    alpha: float
+    lambdas: Floats
+    stop_early: bool = False
+    dfmax: int | None = None
+    start: Coefficients | None = None
+    start_lambda: float = np.inf
+    guide: Coefficients | None = None  # the fit to all rows at these lambdas, if it is known

@@ -1,0 +1,86 @@
+"""The unpenalized refit of each fit's non-zero columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from glmpy._runtime import Team
+from glmpy.design.matrix import Floats, Indices
+from glmpy.errors import GlmpyError
+from glmpy.solver.coefficients import NO_UNIQUE_FIT, OK, Coefficients
+from glmpy.solver.route import Route
+from glmpy.solver.sample import Sample
+
+MOST_COLUMNS = 4000
+
+
+def refits(
+    route: Route, paths: Sequence[Coefficients], samples: Sequence[Sample], team: Team
+) -> Iterator[Coefficients]:
+    """One refit for each fit of each path. Runs of fits with the same columns share theirs."""
+    plans, layouts = [], []
+    for fits, sample in zip(paths, samples, strict=True):
+        stored = route.columns.stored_index(fits.columns)
+        order = np.argsort(stored)
+        supports = _supports(fits, sample)[:, order]
+        new = np.concatenate([[True], (supports[1:] != supports[:-1]).any(axis=1)])[: len(fits)]
+        supports, stored = supports[new], stored[order]
+        unique = _full_rank(route, sample, stored, supports, team)
+        ones = np.minimum(np.arange(route.columns.p, dtype=float), 1)
+        if unique.any():
+            penalty, maxit = sample.penalty_with(ones, ones), sample.problem.options.maxit
+            plans.append(route.refits(sample, penalty, stored, supports[unique], maxit))
+        layouts.append((np.cumsum(new) - 1, unique))
+    sequences = route.run(plans, team)
+    for sample, (source, unique) in zip(samples, layouts, strict=True):
+        cause = "The relaxed refit has no unique solution: its columns are linearly dependent."
+        runs = [Coefficients.failed(1, sample.problem.outputs, NO_UNIQUE_FIT, "")]
+        if unique.any():
+            sequence = next(sequences)
+            runs.append(sample.to_user(sequence.results(), True))
+            if failures := [status for status in runs[1].status if status != OK]:
+                cause = route.cause(sample, sequence, failures[-1], "The relaxed refit")
+        result = Coefficients.joined(runs)[(np.cumsum(unique) * unique)[source]]
+        yield replace(result, cause=cause if result.status.any() else "")
+
+
+def _supports(fits: Coefficients, sample: Sample) -> NDArray[np.bool_]:
+    """[fit, column]. If all of a factor's levels are in, the first is left to the intercept."""
+    supports = fits.used.T.copy()
+    if sample.problem.intercept and not sample.limits:
+        varies = sample.columns.given(sample.scale) > 0
+        for levels in sample.problem.data.spec.full_factors:
+            first, stop = np.searchsorted(fits.columns, [levels.start, levels.stop])
+            if stop - first == varies[levels.start : levels.stop].sum() > 1:
+                supports[:, first] &= ~supports[:, first:stop].all(axis=1)
+    return supports
+
+
+def _full_rank(
+    route: Route, sample: Sample, stored: Indices, supports: NDArray[np.bool_], team: Team
+) -> NDArray[np.bool_]:
+    unique = supports.sum(axis=1) + sample.problem.intercept <= sample.rows
+    needed = supports[unique].any(axis=0)
+    if needed.sum() > MOST_COLUMNS:
+        raise GlmpyError(
+            f"relax=True would refit {needed.sum():,} columns without a penalty; the limit is "
+            f"{MOST_COLUMNS:,}. Set dfmax, or give larger lambdas."
+        )
+    sums = route.cross_products(sample, stored[needed], team)[1:, 1:]
+    if not _independent(sums):
+        for index in np.flatnonzero(unique):
+            chosen = supports[index, needed]
+            unique[index] = _independent(sums[chosen][:, chosen])
+            team.check(len(sums) ** 3 / 16)
+    return unique
+
+
+def _independent(sums: Floats) -> bool:
+    try:
+        return bool((np.linalg.cholesky(sums).diagonal() ** 2 > 1e-11 * sums.diagonal()).all())
+    except np.linalg.LinAlgError:
+        return False

@@ -1,0 +1,124 @@
+"""Wide ridge paths, solved in the space of the rows.
+
+With A the penalized columns, standardized and divided by the roots of their factors, the solution
+is A'c for some c. If AA' = LL', ridge on the n columns of L is the same problem, and c = L'^-1 t.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from glmpy import _path
+from glmpy._columns import ColumnObjective
+from glmpy._matrix import Matrix
+from glmpy._objective import Point
+from glmpy._penalty import Penalty
+from glmpy._runtime import Team
+from glmpy.design.matrix import Floats
+from glmpy.solver.coefficients import Coefficients
+from glmpy.solver.layout import Layout
+from glmpy.solver.problem import Job
+from glmpy.solver.sample import Sample
+
+_MOST_ROWS = 2500
+
+
+def pays(job: Job, sample: Sample, x: Matrix) -> bool:
+    """Whether AA' and its factors cost less than about ten passes over X for each lambda."""
+    if job.alpha > 0 or sample.limits or sample.blocks or job.dfmax is not None:
+        return False
+    passes = (20 + 10 * len(job.lambdas)) * sample.problem.outputs * x.stored
+    wide = 2 * x.n <= x.p and x.n <= _MOST_ROWS and sample.lasso_max > 0 and job.lambdas[-1] > 0
+    return wide and x.n * x.p * (10 + x.n / 16 + len(job.lambdas) / 2) + x.n**3 < passes
+
+
+def in_row_space(
+    job: Job, sample: Sample, layout: Layout, rounding: float, team: Team
+) -> Coefficients | None:
+    """The path, or None unless every fit passes the KKT check over the original columns."""
+    assert sample.w is not None
+    problem, n, train = sample.problem, layout.n, np.flatnonzero(sample.w)
+    free = np.flatnonzero((sample.l2 == 0) & (sample.usable_scale > 0))
+    free = free[free > 0]
+    weight = sample.usable_scale / np.sqrt(np.where(sample.l2 > 0, sample.l2, np.inf))
+
+    def chunks() -> Iterator[tuple[slice, Floats]]:
+        width = max(100_000 // n, 256)
+        for first in range(1, layout.p, width):
+            part = slice(first, min(first + width, layout.p))
+            yield part, layout.dense_copy(first, part.stop) - sample.centre[part]
+            team.check(n * n * width / 16)
+
+    kernel = np.zeros((n, n))
+    for part, a in chunks():
+        a *= weight[part]
+        kernel += a @ a.T
+    kernel = kernel[np.ix_(train, train)]
+    kernel.flat[:: len(train) + 1] *= 1 + 1e-11  # centring made it singular
+    try:
+        factor = np.linalg.cholesky(kernel)
+    except np.linalg.LinAlgError:
+        return None
+
+    edge = 1 + len(free)
+    z = np.zeros((n, len(free) + len(train)), order="F")
+    z[train, len(free) :] = factor
+    for k, j in enumerate(free):
+        z[:, k] = (layout.dense_copy(j, j + 1)[:, 0] - sample.centre[j]) * sample.scale[j]
+    scale, l2 = np.ones(z.shape[1] + 1), np.full(z.shape[1] + 1, 1 / sample.ridge_divisor)
+    scale[0], l2[:edge] = problem.intercept, 0
+    unit = np.sqrt(np.concatenate([[1], sample.w @ z**2]))
+    point = Point(
+        Penalty(problem.outputs, problem.family.tied, 0 * scale, scale, unit, l2, l2), sample.w
+    )
+    objective = ColumnObjective(Matrix(n, [z]), sample.data, None, point, team)
+    start = np.zeros((problem.outputs, len(scale)))
+    start[:, 0] = sample.null[:, 0] + sample.null @ sample.centre
+    start[:, 1:edge] = sample.null[:, free] / sample.scale[free]
+    # A residual of r in each of n coordinates is at most sqrt(n) r in any original one.
+    tol = problem.options.tol / np.sqrt(len(train) * max(sample.l2.max(), 1))
+    null_loss = sample.null_loss if job.stop_early else 0
+    path = _path.Path(
+        objective, point, start, np.inf, job.lambdas, 0, np.inf, tol, sample.gradient, np.inf,
+        null_loss, len(scale), problem.options.maxit, rounding, sample.stiffness,
+    )  # fmt: skip
+    _path.run(objective, [path])
+    used, values, loss, _, status = path.results()
+    if status.any():
+        return None
+
+    shape = values.shape[1:]
+    t = np.zeros((len(scale), values[0].size))
+    t[used] = values.reshape(len(used), -1)
+    c = np.zeros((n, t.shape[1]))
+    c[train] = solve_triangular(factor, t[edge:], trans="T", lower=True, check_finite=False)
+    b, eta = np.zeros((layout.p, t.shape[1])), np.tile(t[0], (n, 1)) + z[:, : len(free)] @ t[1:edge]
+    for part, x in chunks():
+        np.matmul(x.T, c, out=b[part])
+        b[part] *= weight[part, None] ** 2
+        eta += x @ b[part]
+    b[free] = t[1:edge] * sample.scale[free, None]
+    b[0] = t[0] - sample.centre @ b
+
+    linear = np.ascontiguousarray(eta.T).reshape(*shape, n)
+    if problem.dataset.offset is not None and not problem.family.least_squares:
+        linear += problem.dataset.offset.T
+    r = np.empty_like(linear)
+    sample.data.values(linear, sample.w, r)
+    lambdas = job.lambdas[: shape[0]]
+    strengths = np.repeat(lambdas / sample.ridge_divisor, shape[1])
+    kkt = np.abs(r.sum(axis=2)).ravel() * problem.intercept
+    pull = sample.l2 / np.where(sample.scale > 0, sample.scale, 1)
+    for part, x in chunks():
+        x *= sample.usable_scale[part]
+        residual = x.T @ r.reshape(-1, n).T
+        residual += pull[part, None] * b[part] * strengths
+        kkt = np.maximum(kkt, np.abs(residual, out=residual).max(axis=0))
+    kkt = np.linalg.norm(kkt.reshape(shape), axis=1)
+    if not (kkt <= problem.options.tol * np.minimum(sample.gradient, 100 * lambdas)).all():
+        return None
+    results = np.arange(layout.p), b.reshape(layout.p, *shape), loss, kkt, status
+    return sample.to_user(results, lambdas == 0)

@@ -1,0 +1,200 @@
+"""What all routes to a solution share: null fits, paths and refits, over a route's objective."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from glmpy import _path
+from glmpy._objective import Objective, Point
+from glmpy._penalty import Penalty
+from glmpy._runtime import Team
+from glmpy.design.matrix import Design, Floats, Indices
+from glmpy.errors import NoFiniteFitError
+from glmpy.options import Options
+from glmpy.solver.coefficients import NO_FINITE_FIT, NOT_CONVERGED, OK, Coefficients
+from glmpy.solver.layout import Columns
+from glmpy.solver.problem import Job, Problem, Split
+from glmpy.solver.sample import Sample
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A sequence of fits to run. Plans of one `kin` are alike enough to share a Hessian."""
+
+    sample: Sample
+    penalty: Penalty
+    kin: Any
+    make: Callable[[Objective, Point], _path.Sequence]
+
+
+class Route(ABC):
+    """One way to evaluate the loss of a design. It is read-only, so threads share it."""
+
+    batch = 1  # how many sequences it can advance together
+    columns: Columns
+
+    def __init__(self, problem: Problem, design: Design | None, offset_size: float) -> None:
+        self.problem, self.design = problem, design
+        family = problem.family
+        self.rounding = 0.0 if family.least_squares else family.exponential + offset_size
+
+    @abstractmethod
+    def measure(self, split: Split, team: Team) -> Sample:
+        """The training set's moments and starting point."""
+
+    @abstractmethod
+    def objective(self, plans: Sequence[Plan], team: Team) -> tuple[Objective, list[Point]]:
+        """An objective for at most `batch` plans, and each one's point in it."""
+
+    @abstractmethod
+    def cross_products(self, sample: Sample, columns: Indices, team: Team) -> Floats:
+        """The weighted cross products of the intercept and some stored columns."""
+
+    def run(self, plans: Sequence[Plan], team: Team) -> Iterator[_path.Sequence]:
+        for first in range(0, len(plans), self.batch):
+            some = plans[first : first + self.batch]
+            objective, points = self.objective(some, team)
+            sequences = [plan.make(objective, at) for plan, at in zip(some, points, strict=True)]
+            _path.run(objective, sequences)
+            yield from sequences
+
+    def samples(self, splits: Sequence[Split], team: Team) -> list[Sample]:
+        """Each training set, with everything that is learnt from it before its paths."""
+        samples = [self.measure(split, team) for split in splits]
+        penalties = self.problem.penalties
+        for sample in samples:
+            if sample.status != OK:
+                continue
+            if penalties.screen is None or self.design is None:
+                sample.penalize(penalties)
+            else:
+                data, limit = self.problem.dataset, self.problem.options.memory_limit
+                w = sample.split.weights(data)
+                sample.penalize(penalties.screened(data, self.design, w, limit))
+        self._fit_nulls([sample for sample in samples if sample.status == OK], team)
+        if penalties.adaptive:
+            self._adapt([sample for sample in samples if sample.status == OK], team)
+            self._fit_nulls([sample for sample in samples if sample.status == OK], team)
+        return samples
+
+    def begin(self, sample: Sample, sums: Floats) -> Sample:
+        """Start a sample from its family's sums, or note why it has no fit."""
+        problem = self.problem
+        try:
+            sample.begin_at(
+                problem.family.start(sums, problem.intercept, problem.data.spec.classes)
+            )
+        except NoFiniteFitError as error:
+            sample.status, sample.cause = NO_FINITE_FIT, str(error)
+        sample.standardize()
+        return sample
+
+    def refits(
+        self, sample: Sample, penalty: Penalty, blocks: Indices, free: Any, maxit: int
+    ) -> Plan:
+        arguments = sample.null, blocks, free.astype(np.uint8, order="C"), maxit, self.rounding
+        return Plan(
+            sample, penalty, 0, lambda o, p: _path.Refits(o, p, *arguments, sample.stiffness)
+        )
+
+    def _fit_nulls(self, samples: list[Sample], team: Team) -> None:
+        """The intercepts alone, and then with the unpenalized columns."""
+        plans = []
+        for sample in samples:
+            blocks = np.flatnonzero(sample.l1 == 0)[1:]
+            free = np.arange(1 + bool(len(blocks)))[:, None].repeat(len(blocks), axis=1)
+            plans.append(self.refits(sample, sample.penalty, blocks, free, Options.maxit))
+        for sample, sequence in zip(samples, self.run(plans, team), strict=True):
+            stored, values, loss, _, status = sequence.results()
+            if status.any():
+                sample.status = int(status[status != OK][0])
+                sample.cause = self.cause(sample, sequence, sample.status, "The null model")
+                continue
+            sample.null = np.zeros_like(sample.null)
+            sample.null[:, stored], sample.null_loss = values[:, -1].T, float(loss[0])
+            sample.take_gradient(sequence.gradient())
+
+    def _adapt(self, samples: list[Sample], team: Team) -> None:
+        """The first fit is ridge under a prior that gives eta a variance of 1 / stiffness."""
+        jobs = []
+        for sample in samples:
+            variance = (sample.unit[1:] ** 2 * (sample.usable_scale[1:] > 0)).sum()
+            strength = sample.stiffness * max(variance, 1e-300) / sample.rows * sample.ridge_divisor
+            jobs.append(Job(sample.split, 0.0, np.array([strength])))
+        for sample, ridge in zip(samples, list(self.paths(jobs, samples, team)), strict=True):
+            if not ridge.converged:
+                sample.status, sample.cause = NOT_CONVERGED, "The first ridge fit did not converge."
+                continue
+            scale = self.columns.given(sample.scale)[ridge.columns]
+            sizes = np.zeros(self.columns.n_columns)
+            beta = ridge.beta[:, 0] / (1 if sample.y_scale is None else sample.y_scale)
+            sizes[ridge.columns] = np.linalg.norm(beta, axis=1) / scale
+            sample.penalize(sample.penalties.adapted(sizes))
+
+    def path(self, job: Job, sample: Sample, kin: Any) -> Plan:
+        options, lambda_max = self.problem.options, sample.lambda_max(job.alpha)
+        start, start_lambda = sample.null, np.inf
+        if job.start is not None and job.lambdas[0] < lambda_max:
+            start, start_lambda = sample.from_user(job.start), job.start_lambda
+        make = partial(
+            _path.Path,
+            start=start,
+            start_lambda=start_lambda,
+            lambdas=job.lambdas,
+            alpha=job.alpha,
+            lambda_max=lambda_max,
+            tol=options.tol,
+            gradient=sample.gradient,
+            unit_gradient=sample.unit_gradient,
+            null_loss=sample.null_loss if job.stop_early else 0,
+            dfmax=self.columns.p if job.dfmax is None else job.dfmax,
+            maxit=options.maxit,
+            rounding=self.rounding,
+            stiffness=sample.stiffness,
+        )
+        return Plan(sample, sample.penalty, kin, make)
+
+    def paths(
+        self, jobs: Sequence[Job], samples: Sequence[Sample], team: Team
+    ) -> Iterator[Coefficients]:
+        """Each job's fits. A path that fails has a failed fit for each lambda that is left."""
+        plans = [
+            self.path(job, sample, job.alpha) for job, sample in zip(jobs, samples, strict=True)
+        ]
+        for job, sample, sequence in zip(jobs, samples, self.run(plans, team), strict=True):
+            yield self.collect(job, sample, sequence)
+
+    def collect(self, job: Job, sample: Sample, sequence: _path.Sequence) -> Coefficients:
+        results = sequence.results()
+        done = len(results[-1])
+        fits = sample.to_user(results, job.lambdas[:done] == 0)
+        if not (done and fits.status[-1]):
+            return fits
+        subject = f"The fit at alpha={job.alpha:g}, lambda={job.lambdas[done - 1]:g}"
+        cause = self.cause(sample, sequence, fits.status[-1], subject)
+        rest = Coefficients.failed(
+            len(job.lambdas) - done, self.problem.outputs, fits.status[-1], ""
+        )
+        return replace(Coefficients.joined([fits, rest]), cause=cause)
+
+    def cause(self, sample: Sample, sequence: _path.Sequence, status: int, subject: str) -> str:
+        if status == NOT_CONVERGED:
+            return f"{subject} did not converge within maxit={self.problem.options.maxit} sweeps."
+        speed = sequence.diverging()[1:]
+        culprits = np.argsort(-speed)[: np.count_nonzero(speed > 0.02 * speed.max(initial=0))] + 1
+        return (
+            f"{subject} has no finite minimizer: the outcomes are separated by "
+            f"{sample.names(culprits) or 'the offset'}, left unpenalized."
+        )
+
+
+def numbered(kins: Sequence[Any]) -> list[int]:
+    """Each label's rank in order of first appearance."""
+    numbers: dict[Any, int] = {}
+    return [numbers.setdefault(kin, len(numbers)) for kin in kins]

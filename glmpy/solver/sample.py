@@ -1,0 +1,190 @@
+"""One training set, standardized, with its null fit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from glmpy._penalty import Penalty
+from glmpy.design.matrix import Floats, Indices
+from glmpy.errors import GlmpyError
+from glmpy.families.base import Start
+from glmpy.penalties import Penalties
+from glmpy.solver.coefficients import OK, Coefficients
+from glmpy.solver.layout import Columns
+from glmpy.solver.problem import Problem, Split
+
+
+@dataclass(eq=False)
+class Sample:
+    """Arrays over columns are over the stored ones. The route that made it fills it in, once."""
+
+    problem: Problem
+    columns: Columns
+    split: Split
+    weight: float  # of the training rows
+    rows: int  # those with weight
+    mean: Floats
+    variance: Floats
+    w: Floats | None = None  # summing to 1
+    data: Any = None  # whatever else the route's objective needs
+
+    # For least squares the solver sees (y - offset - y_shift) / y_scale.
+    y_shift: Floats | None = None
+    y_scale: Floats | None = None
+    ridge_divisor: float = 1.0
+
+    status: int = OK
+    cause: str = ""
+    penalties: Penalties = field(init=False)
+    penalty: Penalty = field(init=False)
+    stiffness: float = 1.0
+    null: Floats = field(init=False)  # [output, column]: intercepts and unpenalized columns
+    null_loss: float = np.nan  # with the intercepts alone
+    gradient: float = 0.0  # the largest at the null fit
+    unit_gradient: float = 0.0  # the same, were every column of unit size
+    lasso_max: float = 0.0  # lambda_max(1)
+
+    def begin_at(self, start: Start) -> None:
+        self.null = np.zeros((len(start.intercepts), self.columns.p))
+        self.null[:, 0], self.stiffness = start.intercepts, start.stiffness
+
+    def scale_response(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        """Set and return `y_shift` and `y_scale`, from the moments of y - offset."""
+        options, several = self.problem.options, self.problem.family.response_kind == "multi"
+        self.y_shift = mean * self.problem.intercept
+        spread = np.sqrt(variance + (mean - self.y_shift) ** 2)
+        if not np.isfinite(spread).all():
+            raise GlmpyError("The response is too large to square in float64. Rescale it.")
+        spread[spread == 0] = 1
+        self.y_scale = spread if several and options.standardize_response else np.ones(len(mean))
+        wanted = options.standardize_response
+        if not several and (options.standardize if wanted is None else wanted):
+            self.ridge_divisor = float(spread[0])
+        self.begin_at(Start(np.zeros(len(mean)), 1.0))
+        return self.y_shift, self.y_scale
+
+    def standardize(self) -> None:
+        """Set `centre`, `scale` and `unit`, the root mean square of each standardized column."""
+        problem = self.problem
+        self.centre = self.mean if problem.intercept else -self.columns.shift
+        self.sd = np.sqrt(self.variance)
+        size = self.sd if problem.intercept else np.hypot(self.sd, self.mean - self.centre)
+        if not size.max() < np.inf:
+            name = self.names(np.flatnonzero(~np.isfinite(size)))
+            raise GlmpyError(f"The values of {name} are too large to square in float64. Rescale.")
+        varies = (size if problem.options.fit_constants else self.sd) > 0
+        self.scale = varies / (np.where(varies, self.sd, 1) if problem.options.standardize else 1.0)
+        self.unit = np.where(varies, size * self.scale, 1)
+        self.scale[0] = problem.intercept
+
+    def penalize(self, penalties: Penalties) -> None:
+        self.penalties = penalties
+        factors = self.columns.stored(penalties.factors, 0)
+        self.usable_scale = np.where(factors < np.inf, self.scale, 0)
+        self.limits: tuple[Floats, ...] = ()
+        if penalties.lower is not None and penalties.upper is not None:
+            y_scale = np.ones(self.problem.outputs) if self.y_scale is None else self.y_scale
+            per_unit = np.outer(y_scale, np.where(self.scale > 0, self.scale, 1))
+            lower, upper = (penalties.lower, -np.inf), (penalties.upper, np.inf)
+            self.limits = tuple(self.columns.stored(*limit) / per_unit for limit in (lower, upper))
+        if penalties.groups is None:
+            self.blocks: tuple[Indices, ...] = ()
+            self.l1 = self.l2 = np.where(factors < np.inf, factors, 1)
+        else:
+            self._group(penalties.groups, penalties.factors)
+        self.penalty = self.penalty_with(self.l1, self.l2 / self.ridge_divisor, self.blocks)
+
+    def _group(self, groups: Indices, factors: Floats) -> None:
+        kept = factors < np.inf
+        sizes = np.bincount(groups, kept)
+        means = np.where(sizes > 0, np.bincount(groups, np.where(kept, factors, 0)), 1)
+        self.l2 = np.concatenate([[0], means / np.maximum(sizes, 1)])
+        self.l1 = self.l2 * np.sqrt(np.concatenate([[1], np.maximum(sizes, 1)]))
+        self.block_of = self.columns.stored(groups + 1, 0)
+        members = np.argsort(self.block_of, kind="stable")
+        self.blocks = np.searchsorted(self.block_of[members], np.arange(len(self.l1) + 1)), members
+
+    def penalty_with(self, l1: Floats, l2: Floats, blocks: tuple[Indices, ...] = ()) -> Penalty:
+        standardization = self.centre, self.usable_scale, self.unit
+        outputs, tied = self.problem.outputs, self.problem.family.tied
+        limits = self.limits or (None, None)
+        return Penalty(outputs, tied, *standardization, l1, l2, *limits, *blocks)
+
+    def take_gradient(self, gradient: Floats) -> None:
+        """From the gradient at the null fit: the size of tolerances, and lambda_max."""
+        size = np.abs(gradient) * ((self.l1[self.block_of] if self.blocks else self.l1) > 0)
+        self.gradient, self.unit_gradient = float(size.max()), float((size / self.unit).max())
+        if self.limits:
+            size *= np.where(gradient > 0, self.limits[0] < 0, self.limits[1] > 0)
+        if self.unit_gradient < 1e-13 * np.sqrt(2 * max(self.null_loss, 0) * self.stiffness):
+            return  # only rounding error is left to explain
+        squares = size**2
+        if self.problem.family.tied:
+            squares = squares.sum(axis=0, keepdims=True)
+        if self.blocks:
+            squares = np.array([np.bincount(self.block_of, s, len(self.l1)) for s in squares])
+        self.lasso_max = float((np.sqrt(squares) / np.where(self.l1 > 0, self.l1, 1)).max())
+
+    def lambda_max(self, alpha: float) -> float:
+        return self.lasso_max / alpha if alpha else np.inf
+
+    def null_fit(self) -> Coefficients:
+        stored, unknown = (
+            np.flatnonzero(self.null.any(axis=0) | (np.arange(self.columns.p) == 0)),
+            np.full(1, np.nan),
+        )
+        values = self.null.T[stored, None]
+        return self.to_user((stored, values, unknown, unknown, np.zeros(1, np.int8)), True)
+
+    def names(self, stored: Indices) -> str:
+        names = self.problem.data.spec.feature_names
+        shown = ", ".join(repr(names[j]) for j in self.columns.user_index(stored[:6]).tolist())
+        return shown + (f" and {len(stored) - 6} more" if len(stored) > 6 else "")
+
+    def to_user(self, results: tuple[Any, ...], free: Any, cause: str = "") -> Coefficients:
+        """A sequence's results in the user's terms. `free` marks the unpenalized fits."""
+        stored, values, loss, kkt, status = results
+        stored, beta, intercepts = stored[1:], values[1:], values[0]
+        if self.problem.family.response_kind == "classes":
+            self._centre_classes(stored, beta, free)
+        if self.y_scale is not None and self.problem.outputs > 1:
+            values *= self.y_scale
+        shift = self.columns.shift[stored]
+        if shift.any():
+            intercepts -= np.dot(shift, beta.reshape(len(shift), -1)).reshape(intercepts.shape)
+        if self.y_shift is not None:
+            intercepts += self.y_shift
+        if self.problem.is_cox or not self.problem.intercept:
+            intercepts[:] = 0
+        elif self.problem.family.response_kind == "classes":
+            intercepts -= intercepts.mean(axis=1, keepdims=True)
+        columns = self.columns.user_index(stored)
+        if self.columns.order is not None and (np.diff(columns) < 0).any():
+            order = np.argsort(columns)
+            columns, beta = columns[order], beta[order]
+        if self.penalties.lower is not None and self.penalties.upper is not None:
+            lower, upper = self.penalties.lower[columns], self.penalties.upper[columns]
+            beta = np.clip(beta, lower[:, None, None], upper[:, None, None])  # against rounding
+        return Coefficients(columns, beta, intercepts, loss, kkt, status, cause)
+
+    def _centre_classes(self, stored: Indices, beta: Floats, free: Any) -> None:
+        """Where no penalty or limit settles the level of a feature's coefficients, make it 0."""
+        loose = (self.penalties.factors[self.columns.user_index(stored)] == 0)[:, None] | free
+        if self.limits:
+            loose &= np.isinf([limit[0, stored] for limit in self.limits]).all(axis=0)[:, None]
+        if loose.any():
+            beta -= beta.mean(axis=2, keepdims=True) * loose[:, :, None]
+
+    def from_user(self, fit: Coefficients, index: int = -1) -> Floats:
+        """One fit as start[output, stored column]."""
+        start = np.zeros_like(self.null)
+        start[:, self.columns.stored_index(fit.columns)] = fit.beta[:, index].T
+        start[:, 0] = 0
+        start[:, 0] = fit.intercepts[index] + start @ self.columns.shift
+        if self.y_shift is not None and self.y_scale is not None:
+            start[:, 0] -= self.y_shift
+            start /= self.y_scale[:, None]
+        return start

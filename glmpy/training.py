@@ -1,0 +1,81 @@
+"""What a fit remembers of its training rows: counts, moments and a checksum, but no row."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from glmpy.design import Dataset, Stream
+from glmpy.design.matrix import Floats, checksum
+from glmpy.errors import GlmpyError
+from glmpy.solver.coefficients import Coefficients
+from glmpy.solver.sample import Sample
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    nobs: int
+    n_input: int
+    dropped: dict[str, int]
+    imputed: dict[str, int]
+    weight: float
+    null_loss: float  # with the intercepts alone
+    null: Coefficients  # with the unpenalized columns too
+    lasso_max: float
+    mean: Floats
+    sd: Floats
+    checksum: Floats  # empty for streamed rows
+
+    @classmethod
+    def of(cls, sample: Sample) -> Training:
+        data, given = sample.problem.data, sample.columns.given
+        if isinstance(data, Stream):
+            nobs, sums = data.nobs, np.empty(0)
+        else:
+            nobs, sums = len(data.weights), np.concatenate([data.design.checksum, _others(data)])
+        counts = nobs, data.n_input, data.dropped, data.imputed
+        moments = given(sample.mean + sample.columns.shift), given(sample.sd)
+        null = sample.null_loss, sample.null_fit(), sample.lasso_max
+        return cls(*counts, sample.weight, *null, *moments, sums)
+
+    def require_same(self, data: Dataset | Stream) -> None:
+        if isinstance(data, Stream) or not len(self.checksum):
+            return
+        p, now = len(self.sd), checksum(data.design.n_rows, data.design.blocks)
+        now = np.concatenate([now, _others(data)])
+        if len(data.weights) != self.nobs or now.shape != self.checksum.shape:
+            raise _changed()
+        # Another machine may add up in another order.
+        slack = 1e-13 * np.abs(now) + np.concatenate([1e-12 * self.sd, np.full(len(now) - p, 0.0)])
+        slack[p:] += 1e-13 * np.abs(_beside(data)).mean(axis=0)
+        if not (np.abs(now - self.checksum) <= slack).all():
+            raise _changed()
+
+    def require_same_moments(self, sample: Sample) -> None:
+        """The check that streamed rows allow, once they have been read again."""
+        if len(self.checksum) and isinstance(sample.problem.data, Dataset):
+            return
+        now = np.r_[sample.weight, sample.null_loss, sample.columns.given(sample.sd)]
+        if not np.allclose(now, np.r_[self.weight, self.null_loss, self.sd], rtol=1e-8, atol=0):
+            raise _changed()
+
+
+def _beside(data: Dataset) -> Floats:
+    """The response, weights, offset and strata, as columns."""
+    y = data.response.y
+    if data.spec.response_kind == "survival":
+        y = np.where(np.isfinite(y), y, 0)
+    others = (data.weights, data.offset, data.response.strata)
+    return np.vstack([y.T, *(a.T for a in others if a is not None)]).T
+
+
+def _others(data: Dataset) -> Floats:
+    return checksum(len(data.weights), [_beside(data)])
+
+
+def _changed() -> GlmpyError:
+    return GlmpyError(
+        "The data is not what the fit was made from: it has changed, or its weights or offset "
+        "differ. Fit again, or use one of the fit's own lambdas."
+    )

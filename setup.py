@@ -1,0 +1,41 @@
+"""Build the Cython extensions. GLMPY_CHECKED=1 adds bounds checks and AddressSanitizer."""
+
+import os
+import sys
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+checked = bool(os.environ.get("GLMPY_CHECKED"))
+sanitize = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g"] if checked else []
+# The two -fno flags let loops with selects and square roots vectorize; they change no result.
+unix = ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math", *sanitize]
+flags = {
+    "extra_compile_args": ["/O2"] if sys.platform == "win32" else unix,
+    "extra_link_args": sanitize,
+}
+
+extensions = [
+    Extension(f"glmpy.{source.stem}", [source.as_posix()], **flags)
+    for source in sorted(Path("glmpy").glob("*.pyx"))
+]
+# One copy of Cython's memoryview code for all modules halves the build time.
+extensions.append(Extension("glmpy._shared", ["glmpy/_shared.c"], **flags))
+
+setup(
+    ext_modules=cythonize(
+        extensions,
+        shared_utility_qualified_name="glmpy._shared",
+        force=checked,
+        compiler_directives={
+            "language_level": 3,
+            "boundscheck": checked,
+            "initializedcheck": checked,
+            "wraparound": False,
+            "cdivision": True,
+            "auto_pickle": False,
+        },
+    ),
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)
