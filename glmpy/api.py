@@ -27,7 +27,7 @@ from glmpy.options import (
     PerRow,
     choice,
     flag,
-    number,
+    fraction,
     whole,
 )
 from glmpy.parallel import Workers
@@ -154,9 +154,9 @@ def glmnet(
     ['(Intercept)', 'flipper_length_mm']
     """
     given = dict(locals())
-    if np.ndim(alpha):
+    if isinstance(alpha, list | tuple | np.ndarray):
         raise GlmpyError("alpha must be one number here. cv_glmnet takes several.")
-    alpha = number("alpha", alpha, "between 0 and 1", lambda x: 0 <= x <= 1)
+    alpha = fraction("alpha", alpha)
     return fit_path(_problem(given, _family(given)), alpha)
 
 

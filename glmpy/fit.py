@@ -19,7 +19,7 @@ from glmpy.errors import ConvergenceWarning, GlmpyError, warn
 from glmpy.families.base import Model
 from glmpy.families.cox import Cox
 from glmpy.metrics import Measure
-from glmpy.options import Options, number, numbers, penalty_strengths
+from glmpy.options import Options, flag, fraction, numbers, penalty_strengths
 from glmpy.parallel import Workers
 from glmpy.penalties import Penalties
 from glmpy.predict import Predictor
@@ -122,11 +122,12 @@ class GlmnetFit:
         return self.summary()._repr_html_()
 
     def followed_by(self, more: GlmnetFit) -> GlmnetFit:
+        refits = [fit.refits for fit in (self, more) if fit.refits is not None]
         return replace(
             self,
             lambdas=np.concatenate([self.lambdas, more.lambdas]),
             path=Coefficients.joined([self.path, more.path]),
-            refits=self.refits and more.refits and Coefficients.joined([self.refits, more.refits]),
+            refits=Coefficients.joined(refits) if refits else None,
             hazards=self.hazards and more.hazards and self.hazards + more.hazards,
         )
 
@@ -135,7 +136,7 @@ class GlmnetFit:
             self,
             lambdas=self.lambdas[chosen],
             path=self.path[chosen],
-            refits=self.refits and self.refits[chosen],
+            refits=None if self.refits is None else self.refits[chosen],
             hazards=self.hazards and self.hazards[chosen],
         )
 
@@ -218,10 +219,8 @@ class GlmnetFit:
 
     def at(self, s: ArrayLike | None, gamma: float = 1.0) -> tuple[Floats, Coefficients]:
         """The lambdas `s` and their coefficients."""
-        if gamma != 1:
-            number("gamma", gamma, "between 0 and 1", lambda x: 0 <= x <= 1)
-            if self.refits is None:
-                raise GlmpyError("gamma needs a relaxed fit: pass relax=True.")
+        if fraction("gamma", gamma) != 1 and self.refits is None:
+            raise GlmpyError("gamma needs a relaxed fit: pass relax=True.")
         fit, places = self._holding(s)
         fits = fit.path[places]
         if gamma == 1 or fit.refits is None:
@@ -250,9 +249,10 @@ class GlmnetFit:
         engine = Engine(
             Problem(data, self.family, options, self.penalties), [ALL_ROWS], len(lambdas)
         )
-        above = max(int(np.count_nonzero(self.lambdas >= lambdas[0])) - 1, 0)
-        start, start_lambda = self.path[above : above + 1], float(self.lambdas[above])
-        job = Job(ALL_ROWS, self.alpha, lambdas, start=start, start_lambda=start_lambda)
+        job = Job(ALL_ROWS, self.alpha, lambdas)
+        if len(self.lambdas):
+            above = max(int(np.count_nonzero(self.lambdas >= lambdas[0])) - 1, 0)
+            job = replace(job, start=self.path[[above]], start_lambda=float(self.lambdas[above]))
         with Workers(options.n_jobs) as workers:
             engine.prepare(workers)
             with workers.team(workers.threads_for(engine.work(5 * len(lambdas)))) as team:
@@ -290,6 +290,7 @@ class GlmnetFit:
         >>> fit.coef(0.25).rows()
         [('(Intercept)', 1.0), ('x0', 0.25), ('x1', 0.0)]
         """
+        nonzero, standardized = flag("nonzero", nonzero), flag("standardized", standardized)
         lambdas, fits = self.at(s, gamma)
         columns = fits.columns if nonzero else np.arange(self.spec.n_columns)
         beta, intercepts = fits.on(columns), fits.intercepts

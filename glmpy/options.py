@@ -59,12 +59,16 @@ def numbers(name: str, value: Any) -> Floats:
     raise GlmpyError(f"{name} must be a number or a sequence of numbers, got {value!r}")
 
 
+def fraction(name: str, value: Any) -> float:
+    return number(name, value, "between 0 and 1", lambda x: 0 <= x <= 1)
+
+
 def fractions(name: str, value: Any) -> tuple[float, ...]:
     """Distinct numbers between 0 and 1, in ascending order."""
     values = sorted(set(numbers(name, value).tolist()))
     if not values:
         raise GlmpyError(f"{name} is empty")
-    return tuple(number(name, v, "between 0 and 1", lambda x: 0 <= x <= 1) for v in values)
+    return tuple(fraction(name, v) for v in values)
 
 
 def penalty_strengths(name: str, value: Any) -> Floats:
@@ -118,7 +122,7 @@ class Options:
 
         lambdas = optional("lambdas", penalty_strengths)
         limit = optional("memory_limit", number, "a positive number of bytes", lambda x: x >= 1)
-        if given["n_jobs"] == 0:
+        if (n_jobs := optional("n_jobs", whole, -1024)) == 0:
             raise GlmpyError("n_jobs must be positive, or negative to count back from all cores")
         return cls(
             lambdas=None if lambdas is None else np.unique(lambdas)[::-1].copy(),
@@ -131,6 +135,6 @@ class Options:
             tol=number("tol", given["tol"], "between 0 and 1, exclusive", lambda x: 0 < x < 1),
             maxit=whole("maxit", given["maxit"], 1),
             memory_limit=machine_memory() if limit is None else int(min(limit, 2**62)),
-            n_jobs=optional("n_jobs", whole, -1024),
+            n_jobs=n_jobs,
             progress=optional("progress", flag),
         )

@@ -19,7 +19,7 @@ from glmpy.cv.stability import selection_frequencies
 from glmpy.design.matrix import Floats, Indices
 from glmpy.errors import GlmpyError
 from glmpy.fit import GlmnetFit, PredictionType
-from glmpy.options import choice, numbers
+from glmpy.options import choice, fraction, numbers
 from glmpy.penalties import Penalties
 from glmpy.predict import on_scale
 
@@ -167,7 +167,7 @@ class CVGlmnetFit:
         return tuple(curve.alpha for curve in self.curves if at_bottom(curve) or at_top(curve))
 
     def _curve(self, alpha: float | None) -> Curve:
-        wanted = self.alpha if alpha is None else numbers("alpha", alpha)[0]
+        wanted = self.alpha if alpha is None else fraction("alpha", alpha)
         for curve in self.curves:
             if abs(curve.alpha - wanted) <= 1e-9:
                 return curve

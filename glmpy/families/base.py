@@ -171,8 +171,9 @@ class CompiledFamily(Family):
 
     @property
     def _unchanged(self) -> bool:
-        methods = (self.linkinv, self.mu_eta, self.variance, self.deviance)
-        return all(method.__module__.startswith(__package__) for method in methods)
+        users = [cls for cls in type(self).__mro__ if not cls.__module__.startswith(__package__)]
+        mathematics = {"linkinv", "mu_eta", "variance", "deviance"}
+        return all(mathematics.isdisjoint(vars(owner)) for owner in (self, *users))
 
     def loss(self, response: Response, offset: Floats | None) -> _loss.Loss:
         if self._unchanged:

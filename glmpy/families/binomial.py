@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from glmpy import _loss
 from glmpy.design.matrix import Floats
 from glmpy.design.records import Response
-from glmpy.errors import GlmpyError, NoFiniteFitError
+from glmpy.errors import NoFiniteFitError
 from glmpy.families.base import CompiledFamily, Start, x_log_x
+from glmpy.options import choice
 
 _LOSSES = {"logit": _loss.Logit, "probit": _loss.Probit, "cloglog": _loss.Cloglog}
 
@@ -40,8 +41,7 @@ class Binomial(CompiledFamily):
     measures = ("deviance", "class", "auc", "mse", "mae")
 
     def __post_init__(self) -> None:
-        if self.link not in _LOSSES:
-            raise GlmpyError(f"Binomial's link must be one of {list(_LOSSES)}, got {self.link!r}.")
+        choice("Binomial's link", self.link, list(_LOSSES))
 
     @property
     def label(self) -> str:

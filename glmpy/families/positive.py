@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from math import inf
 from typing import Any, Literal
 
 import numpy as np
@@ -11,8 +12,9 @@ from numpy.typing import NDArray
 from glmpy import _loss
 from glmpy.design.matrix import Floats
 from glmpy.design.records import Response
-from glmpy.errors import GlmpyError, NoFiniteFitError
+from glmpy.errors import NoFiniteFitError
 from glmpy.families.base import CompiledFamily, Start, x_log_x
+from glmpy.options import choice, number
 
 Link = Literal["log", "identity", "sqrt", "inverse", "1/mu^2"]
 _EXPONENTS = {"log": 0.0, "identity": 1.0, "sqrt": 0.5, "inverse": -1.0, "1/mu^2": -2.0}
@@ -25,11 +27,7 @@ class PowerLink(CompiledFamily):
     power: float
 
     def __post_init__(self) -> None:
-        if self.link not in _EXPONENTS:
-            raise GlmpyError(
-                f"{type(self).__name__}'s link must be one of {list(_EXPONENTS)}, "
-                f"got {self.link!r}."
-            )
+        choice(f"{type(self).__name__}'s link", self.link, list(_EXPONENTS))
 
     @property
     def label(self) -> str:
@@ -201,8 +199,7 @@ class Tweedie(PowerLink):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not (self.power == 0 or 1 <= self.power < np.inf):
-            raise GlmpyError(f"Tweedie's power must be 0 or at least 1, got {self.power!r}.")
+        number("Tweedie's power", self.power, "0 or at least 1", lambda x: x == 0 or 1 <= x < inf)
 
     @property
     def label(self) -> str:
@@ -233,8 +230,7 @@ class NegativeBinomial(PowerLink):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not 0 < self.theta < np.inf:
-            raise GlmpyError(f"NegativeBinomial's theta must be positive, got {self.theta!r}.")
+        number("NegativeBinomial's theta", self.theta, "positive", lambda x: 0 < x < inf)
 
     @property
     def label(self) -> str:
