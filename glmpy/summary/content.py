@@ -1,0 +1,217 @@
+"""What each result's summary says."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from glmpy.solver.coefficients import STATUS_NAMES
+from glmpy.summary.layout import Facts, Note, Part, Summary, Table, shown
+
+if TYPE_CHECKING:
+    from glmpy.cv.nested import NestedCV
+    from glmpy.cv.result import CVGlmnetFit
+    from glmpy.fit import GlmnetFit
+
+_PATH_ROWS, _COEFFICIENTS, _COLUMNS, _FAILURES, _FORMULA_LENGTH = 12, 20, 8, 3, 300
+
+
+def of_path(fit: GlmnetFit) -> Summary:
+    count, df, explained = len(fit.lambdas), fit.df, 100 * fit.dev_ratio
+    facts = _model(fit) | {"Alpha": _alpha(fit.alpha), "Null deviance": shown(fit.null_deviance)}
+    rows = [
+        {"df": int(df[k]), "%dev": round(float(explained[k]), 2), "lambda": float(fit.lambdas[k])}
+        for k in np.linspace(0, count - 1, min(count, _PATH_ROWS)).round().astype(int)
+    ]
+    caption = f"Path ({len(rows)} of {count} lambdas)" if len(rows) < count else "Path"
+    parts: list[Part] = [Facts(facts), *([Table(caption, rows)] if rows else [])]
+    if fit.path.cause:
+        parts.append(Note(f"The path stopped at a failure. {fit.path.cause}"))
+    if fit.refits is not None and (failed := np.count_nonzero(fit.refits.status)):
+        parts.append(Note(f"{failed} of the lambdas allow only gamma=1. {fit.refits.cause}"))
+    return Summary("Elastic-net path", parts)
+
+
+def of_tuning(cv: CVGlmnetFit) -> Summary:
+    facts = Facts(_model(cv.fit) | {"Folds": _folds(cv), "Measure": _measure(cv)})
+    parts = [facts, _selected(cv), *_alphas(cv), *_coefficients(cv), *_cautions(cv)]
+    return Summary("Cross-validated elastic net", parts)
+
+
+def of_nested(nested: NestedCV) -> Summary:
+    cv, rule = nested.tuned, nested.s
+    chosen = cv.choose(rule)
+    facts = _model(cv.fit) | {
+        "Outer folds": shown(nested.results.height),
+        "Inner folds": _folds(cv),
+        "Measure": _measure(cv),
+        "Selected": f'alpha {chosen.alpha:g}, lambda {shown(chosen.lambda_)} (s="{rule}")',
+    }
+    estimates = [
+        {"estimate": "nested, on rows that tuning never saw", "cvm": nested.cvm, "se": nested.cvsd},
+        {"estimate": "plain, on the folds that chose it", "cvm": chosen.cvm, "se": chosen.cvsd},
+        {"estimate": "null model, on the outer folds", "cvm": nested.null_cvm, "se": None},
+    ]
+    parts: list[Part] = [
+        Facts(facts),
+        Table("Error of the tuned model", estimates),
+        Table("Each outer fold", nested.results.drop("weight").to_dicts()),
+    ]
+    if cv.curves[0].sign * (nested.null_cvm - nested.cvm) <= 0:
+        parts.append(Note("On rows that tuning never saw, the model does not beat the null model."))
+    return Summary("Nested cross-validation", [*parts, *_cautions(cv)])
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _listed(items: Iterable[str]) -> str:
+    items = list(items)
+    more = f" and {len(items) - _COLUMNS:,} more" if len(items) > _COLUMNS else ""
+    return ", ".join(items[:_COLUMNS]) + more
+
+
+def _by_column(counts: Mapping[str, int]) -> str:
+    ordered = sorted(counts.items(), key=lambda pair: -pair[1])
+    return _listed(f"{name} ({count:,})" for name, count in ordered)
+
+
+def _alpha(alpha: float) -> str:
+    return {0.0: "0 (ridge)", 1.0: "1 (lasso)"}.get(alpha, f"{alpha:g}")
+
+
+def _model(fit: GlmnetFit) -> dict[str, str]:
+    spec, training, facts = fit.spec, fit.training, {}
+    if spec.formula:
+        formula = " ".join(spec.formula.split())
+        facts["Formula"] = formula[:_FORMULA_LENGTH] + " ..." * (len(formula) > _FORMULA_LENGTH)
+    facts["Family"] = fit.family.label
+    if fit.classes is not None:
+        labels = [str(label) for label in fit.classes.tolist()]
+        binary = not spec.outcome.n_outputs
+        facts["Classes"] = (
+            f"{labels[1]} (the event) against {labels[0]}" if binary else _listed(labels)
+        )
+    traits = {
+        "not standardized": not fit.options.standardize,
+        "no intercept": not spec.intercept and spec.response_kind != "survival",
+        "penalized in groups": fit.penalties.groups is not None,
+        "within limits": fit.penalties.lower is not None,
+        "relaxed": fit.refits is not None,
+    }
+    facts["Features"] = ", ".join([shown(spec.n_columns), *filter(traits.get, traits)])
+    lost = training.n_input - training.nobs
+    facts["Rows"] = f"{training.nobs:,} used" + (f" of {training.n_input:,}" if lost else "")
+    if lost:
+        facts["Dropped"] = f"{_counted(lost, 'row')}, missing {_by_column(training.dropped)}"
+    if training.imputed:
+        facts["Imputed"] = _by_column(training.imputed)
+    if fit.passes is not None:
+        facts["Streamed"] = f"{fit.passes:,} pass{'' if fit.passes == 1 else 'es'} over the data"
+    return facts
+
+
+def _folds(cv: CVGlmnetFit) -> str:
+    count, repeats = len(cv.fold_labels), max(cv.fold_repeats) + 1
+    return shown(count) + (f" in all, over {repeats} repeats" if repeats > 1 else "")
+
+
+def _measure(cv: CVGlmnetFit) -> str:
+    return cv.measure + " (higher is better)" * (cv.curves[0].sign < 0)
+
+
+def _selected(cv: CVGlmnetFit) -> Table:
+    def row(rule: str) -> dict[str, Any]:
+        chosen = cv.choose(rule)
+        return {
+            "s": rule,
+            "alpha": chosen.alpha,
+            "lambda": chosen.lambda_,
+            **({} if cv.fit.refits is None else {"gamma": chosen.gamma}),
+            "nonzero": int(cv.fit.df[chosen.index]),
+            "cvm": chosen.cvm,
+            "cvsd": chosen.cvsd,
+        }
+
+    return Table("Selected", [row("min"), row("1se")])
+
+
+def _alphas(cv: CVGlmnetFit) -> list[Part]:
+    if len(cv.alphas) == 1:
+        return []
+    rows = cv.compare_alphas().to_dicts()
+    apart = {row["alpha"]: row.pop("distinguishable") for row in rows}
+    rivals = [row for row in rows if row["alpha"] != cv.alpha and row["cvm"] is not None]
+    alike = [f"{row['alpha']:g}" for row in rivals if not apart[row["alpha"]]]
+    table, winner = Table("Best model of each alpha", rows), f"alpha {cv.alpha:g}"
+    if not rivals:
+        return [table]
+    if any(np.isnan(row["se"]) for row in rivals):
+        verdict = "There are too few folds to tell the alphas apart."
+    elif len(alike) == len(rivals):
+        verdict = (
+            f"The alphas cannot be told apart: each is within two standard errors of {winner} "
+            "on the same folds."
+        )
+    elif alike:
+        verdict = (
+            f"Alpha {cv.alpha:g} cannot be told apart from {_listed(alike)}. It beats the rest by "
+            "over two standard errors on the same folds."
+        )
+    else:
+        verdict = f"On the same folds, {winner} beats every other by over two standard errors."
+    return [table, Note(verdict)]
+
+
+def _coefficients(cv: CVGlmnetFit) -> list[Part]:
+    """The intercepts, and then the features by their effect per standard deviation."""
+    fit, best = cv.fit, cv.best
+    fits = fit.at(best.lambda_, best.gamma)[1]
+    beta, outputs = fits.beta[:, 0], fit.spec.outcome.n_outputs
+    per_sd = beta * fit.training.sd[fits.columns, None]
+    labels = fit.spec.response_names if fit.classes is None else fit.classes.tolist()
+
+    def row(term: str, output: int, estimate: float, effect: float | None) -> dict[str, Any]:
+        response = {"response": str(labels[output])} if outputs else {}
+        return {**response, "term": term, "estimate": estimate, "per sd": effect}
+
+    rows = []
+    if fit.spec.intercept and fit.spec.response_kind != "survival":
+        intercepts = fits.intercepts[0, :_COLUMNS].tolist()
+        rows = [row("(Intercept)", k, value, None) for k, value in enumerate(intercepts)]
+    columns, responses = beta.nonzero()
+    order = np.argsort(-np.abs(per_sd[columns, responses]), kind="stable")[:_COEFFICIENTS]
+    for j, k in zip(columns[order], responses[order], strict=True):
+        name = fit.spec.feature_names[fits.columns[j]]
+        rows.append(row(name, k, float(beta[j, k]), float(per_sd[j, k])))
+    caption = "Non-zero coefficients at min, by effect per standard deviation"
+    parts: list[Part] = [Table(caption, rows)] if rows else []
+    if not len(columns):
+        parts.append(Note("The selected model uses no feature."))
+    if more := len(columns) - len(order):
+        parts.append(Note(f"... and {more:,} more: see coef(nonzero=True)."))
+    return parts
+
+
+def _cautions(cv: CVGlmnetFit) -> list[Part]:
+    notes = []
+    statuses = np.concatenate([curve.status.ravel() for curve in cv.curves])
+    if statuses.any():
+        counts = list(zip(STATUS_NAMES, np.bincount(statuses).tolist(), strict=False))[1:]
+        kinds = ", ".join(f"{count:,} {name}" for name, count in counts if count)
+        notes.append(
+            f"{np.count_nonzero(statuses):,} of {len(statuses):,} candidates failed and cannot be "
+            f"selected: {kinds}."
+        )
+    notes += cv.failures[:_FAILURES]
+    if len(cv.failures) > _FAILURES:
+        notes.append(f"... and {len(cv.failures) - _FAILURES:,} more: see failures.")
+    if edge := cv.at_edge:
+        notes.append(
+            f"The held-out {cv.measure} was still improving at the edge of the grid for alpha "
+            f"{_listed(f'{alpha:g}' for alpha in edge)}, so a better lambda may lie beyond it."
+        )
+    return [Note(note) for note in notes]
