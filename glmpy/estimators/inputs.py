@@ -1,0 +1,51 @@
+"""Arguments checked as scikit-learn's users expect."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import ArrayLike, NDArray
+
+from glmpy.design.convert import is_frame
+from glmpy.errors import GlmpyError
+from glmpy.estimators.base import validate_data
+
+
+def is_table(X: Any) -> bool:
+    return is_frame(X) and not scipy.sparse.issparse(X)  # a DOK matrix is a dict
+
+
+def matrix(estimator: Any, X: Any, *, reset: bool, finite: bool) -> Any:
+    """X as an array or a sparse matrix of floats. Without `finite`, no pass is made over it."""
+    return validate_data(
+        estimator,
+        X,
+        reset=reset,
+        accept_sparse=("csc", "csr"),
+        dtype=(np.float64, np.float32),
+        ensure_all_finite=finite,
+    )
+
+
+def target(estimator: Any, y: ArrayLike | None) -> NDArray[Any]:
+    if y is None:
+        name = type(estimator).__name__
+        raise GlmpyError(f"{name} requires y to be passed, but the target y is None.")
+    values = np.asarray(y)
+    if values.dtype.kind == "c":
+        raise GlmpyError("Complex data not supported: y must be real.")
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        raise GlmpyError("Input y contains NaN or infinity.")
+    return values
+
+
+def weights(sample_weight: ArrayLike | None, n_rows: int) -> NDArray[np.float64] | None:
+    """One number stands for every row."""
+    if sample_weight is None:
+        return None
+    values = np.asarray(sample_weight, np.float64)
+    if values.shape not in ((), (n_rows,)):
+        raise GlmpyError(f"sample_weight has shape {values.shape}, but there are {n_rows} rows.")
+    return values if values.ndim else np.full(n_rows, values)

@@ -1,0 +1,340 @@
+"""Estimators that tune themselves by `cv_glmnet`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any, Literal, Self
+
+import numpy as np
+import polars as pl
+import scipy.sparse
+from numpy.typing import ArrayLike, NDArray
+
+from glmpy.api import ALPHAS, cv_glmnet
+from glmpy.cv.result import RULES
+from glmpy.design.convert import to_frame
+from glmpy.errors import GlmpyError
+from glmpy.estimators import inputs
+from glmpy.estimators.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    RegressorMixin,
+    check_classification_targets,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
+from glmpy.families import Family
+from glmpy.fit import PredictionType
+from glmpy.metrics import RowLoss
+from glmpy.options import Functions, PerColumn, choice, whole
+
+
+class _Tuned(BaseEstimator):
+    """Parameters other than `formula`, `cv` and `s` go to `cv_glmnet` under their own names."""
+
+    formula: str | None
+    na_action: str
+    s: str
+    _columns: list[str]  # of the frame that was fitted; none for a matrix
+
+    def _keep(self, arguments: Mapping[str, Any]) -> None:
+        for name, value in arguments.items():
+            if name != "self":
+                setattr(self, name, value)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = self.formula is None
+        tags.input_tags.allow_nan = self.na_action == "impute"
+        return tags
+
+    def _features(self, X: Any, reset: bool) -> Any:
+        """A frame stays one, with its factors. A formula makes a frame of an array too."""
+        named = self.formula is not None or inputs.is_table(X) if reset else bool(self._columns)
+        if named and inputs.is_table(X):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            frame = to_frame(X)[0]
+        else:
+            X = inputs.matrix(self, X, reset=reset, finite=self.na_action != "impute")
+            if not named:
+                return X
+            if scipy.sparse.issparse(X):
+                raise GlmpyError("A formula, or a fit to a frame, cannot take a sparse X.")
+            frame = pl.DataFrame(X, [f"x{j}" for j in range(X.shape[1])], orient="row")
+        if reset or frame.columns == self._columns:
+            return frame
+        # Any names have just been checked, so columns that differ had none and go by position.
+        return frame.rename(dict(zip(frame.columns, self._columns, strict=True)))
+
+    def _tune(
+        self, X: Any, y: pl.Series, sample_weight: ArrayLike | None, groups: Any, **family: Any
+    ) -> None:
+        options = self.get_params(deep=False) | family
+        formula, cv = options.pop("formula"), options.pop("cv")
+        choice("s", options.pop("s"), RULES)
+        choice("na_action", self.na_action, ("raise", "impute"))
+        if len(y) != X.shape[0]:
+            raise GlmpyError(f"y has {len(y):,} values, but X has {X.shape[0]:,} rows.")
+        weights = inputs.weights(sample_weight, len(y))
+        if len(y) < 2:
+            raise GlmpyError(f"Cross-validation needs several rows, got n_samples={len(y)}.")
+        if isinstance(cv, Integral):
+            options["nfolds"], cv = cv, None
+        rows = len(y) if weights is None else np.count_nonzero(weights)
+        options["nfolds"] = min(whole("nfolds", options["nfolds"], 2), max(rows, 2))
+        self._columns = X.columns if isinstance(X, pl.DataFrame) else []
+        given = (X, y) if formula is None else _with_response(formula, X, y)
+        self.cv_ = cv_glmnet(*given, weights=weights, groups=groups, splitter=cv, **options)
+
+        chosen = self.cv_.choose(self.s)
+        self.alpha_, self.lambda_ = chosen.alpha, chosen.lambda_
+        fit = self.cv_.fits[chosen.alpha]
+        fits = fit.at(chosen.lambda_, chosen.gamma)[1]
+        self.coef_ = fits.on(np.arange(fit.spec.n_columns))[:, 0].T.copy()
+        self.intercept_: Any = fits.intercepts[0].copy()
+        self.coef_names_ = np.array(fit.feature_names, object)
+        self._rule = self.s
+
+    def _predict(self, X: Any, kind: PredictionType) -> NDArray[Any]:
+        check_is_fitted(self)
+        values = self.cv_.predict(self._features(X, reset=False), self._rule, kind)
+        if np.isnan(values).any():
+            raise GlmpyError("X contains NaN or null. Fill them, or fit with na_action='impute'.")
+        return values
+
+
+def _with_response(formula: str, X: pl.DataFrame, y: pl.Series) -> tuple[str, pl.DataFrame]:
+    if not isinstance(formula, str) or formula.strip().find("~") > 0:
+        raise GlmpyError(f"formula must be a right-hand side, such as 'a + b', got {formula!r}.")
+    name = "y"
+    while name in X.columns or re.search(rf"\b{name}\b", formula):
+        name += "_"
+    return f"{name} ~ {formula.strip().removeprefix('~').strip()}", X.with_columns(y.alias(name))
+
+
+class GlmnetRegressor(RegressorMixin, _Tuned):
+    """An elastic net that tunes its alpha and lambda by cross-validation.
+
+    The words are glmnet's: `alpha` is the mix and lambda the strength. The parameters not listed
+    here are those of `cv_glmnet`.
+
+    Parameters
+    ----------
+    formula : str, optional
+        A right-hand side over the columns of X, which for an array are x0, x1, ... By default
+        every column is used, and a frame's text and categorical columns are factors.
+    family : str or glmpy.families.Family
+        "gaussian", "poisson", "gamma" or a family object.
+    nfolds : int
+        Lowered to the number of rows, if there are fewer.
+    cv : int, splitter or list of (train, test) positions, optional
+        The folds, in place of `nfolds`.
+    s : {"min", "1se", "sparsest"}
+        The rule that selects the model.
+    na_action : {"raise", "impute"}
+
+    Attributes
+    ----------
+    cv_ : CVGlmnetFit
+        The whole tuning, with its `summary()` and `plot()`.
+    alpha_, lambda_ : float
+        What `s` selected.
+    coef_, coef_names_ : ndarray
+        A coefficient and a name for each column of the design, where factors are expanded.
+    intercept_ : float
+    n_features_in_ : int
+    feature_names_in_ : ndarray
+        If X was a frame.
+
+    Examples
+    --------
+    >>> import glmpy
+    >>> birds = glmpy.datasets.load_penguins().drop_nulls()
+    >>> X, y = birds.drop("body_mass_g"), birds["body_mass_g"]
+    >>> model = glmpy.GlmnetRegressor("sex + log(flipper_length_mm)").fit(X, y)
+    >>> model.coef_names_.tolist(), model.score(X, y) > 0.75
+    (['sex[male]', 'log(flipper_length_mm)'], True)
+    """
+
+    def __init__(
+        self,
+        formula: str | None = None,
+        *,
+        family: Literal["gaussian", "poisson", "gamma"] | Family = "gaussian",
+        alpha: float | Sequence[float] = ALPHAS,
+        lambdas: ArrayLike | None = None,
+        nlambda: int = 100,
+        nfolds: int = 10,
+        cv: Any = None,
+        repeats: int = 1,
+        seed: int | None = 0,
+        s: Literal["min", "1se", "sparsest"] = "min",
+        type_measure: str | RowLoss | None = None,
+        standardize: bool = True,
+        intercept: bool = True,
+        penalty_factor: PerColumn = None,
+        group_terms: bool | ArrayLike = False,
+        adaptive: bool = False,
+        relax: bool = False,
+        na_action: Literal["raise", "impute"] = "raise",
+        tol: float = 1e-4,
+        functions: Functions = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    def fit(
+        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: Any = None
+    ) -> Self:
+        """Tune and fit. Rows with the same label in `groups` stay in one fold.
+
+        Examples
+        --------
+        >>> import glmpy
+        >>> X, y = [[k] for k in range(20)], [2 * k + k % 2 for k in range(20)]
+        >>> glmpy.GlmnetRegressor().fit(X, y).coef_.round(1)
+        array([2.])
+        """
+        if self.get_params(deep=False)["family"] in ("multinomial", "mgaussian", "cox"):
+            raise GlmpyError("GlmnetRegressor predicts one number. Use cv_glmnet for this family.")
+        X = self._features(X, reset=True)
+        values = column_or_1d(inputs.target(self, y), warn=True).astype(np.float64)
+        self._tune(X, pl.Series("y", values), sample_weight, groups)
+        self.coef_, self.intercept_ = self.coef_[0], float(self.intercept_[0])
+        return self
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The mean of the response.
+
+        Examples
+        --------
+        >>> import glmpy
+        >>> X, y = [[k] for k in range(20)], [2 * k + k % 2 for k in range(20)]
+        >>> glmpy.GlmnetRegressor().fit(X, y).predict([[9.75]]).round()
+        array([20.])
+        """
+        return self._predict(X, "response")
+
+
+class GlmnetClassifier(ClassifierMixin, _Tuned):
+    """Logistic or multinomial regression that tunes its alpha and lambda by cross-validation.
+
+    The parameters and attributes not listed here are those of `GlmnetRegressor`.
+
+    Parameters
+    ----------
+    type_multinomial : {"ungrouped", "grouped"}
+        With over two classes, whether a feature enters for all of them together.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The labels, sorted.
+    coef_, intercept_ : ndarray
+        A row and a value for each class; with two classes, for the second alone.
+
+    Examples
+    --------
+    >>> import glmpy
+    >>> birds = glmpy.datasets.load_penguins().drop_nulls()
+    >>> model = glmpy.GlmnetClassifier(alpha=1).fit(birds.drop("sex"), birds["sex"])
+    >>> model.classes_.tolist(), model.score(birds.drop("sex"), birds["sex"]) > 0.9
+    (['female', 'male'], True)
+    """
+
+    def __init__(
+        self,
+        formula: str | None = None,
+        *,
+        type_multinomial: Literal["ungrouped", "grouped"] = "ungrouped",
+        alpha: float | Sequence[float] = ALPHAS,
+        lambdas: ArrayLike | None = None,
+        nlambda: int = 100,
+        nfolds: int = 10,
+        cv: Any = None,
+        repeats: int = 1,
+        seed: int | None = 0,
+        s: Literal["min", "1se", "sparsest"] = "min",
+        type_measure: str | RowLoss | None = None,
+        standardize: bool = True,
+        intercept: bool = True,
+        penalty_factor: PerColumn = None,
+        group_terms: bool | ArrayLike = False,
+        adaptive: bool = False,
+        relax: bool = False,
+        na_action: Literal["raise", "impute"] = "raise",
+        tol: float = 1e-4,
+        functions: Functions = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    def fit(
+        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: Any = None
+    ) -> Self:
+        """Tune and fit. Rows with the same label in `groups` stay in one fold.
+
+        Examples
+        --------
+        >>> import glmpy
+        >>> X, y = [[k] for k in range(20)], list("aaaaaaababababbbbbbb")
+        >>> model = glmpy.GlmnetClassifier().fit(X, y)
+        >>> model.coef_.shape
+        (1, 1)
+        """
+        X = self._features(X, reset=True)
+        labels = column_or_1d(inputs.target(self, y), warn=True)
+        if labels.dtype == object and any(label is None or label != label for label in labels):
+            raise GlmpyError("Input y contains NaN or null.")
+        check_classification_targets(labels)
+        self.classes_, codes = np.unique(labels, return_inverse=True)
+        # An Enum keeps the outputs in the order of `classes_`, whatever the labels' type.
+        names = [str(label) for label in self.classes_.tolist()]
+        outcome = pl.Series("y", names, pl.Enum(names)).gather(codes)
+        family = "multinomial" if len(names) > 2 else "binomial"
+        self._tune(X, outcome, sample_weight, groups, family=family)
+        return self
+
+    def decision_function(self, X: Any) -> NDArray[Any]:
+        """The linear predictor of each class; with two, the log odds of the second.
+
+        Examples
+        --------
+        >>> import glmpy
+        >>> X, y = [[k] for k in range(20)], list("aaaaaaababababbbbbbb")
+        >>> model = glmpy.GlmnetClassifier().fit(X, y)
+        >>> model.decision_function([[0], [19]]) > 0
+        array([False,  True])
+        """
+        return self._predict(X, "link")
+
+    def predict_proba(self, X: Any) -> NDArray[Any]:
+        """The probability of each of `classes_`.
+
+        Examples
+        --------
+        >>> import glmpy
+        >>> X, y = [[k] for k in range(20)], list("aaaaaaababababbbbbbb")
+        >>> model = glmpy.GlmnetClassifier().fit(X, y)
+        >>> model.predict_proba([[0]]).round()
+        array([[1., 0.]])
+        """
+        p = self._predict(X, "response")
+        return p if p.ndim == 2 else np.column_stack([1 - p, p])
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The most probable class.
+
+        Examples
+        --------
+        >>> import glmpy
+        >>> X, y = [[k] for k in range(20)], list("aaaaaaababababbbbbbb")
+        >>> model = glmpy.GlmnetClassifier().fit(X, y)
+        >>> model.predict([[0], [19]]).tolist()
+        ['a', 'b']
+        """
+        link = self.decision_function(X)
+        return self.classes_[link.argmax(axis=1) if link.ndim == 2 else (link > 0).astype(np.intp)]

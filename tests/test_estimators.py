@@ -1,0 +1,172 @@
+"""The estimators, against scikit-learn and inside it."""
+
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose
+from sklearn import exceptions, linear_model
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import estimator_checks
+
+import glmpy
+from glmpy import ElasticNet, GlmnetClassifier, GlmnetRegressor, GlmpyError
+
+pytestmark = pytest.mark.filterwarnings("ignore::glmpy.GridWarning")
+BIRDS = glmpy.datasets.load_penguins().drop_nulls()
+WEIGHT_CHECKS = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
+
+
+def data(n=60, p=8):
+    rng = np.random.default_rng(0)
+    X = rng.normal(1, 2, (n, p)) * (rng.random((n, p)) < 0.6)
+    X[:, -1] = 3
+    return X, X[:, :3] @ [2, -1, 0.5] + 4 + rng.normal(size=n), rng.uniform(0, 2, n)
+
+
+def test_elastic_net_passes_scikit_learns_checks():
+    estimator_checks.check_estimator(ElasticNet(), on_skip=None)
+
+
+@pytest.mark.filterwarnings("ignore::glmpy.ConvergenceWarning")
+@pytest.mark.parametrize("cls", [GlmnetRegressor, GlmnetClassifier])
+def test_tuned_estimators_pass_scikit_learns_checks(cls):
+    reason = "It wants seven digits at a lambda near rounding error. The next test fixes the grid."
+    estimator_checks.check_estimator(
+        cls(alpha=[0.5, 1], nlambda=10, nfolds=3),
+        expected_failed_checks=dict.fromkeys(WEIGHT_CHECKS, reason),
+        on_skip=None,
+    )
+
+
+@pytest.mark.parametrize("cls", [GlmnetRegressor, GlmnetClassifier])
+@pytest.mark.parametrize("check", WEIGHT_CHECKS)
+def test_weights_equal_repeated_rows(cls, check):
+    getattr(estimator_checks, check)(cls.__name__, cls(lambdas=[0.1, 0.01], tol=1e-12))
+
+
+@pytest.mark.parametrize("shape", [(60, 8), (30, 90)])
+@pytest.mark.parametrize("kind", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("mix", [0.3, 1])
+def test_elastic_net_equals_scikit_learns(shape, kind, intercept, mix):
+    X, y, w = data(*shape)
+    options = {"l1_ratio": mix, "fit_intercept": intercept, "tol": 1e-12, "max_iter": 100_000}
+    ours = ElasticNet(0.2, **options).fit(kind(X), y, w)
+    theirs = linear_model.ElasticNet(0.2, **options).fit(X, y, w)
+    assert_allclose(ours.coef_, theirs.coef_, atol=1e-7)
+    assert_allclose(ours.predict(kind(X)), theirs.predict(X), atol=1e-7)
+
+
+@pytest.mark.parametrize("columns", [1, 2])
+def test_each_column_of_y_is_its_own_fit(columns):
+    X, y, _ = data()
+    Y = np.column_stack([y, X[:, 5]])[:, :columns]
+    ours, theirs = (cls(tol=1e-12).fit(X, Y) for cls in (ElasticNet, linear_model.ElasticNet))
+    assert_allclose(ours.coef_, theirs.coef_, atol=1e-8, strict=True)
+    assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-8, strict=True)
+
+
+def test_no_penalty_is_least_squares_and_no_l1_is_ridge():
+    X, y, _ = data()
+    ridge = linear_model.Ridge(len(y) * 0.5).fit(X, y)
+    assert_allclose(ElasticNet(0.5, 0, tol=0).fit(X, y).coef_, ridge.coef_, atol=1e-9)
+    plain = linear_model.LinearRegression().fit(X, y)
+    assert_allclose(ElasticNet(0).fit(X, y).coef_, plain.coef_, atol=1e-9)
+
+
+def test_float32_stays_float32():
+    X, y, _ = data()
+    model = ElasticNet().fit(X.astype(np.float32), y)
+    assert model.coef_.dtype == model.predict(X.astype(np.float32)).dtype == np.float32
+    assert_allclose(model.coef_, ElasticNet().fit(X, y).coef_, atol=1e-4)
+
+
+def test_too_few_sweeps_warn_and_still_give_the_fit():
+    X, y, _ = data(30, 90)
+    with pytest.warns(exceptions.ConvergenceWarning, match="max_iter=1\\."):
+        model = ElasticNet(0.01, max_iter=1).fit(X, y)
+    assert_allclose(model.coef_, ElasticNet(0.01).fit(X, y).coef_, atol=1e-3)
+
+
+@pytest.mark.parametrize("bad", [{"alpha": -1}, {"l1_ratio": 2}, {"max_iter": 0}, {"tol": "x"}])
+def test_a_bad_parameter_is_named(bad):
+    with pytest.raises(GlmpyError, match=next(iter(bad))):
+        ElasticNet(**bad).fit(*data())
+
+
+def test_a_regressor_with_a_formula_is_cv_glmnet():
+    X, y = BIRDS.drop("body_mass_g").to_pandas(), BIRDS["body_mass_g"]
+    right = "species + ns(bill_length_mm, df=3)"
+    model = GlmnetRegressor(right, family="gamma", s="1se", alpha=0.5).fit(X, y)
+    cv = glmpy.cv_glmnet(f"body_mass_g ~ {right}", BIRDS, family="gamma", alpha=0.5)
+    assert_allclose([model.intercept_, *model.coef_], cv.coef("1se")["estimate"])
+    assert_allclose(pickle.loads(pickle.dumps(model)).predict(X), cv.predict(BIRDS, "1se"))
+    assert list(model.feature_names_in_) == list(X.columns)
+
+
+def test_a_formula_cannot_reach_the_target():
+    X, y, _ = data()
+    assert list(GlmnetRegressor("x0:x1", alpha=1).fit(X, y).coef_names_) == ["x0:x1"]
+    for formula, message in (("x0 + abs(y)", "'y'"), ("y ~ x0", "right-hand side")):
+        with pytest.raises(GlmpyError, match=message):
+            GlmnetRegressor(formula).fit(X, y)
+
+
+@pytest.mark.parametrize("labels", [[10, 9], ["b", "a", "C"], [2, 10, 1]])
+def test_probabilities_follow_the_order_of_classes(labels):
+    codes = np.arange(90) % len(labels)
+    X = np.eye(3)[codes] + np.random.default_rng(0).normal(0, 0.3, (90, 3))
+    model = GlmnetClassifier(alpha=0.5, nlambda=20).fit(X, np.array(labels)[codes])
+    centres = np.eye(3)[: len(labels)]
+    assert model.classes_[model.predict_proba(centres).argmax(axis=1)].tolist() == labels
+    link = centres @ model.coef_.T + model.intercept_
+    assert_allclose(model.decision_function(centres), link.squeeze())
+
+
+def test_a_null_in_a_frame_is_an_error_unless_imputed():
+    birds = glmpy.datasets.load_penguins().drop_nulls("body_mass_g")
+    X, y = birds.drop("body_mass_g"), birds["body_mass_g"]
+    with pytest.raises(GlmpyError, match="sex"):
+        GlmnetRegressor().fit(X, y)
+    with pytest.raises(GlmpyError, match="impute"):
+        GlmnetRegressor().fit(BIRDS.drop("body_mass_g"), BIRDS["body_mass_g"]).predict(X)
+    assert GlmnetRegressor(na_action="impute").fit(X, y).score(X, y) > 0.8
+
+
+@pytest.mark.parametrize("cls", [ElasticNet, GlmnetRegressor, GlmnetClassifier])
+def test_weights_reach_an_estimator_in_a_grid_search_over_a_pipeline(cls):
+    X, y, w = data()
+    X, y = scipy.sparse.csr_array(X), y > 5 if cls is GlmnetClassifier else y
+    scaler, step = StandardScaler(with_mean=False), cls.__name__.lower()
+    search = GridSearchCV(make_pipeline(scaler, cls()), {f"{step}__alpha": [0.1, 1]}, cv=2)
+    search.fit(X, y, **{f"{step}__sample_weight": w})
+    alone = cls(alpha=search.best_params_[f"{step}__alpha"]).fit(scaler.fit_transform(X), y, w)
+    assert_allclose(search.best_estimator_[-1].coef_, alone.coef_)
+
+
+def test_importing_glmpy_loads_nothing_slow_and_estimators_need_no_scikit_learn():
+    script = """
+import sys, numpy as np, glmpy
+assert not {"sklearn", "matplotlib", "pandas"} & set(sys.modules)
+assert "ElasticNet" in dir(glmpy)
+sys.modules["sklearn"] = None
+X, y = [[1, 1], [-1, 1], [1, -1], [-1, -1]], [2, 0, 1, 1]
+model = glmpy.ElasticNet(l1_ratio=1).set_params(alpha=0.25).fit(X, y)
+print(model, model.coef_.round(6).tolist(), round(model.score(X, y), 6))
+X, y = [[k] for k in range(20)], list("aaaaaaababababbbbbbb")
+print(glmpy.GlmnetClassifier().fit(X, y).score([[0], [19]], ["a", "a"]))
+for bad in ([[np.nan, 1]], [[1]], [1, 2]):
+    try:
+        model.predict(bad)
+    except glmpy.GlmpyError:
+        print("refused")
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    expected = ["ElasticNet(alpha=0.25, l1_ratio=1) [0.25, 0.0] 0.375", "0.5", *["refused"] * 3]
+    assert done.stdout.splitlines() == expected, done.stderr
