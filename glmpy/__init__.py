@@ -1,5 +1,7 @@
 """R's glmnet for Polars: elastic-net paths, tuned over alpha and lambda by cross-validation."""
 
+from typing import TYPE_CHECKING, Any
+
 from glmpy import datasets, families
 from glmpy.api import cv_glmnet, glmnet, nested_cv_glmnet
 from glmpy.curves import Roc, SurvivalCurves
@@ -14,6 +16,10 @@ from glmpy.errors import (
     NoFiniteFitError,
 )
 from glmpy.fit import GlmnetFit
+from glmpy.storage import load
+
+if TYPE_CHECKING:
+    from glmpy.estimators import ElasticNet, GlmnetClassifier, GlmnetRegressor
 
 __version__ = "0.1.0"
 
@@ -21,7 +27,10 @@ __all__ = [
     "CVGlmnetFit",
     "ConvergenceWarning",
     "DataWarning",
+    "ElasticNet",
+    "GlmnetClassifier",
     "GlmnetFit",
+    "GlmnetRegressor",
     "GlmpyError",
     "GridWarning",
     "NestedCV",
@@ -33,5 +42,19 @@ __all__ = [
     "datasets",
     "families",
     "glmnet",
+    "load",
     "nested_cv_glmnet",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # The estimators import scikit-learn, which is slow to load, so they wait until asked for.
+    if name in ("ElasticNet", "GlmnetClassifier", "GlmnetRegressor"):
+        from glmpy import estimators
+
+        return getattr(estimators, name)
+    raise AttributeError(f"module 'glmpy' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
