@@ -18,7 +18,7 @@ cdef class Descent(Owner):
     cdef size solve(
         self, Model model, const double* origin, const double* gradient, double target, size budget
     ) except -1 nogil
-    cdef double _sweep(self, Model model, const double* gradient, double target) noexcept nogil
+    cdef double _sweep(self, Model model, const double* gradient) noexcept nogil
     cdef double _update_group(
         self, Model model, const Group* g, const double* gradient
     ) noexcept nogil

@@ -5,9 +5,10 @@ which coefficients are non-zero. When they crawl, as on correlated columns, Newt
 that face alternate with them.
 """
 
-from libc.math cimport INFINITY, fabs, sqrt
+from libc.math cimport INFINITY, fabs, pow, sqrt
 
 from ._kernels cimport copy, dot
+from ._model cimport slope_of
 from ._penalty cimport LOWER, UPPER, X, clip, shrink
 
 
@@ -38,26 +39,29 @@ cdef class Descent(Owner):
                 self._solve_face(model, gradient, target)
                 if model.explicit and sweeps and self._worst(model, gradient) <= target:
                     break
-            previous, worst = worst, self._sweep(model, gradient, target)
+            previous, worst = worst, self._sweep(model, gradient)
             sweeps += 1
             self.team.halted(0, model.work)
             if model.explicit:
                 worst = self._worst(model, gradient)
-            if worst <= target or not worst < INFINITY:
+            rate = worst / previous
+            # An implicit model's measure lags a sweep behind.
+            if worst * (rate if 0 < rate < 1 and not model.explicit else 1) <= target:
+                break
+            if not worst < INFINITY:
                 break
             idle, best = 0 if worst < best else idle + 1, min(best, worst)
-            rate = worst / previous
-            if not self._crawling and worst * rate ** (4 if model.explicit else 8) > target:
+            if not self._crawling and worst * pow(rate, 4 if model.explicit else 20) > target:
                 self._crawling = 12
         return sweeps
 
-    cdef double _sweep(self, Model model, const double* gradient, double target) noexcept nogil:
+    cdef double _sweep(self, Model model, const double* gradient) noexcept nogil:
         """Update each group in turn. Returns the largest residual that a group met.
 
         x_c = clip(shrink(H_cc x_c - slope_c, l1) / (H_cc + l2))
         """
         cdef double* x = self.ws.v[X]
-        cdef double worst = 0, h, stiffness, updated, residual
+        cdef double worst = 0, h, stiffness, updated
         cdef const Group* g
         cdef size i, c
         for i in range(self.ws.groups):
@@ -69,16 +73,17 @@ cdef class Descent(Owner):
                 continue
             c = g.first
             h = model.diagonal[c]
-            updated = shrink(h * x[c] - gradient[c] - model.slope(c), self.ws.a1 * g.l1)
             stiffness = h + self.ws.a2 * g.l2
-            if updated == 0 and x[c] == 0 or not stiffness > 0:
+            if not stiffness > 0:
                 continue
-            updated = clip(updated / stiffness, self.ws.v[LOWER][c], self.ws.v[UPPER][c])
-            residual = fabs(updated - x[c]) * stiffness * g.strictness
-            if residual > 0.1 * target or updated * x[c] <= 0 or self.ws.penalty.bounded:
+            updated = h * x[c] - gradient[c] - slope_of(model, c)
+            updated = shrink(updated, self.ws.a1 * g.l1) * (1 / stiffness)
+            if self.ws.penalty.bounded:
+                updated = clip(updated, self.ws.v[LOWER][c], self.ws.v[UPPER][c])
+            if updated != x[c]:
+                worst = max(worst, fabs(updated - x[c]) * stiffness * g.strictness)
                 model.move(c, updated - x[c])
                 x[c] = updated
-                worst = max(worst, residual)
         return worst
 
     cdef double _update_group(
@@ -89,7 +94,7 @@ cdef class Descent(Owner):
         cdef double residual, curvature
         cdef size c
         for c in range(g.first, g.first + g.count):
-            self._a[c] = gradient[c] + model.slope(c)
+            self._a[c] = gradient[c] + slope_of(model, c)
         residual = self.ws.residual(g, x, self._a, self._b)
         if residual == 0:
             return 0
@@ -108,7 +113,7 @@ cdef class Descent(Owner):
     cdef double _worst(self, Model model, const double* gradient) noexcept nogil:
         cdef size c
         for c in range(self.ws.count):
-            self._a[c] = gradient[c] + model.slope(c)
+            self._a[c] = gradient[c] + slope_of(model, c)
         return self.ws.worst(self.ws.v[X], self._a, self._b)
 
     cdef int _solve_face(self, Model model, const double* gradient, double target) except -1 nogil:

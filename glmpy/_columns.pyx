@@ -3,12 +3,13 @@
 from ._gram cimport Gram
 from ._kernels cimport Combination, add_term, begin, copy, finish, size, total
 from ._loss cimport Loss, Rows
-from ._matrix cimport Matrix, column_axpy, column_dot, column_length, dense_column
+from ._matrix cimport Matrix, stored_dot
 from ._model cimport ImplicitModel
 from ._objective cimport FIRST_STEP, SECOND_STEP, URGENT, Need, Objective, Point
 from ._penalty cimport GRADIENT, X
 from ._runtime cimport Team
 from ._sketch cimport Sketch, Survey
+from ._subset cimport Column, Subset, column_axpy, column_dot
 
 cdef size LARGEST_MODEL = 3000
 
@@ -20,12 +21,13 @@ cdef class ColumnObjective(Objective):
     cdef Loss loss
     cdef Survey survey
     cdef Gram gram
+    cdef Subset subset
     cdef ImplicitModel implicit
     cdef Rows rows
     cdef double* eta
     cdef double* r_sums
     cdef double* bound
-    cdef double* h  # the curvature behind the stored Hessian
+    cdef double* h  # the curvature behind the stored Hessian, and the loss's scratch with it
     cdef double* raw
     cdef size* columns
     cdef size known, ld, version
@@ -35,10 +37,11 @@ cdef class ColumnObjective(Objective):
         cdef size length = x.n * loss.outputs
         self.x, self.loss, self.team = x, loss, team
         self.survey, self.gram = Survey(x, sketch), Gram(x)
-        self.implicit = ImplicitModel(point.ws, x, loss.coupled)
+        self.subset = Subset(x, point.ws)
+        self.implicit = ImplicitModel(self.subset, loss.coupled)
         self.quadratic, self.stride = loss.quadratic, 0.8
         self.reserve(&self.eta, (3 + loss.coupled) * length + loss.scratch_size, sizeof(double))
-        self.reserve(&self.h, x.n, sizeof(double))
+        self.reserve(&self.h, x.n + loss.scratch_size, sizeof(double))
         self.reserve(&self.r_sums, loss.outputs, sizeof(double))
         self.reserve(&self.bound, x.p * loss.outputs, sizeof(double))
         self.rows = Rows(0, x.n, x.n, &point.w[0], self.eta, self.eta + length,
@@ -50,42 +53,47 @@ cdef class ColumnObjective(Objective):
 
     cdef int evaluate_one(self, Point point) except -1 nogil:
         cdef size n = self.x.n, c, k
+        cdef const Column* z
+        self.subset.follow()
         for k in range(self.loss.outputs):
-            self.link(point, k, self.eta + k * n)
+            self.link(point.ws.v[X], k, self.eta + k * n)
         point.loss = self.loss.evaluate(&self.rows)
         for k in range(self.loss.outputs):
             self.r_sums[k] = total(n, self.rows.r + k * n)
         for c in range(point.ws.count):
-            point.ws.v[GRADIENT][c] = self.slope(point, point.ws.column[c], point.ws.output[c])
-        self.team.halted(0, (2.0 * point.ws.count / self.x.p) * self.x.stored + 20 * n)
+            z = &self.subset.column[c]
+            point.ws.v[GRADIENT][c] = z.scale * (
+                column_dot(self.subset, z, self.rows.r + z.output * n)
+                - z.centre * self.r_sums[z.output]
+            )
+        self.team.halted(0, 2 * self.subset.stored + 20 * n)
         return 0
 
-    cdef void link(self, Point point, size k, double* eta) noexcept nogil:
-        cdef const double* x = point.ws.v[X]
+    cdef void link(self, const double* x, size k, double* eta) noexcept nogil:
         cdef double intercept = 0
+        cdef const Column* z
         cdef Combination sum
-        cdef size c, j
-        for c in range(point.ws.count):
-            j = point.ws.column[c]
-            if x[c] != 0 and point.ws.output[c] == k:
-                intercept += x[c] * ((j == 0) - point.penalty.scale[j] * point.penalty.centre[j])
-        self.loss.start(0, self.x.n, k, intercept, eta)
+        cdef size c
+        self.loss.start(0, self.x.n, k, 0, eta)
         begin(&sum, self.x.n, eta)
-        for c in range(point.ws.count):
-            j = point.ws.column[c]
-            if x[c] == 0 or j == 0 or point.ws.output[c] != k:
+        for c in range(self.subset.count):
+            z = &self.subset.column[c]
+            if x[c] == 0 or z.output != k:
                 continue
-            if j < self.x.n_dense:
-                add_term(&sum, x[c] * point.penalty.scale[j], dense_column(self.x, j))
+            intercept -= x[c] * z.scale * z.centre
+            if z.dense != NULL:
+                add_term(&sum, x[c] * z.scale, z.dense)
             else:
-                column_axpy(self.x, j, x[c] * point.penalty.scale[j], NULL, eta)
+                column_axpy(self.subset, z, x[c] * z.scale, eta)
         finish(&sum)
+        for c in range(self.x.n):
+            eta[c] += intercept
 
     cdef double slope(self, Point point, size j, size k) noexcept nogil:
         if j == 0:
             return self.r_sums[k]
         return point.penalty.scale[j] * (
-            column_dot(self.x, j, self.rows.r + k * self.x.n)
+            stored_dot(self.x, j, self.rows.r + k * self.x.n)
             - point.penalty.centre[j] * self.r_sums[k]
         )
 
@@ -102,7 +110,8 @@ cdef class ColumnObjective(Objective):
 
     cdef bint prepare(self, Point point, Need need) except -1 nogil:
         cdef size m = point.ws.count // self.loss.outputs
-        cdef bint store = self.worth_storing(point)
+        self.subset.follow()
+        cdef bint store = self.worth_storing(m)
         cdef void* model = <void*>point.dense if store else <void*>self.implicit
         cdef bint renew = model != point.model or self.version != point.ws.version
         if not self.quadratic:
@@ -119,14 +128,11 @@ cdef class ColumnObjective(Objective):
             self.implicit.extend()
         return renew or self.quadratic
 
-    cdef bint worth_storing(self, Point point) noexcept nogil:
+    cdef bint worth_storing(self, double m) noexcept nogil:
         """Whether a sweep is no dearer that way, and building it costs under 100 sweeps."""
-        cdef double m = point.ws.count // self.loss.outputs, stored = 0
+        cdef double stored = self.subset.stored / self.loss.outputs
         if self.loss.coupled or m > LARGEST_MODEL:
             return False
-        for c in range(point.ws.count):
-            stored += column_length(self.x, point.ws.column[c]) + 10
-        stored /= self.loss.outputs
         return m * m <= 1.6 * stored and self.x.n * m * (4 + m / 16) <= 200 * stored
 
     cdef int store(self, Point point, size m) except -1 nogil:
@@ -146,6 +152,7 @@ cdef class ColumnObjective(Objective):
             point.reserve(&point.hessian, self.ld * self.ld, sizeof(double))
         if self.known == 0:
             copy(self.x.n, self.rows.h, self.h)
+            copy(self.loss.scratch_size, self.rows.scratch, self.h + self.x.n)
         ld, column, raw = self.ld, self.columns + 1, self.raw + self.ld + 1
         self.columns[0] = 0
         for b in range(known, m):
@@ -153,6 +160,7 @@ cdef class ColumnObjective(Objective):
         if m > known:
             self.gram.of_columns(self.team, self.h, self.columns, m + 1, known + (known > 0),
                                  self.raw, ld)
+            self.gram.correct(self.loss, self.h + self.x.n, &point.w[0])
         for b in range(known, m):
             for a in range(b + 1):
                 point.hessian[a + b * ld] = point.hessian[b + a * ld] = (

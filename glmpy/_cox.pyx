@@ -4,10 +4,10 @@ Event times are numbered within strata, one stratum after another. Row i is at r
 [enter_i, leave_i), so risk sets and cumulative hazards are running sums, in O(n) with no sort.
 """
 
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, sqrt
 from libc.stdint cimport int32_t
 
-from ._kernels cimport dot, fill, size, vector_exp, vector_log
+from ._kernels cimport dot, fill, multiply, size, vector_exp, vector_log
 from ._loss cimport Loss, Rows
 
 import numpy as np
@@ -18,7 +18,7 @@ cdef class Cox(Loss):
 
     At a time with d events of total weight W and risk D, in a risk set of risk S, Efron's rule
     adds (W / d) sum_l log((S - D l / d) / (W - W l / d)). Breslow's takes l = 0 throughout.
-    The curvature is that of the equivalent Poisson model, an upper bound.
+    The Hessian is the equivalent Poisson model's diagonal, less a row for each of those terms.
     """
 
     cdef const int32_t[::1] enter, leave
@@ -33,15 +33,16 @@ cdef class Cox(Loss):
         self.events, self.event_start = events, event_start
         self.times = len(event_start) - 1
         self.efron, self.delayed = efron, delayed
-        self.rowwise = self.exact = False
-        self.scratch_size = self.n + 2 * len(events) + 5 * (self.times + 1)
+        self.rowwise, self.rank = False, len(events) if efron else self.times
+        self.scratch_size = self.n + 4 * len(events) + 5 * (self.times + 1)
 
     cdef double evaluate(self, const Rows* rows) except? -1 nogil:
         cdef size n = self.n, times = self.times, i, t, e
         cdef double* risk = rows.scratch
         cdef double* hazard = risk + n  # first the risk sets, then the hazard's jumps
         cdef double* relief = hazard + times + 1  # what Efron's rule spares a row at its own event
-        cdef double* work = relief + times + 1
+        cdef double* terms = relief + times + 1
+        cdef double* work = terms + 2 * self.events.shape[0]
         cdef double top = -INFINITY, result
         for i in range(n):
             if rows.w[i] > 0 and rows.eta[i] > top:
@@ -52,9 +53,10 @@ cdef class Cox(Loss):
         for i in range(n):
             risk[i] *= rows.w[i]
         cdef bint cancels = self.risk_sets(risk, hazard, work)
+        rows.scratch[self.scratch_size - 1] = cancels
         if cancels:
             self.risk_sets_by_tree(risk, hazard, work)
-        result = self.jumps(rows, top, risk, hazard, relief, work)
+        result = self.jumps(rows, top, risk, hazard, relief, terms, work)
         if cancels:
             self.exposure_by_tree(hazard, rows.r, work)
         else:
@@ -145,11 +147,14 @@ cdef class Cox(Loss):
 
     cdef double jumps(
         self, const Rows* rows, double top, const double* risk,
-        double* hazard, double* relief, double* work
+        double* hazard, double* relief, double* inverse, double* work
     ) noexcept nogil:
-        """Turn risk sets into the hazard's jumps, and return the loss."""
+        """Turn risk sets into the hazard's jumps, and return the loss.
+
+        Each term's 1 / (S - D l / d) is left in `inverse`, and the terms' weights after those.
+        """
         cdef double* ratio = work
-        cdef double* weight = work + self.events.shape[0]
+        cdef double* weight = inverse + self.events.shape[0]
         cdef double linear = 0, at_risk, event_weight, event_risk, part, rest
         cdef size terms = 0, deaths, steps, t, e, i
         for t in range(self.times):
@@ -163,20 +168,48 @@ cdef class Cox(Loss):
             at_risk, hazard[t], relief[t] = hazard[t], 0, 0
             steps = deaths if self.efron else min(deaths, 1)
             if steps == 1:
-                hazard[t] = event_weight / at_risk
+                inverse[terms] = 1 / at_risk
+                hazard[t] = event_weight * inverse[terms]
                 ratio[terms], weight[terms] = hazard[t], event_weight
                 terms += 1
                 continue
             for e in range(steps):
                 part = <double>e / steps
                 weight[terms] = event_weight / steps
-                rest = 1 / (at_risk - part * event_risk)
+                rest = inverse[terms] = 1 / (at_risk - part * event_risk)
                 hazard[t] += weight[terms] * rest
                 relief[t] += weight[terms] * rest * part
                 ratio[terms] = event_weight * (1 - part) * rest
                 terms += 1
         vector_log(terms, ratio, ratio)
         return -dot(terms, weight, ratio) - linear
+
+    cdef void factor(
+        self, double* scratch, const double* w, double* x, double* out
+    ) noexcept nogil:
+        """Each term's mean of x over its risk set, times the root of its weight."""
+        cdef const double* inverse = scratch + self.n + 2 * (self.times + 1)
+        cdef const double* weight = inverse + self.events.shape[0]
+        cdef double* sums = scratch + self.n + 2 * (self.times + 1 + self.events.shape[0])
+        cdef size terms = 0, deaths, steps, t, e
+        cdef double dying
+        multiply(self.n, scratch, x, x)
+        if scratch[self.scratch_size - 1]:
+            self.risk_sets_by_tree(x, sums, sums + self.times + 1)
+        else:
+            self.risk_sets(x, sums, sums + self.times + 1)
+        for t in range(self.times):
+            dying, deaths = 0, 0
+            for e in range(self.event_start[t], self.event_start[t + 1]):
+                dying += x[self.events[e]]
+                deaths += w[self.events[e]] > 0
+            steps = deaths if self.efron else min(deaths, 1)
+            for e in range(steps):
+                out[terms] = sums[t] - dying * e / steps if e else sums[t]
+                terms += 1
+        for t in range(terms):
+            out[t] *= inverse[t] * sqrt(weight[t])
+        fill(self.rank - terms, 0, out + terms)
 
     def hazards(self, const double[:, ::1] eta, const double[::1] w):
         """For each eta[fit], the hazard's jumps at the largest eta of a row with weight."""

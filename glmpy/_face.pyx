@@ -9,6 +9,7 @@ which follows the face and is renewed each time that its staleness has cost as m
 from libc.math cimport INFINITY, fabs, sqrt
 
 from ._kernels cimport axpy, copy, dot, fill
+from ._model cimport slope_of
 from ._penalty cimport LOWER, UPPER, Group
 
 cdef size LARGEST_FACTOR = 3000
@@ -56,7 +57,7 @@ cdef class Face(Owner):
                 self._bend[f] = l1 / norm if l1 > 0 and g.count > 1 else 0
                 self.curved |= self._bend[f] > 0
                 self._strictness[f] = g.strictness * (sqrt(g.count) if g.count > 1 else 1)
-                self.slope[f] = gradient[c] + model.slope(c)
+                self.slope[f] = gradient[c] + slope_of(model, c)
                 self._residual[f] = -(self.slope[f] + self._ridge[f] * x[c] + l1 * self._radial[f])
                 f += model.diagonal[c] + self._ridge[f] > 0
         self.count = f
@@ -148,10 +149,21 @@ cdef class Face(Owner):
         return result
 
     cdef void _precondition(self, Model model, const double* r, double* z) noexcept nogil:
-        cdef size i
+        cdef size first = 0, i, k
+        cdef double along = 0, stiffness = 0, d
         if not self._factored:
             for i in range(self.count):
                 z[i] = r[i] / (model.diagonal[self.coordinate[i]] + self._ridge[i] + self._bend[i])
+            # A group does not bend along its own direction: Sherman and Morrison's correction.
+            for i in range(self.count if self.curved else 0):
+                d = model.diagonal[self.coordinate[i]] + self._ridge[i]
+                along += self._radial[i] * z[i]
+                stiffness += self._radial[i] ** 2 * d / (d + self._bend[i])
+                if i + 1 == self.count or self._group[i + 1] != self._group[i]:
+                    for k in range(first, i + 1 if stiffness > 0 else first):
+                        d = model.diagonal[self.coordinate[k]] + self._ridge[k] + self._bend[k]
+                        z[k] += self._bend[k] * self._radial[k] * along / (stiffness * d)
+                    first, along, stiffness = i + 1, 0, 0
             return
         fill(self._factor.order, 0, self._work)
         for i in range(self.count):

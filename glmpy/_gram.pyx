@@ -50,6 +50,35 @@ cdef class Gram(Task):
         self._out, self._ld = out, ld
         return self._launch(team)
 
+    cdef int correct(self, Loss loss, double* scratch, const double* w) except -1 nogil:
+        """Subtract (MX)'MX from the new entries of the last product, for the loss's M.
+
+        If MX would be larger than X, the product stays as an upper bound. The intercept, which
+        such a loss ignores, keeps a little curvature so that steps stay finite.
+        """
+        cdef size m = self._order, known = self._known, rank = loss.rank, n = self.x.n, i, j
+        if rank == 0 or rank * m > max(self.x.stored, 4_000_000):
+            return 0
+        self.reserve(&self._factor, n + (rank + m - known) * m, sizeof(double))
+        cdef double* mx = self._factor + n
+        cdef double* square = mx + rank * m
+        for j in range(m):
+            self.x.read(j if self._columns == NULL else self._columns[j],
+                        NULL, 0, n, NULL, self._factor)
+            loss.factor(scratch, w, self._factor, mx + j * rank)
+        fill(m * (m - known), 0, square)
+        if known:
+            gemm(b"TN", m, m - known, rank, mx, rank, mx + known * rank, rank, 0, square, m)
+        else:
+            syrk(m, rank, mx, rank, square, m)
+        for j in range(known, m):
+            for i in range(j + 1):
+                self._out[i + j * self._ld] -= square[i + (j - known) * m] * (
+                    1 if (j if self._columns == NULL else self._columns[j]) else 1 - 1e-6
+                )
+                self._out[j + i * self._ld] = self._out[i + j * self._ld]
+        return 0
+
     cdef int _launch(self, Team team) except -1 nogil:
         cdef size m = self._order, fresh = m - self._known, i, j
         # Each helper sums into its own copy, which must stay small beside its share of the rows.

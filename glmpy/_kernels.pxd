@@ -1,6 +1,6 @@
 # Short loops that the compiler vectorizes. A function that returns `hot` is built twice on
-# x86-64 glibc, with and without AVX2, and the loader picks one. Sums keep several partial
-# totals because the compiler may not reorder additions.
+# x86-64 glibc, with and without AVX2, and the loader picks one. The compiler may not reorder
+# additions, so sums are written over `lanes`, a few doubles side by side.
 
 from libc.stdint cimport uint64_t
 
@@ -13,8 +13,20 @@ cdef extern from *:
     #else
     #define GLMPY_HOT
     #endif
+    #ifdef __GNUC__
+    typedef double glmpy_lanes __attribute__((vector_size(32), aligned(8), may_alias));
+    #define GLMPY_ACROSS(v) (((v)[0] + (v)[2]) + ((v)[1] + (v)[3]))
+    #else
+    typedef double glmpy_lanes;
+    #define GLMPY_ACROSS(v) (v)
+    #endif
+    static const glmpy_lanes glmpy_zeros = {0};
     """
     ctypedef void hot "GLMPY_HOT void"
+    ctypedef double lanes "glmpy_lanes"
+    const lanes ZEROS "glmpy_zeros"
+    const Py_ssize_t LANES "((Py_ssize_t)(sizeof(glmpy_lanes) / 8))"
+    double across "GLMPY_ACROSS"(lanes v) noexcept nogil
 
 ctypedef Py_ssize_t size
 
@@ -24,19 +36,22 @@ cdef union Bits:
 
 
 cdef inline hot _dot(size n, const double* x, const double* y, double* out) noexcept nogil:
-    cdef double a[4]
-    cdef double b[4]
-    cdef double total = 0
-    cdef size i, k
-    for k in range(4):
-        a[k] = b[k] = 0
-    for i in range(n // 8):
-        for k in range(4):
-            a[k] += x[8 * i + k] * y[8 * i + k]
-            b[k] += x[8 * i + 4 + k] * y[8 * i + 4 + k]
-    for i in range(n - n % 8, n):
-        total += x[i] * y[i]
-    out[0] = total + ((a[0] + b[0]) + (a[2] + b[2])) + ((a[1] + b[1]) + (a[3] + b[3]))
+    cdef const lanes* u = <const lanes*>x
+    cdef const lanes* v = <const lanes*>y
+    cdef lanes a = ZEROS, b = ZEROS, c = ZEROS, d = ZEROS
+    cdef size count = n // LANES, i
+    cdef double rest = 0
+    for i in range(count // 4):
+        a += u[4 * i] * v[4 * i]
+        b += u[4 * i + 1] * v[4 * i + 1]
+        c += u[4 * i + 2] * v[4 * i + 2]
+        d += u[4 * i + 3] * v[4 * i + 3]
+    for i in range(count // 4 * 4, count):
+        a += u[i] * v[i]
+    for i in range(count * LANES, n):
+        rest += x[i] * y[i]
+    a = (a + b) + (c + d)
+    out[0] = across(a) + rest
 
 
 cdef inline double dot(size n, const double* x, const double* y) noexcept nogil:
@@ -45,17 +60,44 @@ cdef inline double dot(size n, const double* x, const double* y) noexcept nogil:
     return result
 
 
+# out_j += x_j'y for `count` columns that lie `ld` apart. Four at a time keep more loads in flight.
+cdef inline hot add_dots(
+    size n, size count, const double* x, size ld, const double* y, double* out
+) noexcept nogil:
+    cdef const lanes* v = <const lanes*>y
+    cdef lanes a, b, c, d
+    cdef size whole = n // LANES * LANES, i, j, k
+    for j in range(count // 4):
+        a = b = c = d = ZEROS
+        for i in range(n // LANES):
+            a += (<const lanes*>x)[i] * v[i]
+            b += (<const lanes*>(x + ld))[i] * v[i]
+            c += (<const lanes*>(x + 2 * ld))[i] * v[i]
+            d += (<const lanes*>(x + 3 * ld))[i] * v[i]
+        out[4 * j] += across(a)
+        out[4 * j + 1] += across(b)
+        out[4 * j + 2] += across(c)
+        out[4 * j + 3] += across(d)
+        for i in range(whole, n):
+            for k in range(4):
+                out[4 * j + k] += x[k * ld + i] * y[i]
+        x += 4 * ld
+    for j in range(count % 4):
+        out[count // 4 * 4 + j] += dot(n, x + j * ld, y)
+
+
 cdef inline hot _total(size n, const double* x, double* out) noexcept nogil:
-    cdef double a[8]
-    cdef size i, k
-    for k in range(8):
-        a[k] = 0
-    for i in range(n // 8):
-        for k in range(8):
-            a[k] += x[8 * i + k]
-    for i in range(n - n % 8, n):
-        a[0] += x[i]
-    out[0] = ((a[0] + a[4]) + (a[2] + a[6])) + ((a[1] + a[5]) + (a[3] + a[7]))
+    cdef const lanes* u = <const lanes*>x
+    cdef lanes a = ZEROS, b = ZEROS
+    cdef double rest = 0
+    cdef size i
+    for i in range(n // (2 * LANES)):
+        a += u[2 * i]
+        b += u[2 * i + 1]
+    for i in range(n - n % (2 * LANES), n):
+        rest += x[i]
+    a += b
+    out[0] = across(a) + rest
 
 
 cdef inline double total(size n, const double* x) noexcept nogil:
@@ -67,39 +109,40 @@ cdef inline double total(size n, const double* x) noexcept nogil:
 cdef inline hot weighted_dot(
     size n, const double* x, const double* w, const double* y, double* out
 ) noexcept nogil:
-    cdef double a[8]
-    cdef size i, k
-    for k in range(8):
-        a[k] = 0
-    for i in range(n // 8):
-        for k in range(8):
-            a[k] += x[8 * i + k] * w[8 * i + k] * y[8 * i + k]
-    for i in range(n - n % 8, n):
-        a[0] += x[i] * w[i] * y[i]
-    out[0] = ((a[0] + a[4]) + (a[2] + a[6])) + ((a[1] + a[5]) + (a[3] + a[7]))
+    cdef const lanes* u = <const lanes*>x
+    cdef const lanes* v = <const lanes*>y
+    cdef lanes a = ZEROS, b = ZEROS
+    cdef double rest = 0
+    cdef size i
+    for i in range(n // (2 * LANES)):
+        a += u[2 * i] * (<const lanes*>w)[2 * i] * v[2 * i]
+        b += u[2 * i + 1] * (<const lanes*>w)[2 * i + 1] * v[2 * i + 1]
+    for i in range(n - n % (2 * LANES), n):
+        rest += x[i] * w[i] * y[i]
+    a += b
+    out[0] = across(a) + rest
 
 
-# out = (sum w (x - c), sum w (x - c)^2)
+# out = (sum w (x - centre), sum w (x - centre)^2)
 cdef inline hot weighted_moments(
-    size n, const double* x, double c, const double* w, double* out
+    size n, const double* x, double centre, const double* w, double* out
 ) noexcept nogil:
-    cdef double a[8]
-    cdef double b[8]
-    cdef double d
-    cdef size i, k
-    for k in range(8):
-        a[k] = b[k] = 0
-    for i in range(n // 8):
-        for k in range(8):
-            d = x[8 * i + k] - c
-            a[k] += w[8 * i + k] * d
-            b[k] += w[8 * i + k] * d * d
-    for i in range(n - n % 8, n):
-        d = x[i] - c
-        a[0] += w[i] * d
-        b[0] += w[i] * d * d
-    out[0] = ((a[0] + a[4]) + (a[2] + a[6])) + ((a[1] + a[5]) + (a[3] + a[7]))
-    out[1] = ((b[0] + b[4]) + (b[2] + b[6])) + ((b[1] + b[5]) + (b[3] + b[7]))
+    cdef const lanes* u = <const lanes*>x
+    cdef const lanes* v = <const lanes*>w
+    cdef lanes a = ZEROS, b = ZEROS, aa = ZEROS, bb = ZEROS, d, e
+    cdef double first = 0, second = 0
+    cdef size i
+    for i in range(n // (2 * LANES)):
+        d, e = u[2 * i] - centre, u[2 * i + 1] - centre
+        a += v[2 * i] * d
+        b += v[2 * i + 1] * e
+        aa += v[2 * i] * d * d
+        bb += v[2 * i + 1] * e * e
+    for i in range(n - n % (2 * LANES), n):
+        first += w[i] * (x[i] - centre)
+        second += w[i] * (x[i] - centre) * (x[i] - centre)
+    a, aa = a + b, aa + bb
+    out[0], out[1] = across(a) + first, across(aa) + second
 
 
 cdef inline void fill(size n, double value, double* y) noexcept nogil:

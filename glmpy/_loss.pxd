@@ -18,8 +18,11 @@ cdef class Loss:
     cdef readonly bint quadratic  # the Hessian does not depend on eta
     cdef readonly bint rowwise    # any range of rows can be evaluated alone, on any thread
     cdef readonly bint coupled
-    cdef readonly bint exact      # h is the true curvature, not a stand-in
+    cdef readonly size rank       # the Hessian is diag(h) - M'M, and M has this many rows
     cdef const double* offset
     cdef object _offset
     cdef double evaluate(self, const Rows* rows) except? -1 nogil
+    cdef void factor(
+        self, double* scratch, const double* w, double* x, double* out
+    ) noexcept nogil
     cdef void start(self, size first, size count, size k, double b0, double* eta) noexcept nogil

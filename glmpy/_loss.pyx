@@ -15,12 +15,17 @@ cdef class Loss:
 
     def __init__(self, size n, size outputs, const double[:, ::1] offset):
         self.n, self.outputs = n, outputs
-        self.rowwise = self.exact = True
+        self.rowwise = True
         if offset is not None:
             self._offset, self.offset = offset, &offset[0, 0]
 
     cdef double evaluate(self, const Rows* rows) except? -1 nogil:
         raise NotImplementedError
+
+    cdef void factor(
+        self, double* scratch, const double* w, double* x, double* out
+    ) noexcept nogil:
+        """out = M x, given the scratch and weights of an evaluation. It may overwrite x."""
 
     cdef void start(self, size first, size count, size k, double b0, double* eta) noexcept nogil:
         """eta = b0 + offset, for output k."""
@@ -249,14 +254,15 @@ cdef class PositiveMean(UnitLoss):
     """
 
     cdef double power, theta, exponent
+    cdef bint convex
 
     def __init__(self, y, saturated, offset, double exponent, double power=0, double theta=0):
         UnitLoss.__init__(self, y, saturated, offset)
         self.exponent, self.power, self.theta = exponent, power, theta
         if theta > 0:
-            self.exact = exponent == 0
+            self.convex = exponent == 0
         else:
-            self.exact = 1 - power <= exponent <= 2 - power
+            self.convex = 1 - power <= exponent <= 2 - power
 
     cdef void units(self, size n, const double* y, const double* eta, Units* u) noexcept nogil:
         cdef double logs[CHUNK]
@@ -276,12 +282,12 @@ cdef class PositiveMean(UnitLoss):
             negative_binomial(n, self.theta, y, t, u, fisher)
         else:
             tweedie(n, self.power, y, t, u, fisher)
-        if not self.exact:
+        if not self.convex:
             copy(n, fisher, u.d2)
         if self.exponent != 0:
             for i in range(n):
                 slope = 1 / (self.exponent * eta[i])  # dt / deta
-                u.d2[i] = max(u.d2[i] - self.exact * self.exponent * u.d1[i], 0) * slope * slope
+                u.d2[i] = max(u.d2[i] - self.convex * self.exponent * u.d1[i], 0) * slope * slope
                 u.d1[i] *= slope
                 u.f[i] = u.f[i] if eta[i] > 1e-300 else INFINITY
 
@@ -352,7 +358,7 @@ cdef class Callback(Loss):
 
     def __init__(self, size n, function, offset):
         Loss.__init__(self, n, 1, offset)
-        self.function, self.rowwise, self.exact = function, False, False
+        self.function, self.rowwise = function, False
 
     cdef double evaluate(self, const Rows* rows) except? -1 nogil:
         with gil:

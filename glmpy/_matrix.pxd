@@ -1,6 +1,6 @@
 from libc.stdint cimport int32_t, int64_t
 
-from ._kernels cimport axpy, dot, size, weighted_axpy, weighted_dot, weighted_moments
+from ._kernels cimport dot, size
 from ._runtime cimport Owner
 
 
@@ -38,14 +38,8 @@ cdef inline const double* dense_column(Matrix x, size j) noexcept nogil:
     return x.block + (j - 1) * x.n
 
 
-cdef inline size column_length(Matrix x, size j) noexcept nogil:
-    if j < x.n_dense:
-        return x.n
-    return x.by_column.start[j - x.n_dense + 1] - x.by_column.start[j - x.n_dense]
-
-
 # x_j'v
-cdef inline double column_dot(Matrix x, size j, const double* v) noexcept nogil:
+cdef inline double stored_dot(Matrix x, size j, const double* v) noexcept nogil:
     if j < x.n_dense:
         return dot(x.n, dense_column(x, j), v)
     cdef const Compressed* s = &x.by_column
@@ -54,50 +48,3 @@ cdef inline double column_dot(Matrix x, size j, const double* v) noexcept nogil:
     for e in range(s.start[j - x.n_dense], s.start[j - x.n_dense + 1]):
         result += s.value[e] * v[s.index[e]]
     return result
-
-
-# x_j'(w v)
-cdef inline double column_weighted_dot(
-    Matrix x, size j, const double* w, const double* v
-) noexcept nogil:
-    cdef const Compressed* s = &x.by_column
-    cdef double result = 0
-    cdef int64_t e
-    if j < x.n_dense:
-        weighted_dot(x.n, dense_column(x, j), w, v, &result)
-        return result
-    for e in range(s.start[j - x.n_dense], s.start[j - x.n_dense + 1]):
-        result += s.value[e] * w[s.index[e]] * v[s.index[e]]
-    return result
-
-
-# v += a x_j, or v += a w x_j if w is given
-cdef inline void column_axpy(
-    Matrix x, size j, double a, const double* w, double* v
-) noexcept nogil:
-    cdef const Compressed* s = &x.by_column
-    cdef int64_t e
-    if j < x.n_dense and w == NULL:
-        axpy(x.n, a, dense_column(x, j), v)
-    elif j < x.n_dense:
-        weighted_axpy(x.n, a, w, dense_column(x, j), v)
-    elif w == NULL:
-        for e in range(s.start[j - x.n_dense], s.start[j - x.n_dense + 1]):
-            v[s.index[e]] += a * s.value[e]
-    else:
-        for e in range(s.start[j - x.n_dense], s.start[j - x.n_dense + 1]):
-            v[s.index[e]] += a * s.value[e] * w[s.index[e]]
-
-
-# out = (sum w x_j, sum w x_j^2)
-cdef inline void column_moments(Matrix x, size j, const double* w, double* out) noexcept nogil:
-    if j < x.n_dense:
-        weighted_moments(x.n, dense_column(x, j), 0, w, out)
-        return
-    cdef const Compressed* s = &x.by_column
-    cdef double first = 0, second = 0
-    cdef int64_t e
-    for e in range(s.start[j - x.n_dense], s.start[j - x.n_dense + 1]):
-        first += s.value[e] * w[s.index[e]]
-        second += s.value[e] * s.value[e] * w[s.index[e]]
-    out[0], out[1] = first, second

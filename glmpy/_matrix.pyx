@@ -5,7 +5,7 @@ from cython cimport floating
 from libc.math cimport fabs
 
 from ._blas cimport gemm
-from ._kernels cimport Combination, begin, fill, finish, hot, add_term
+from ._kernels cimport Combination, add_term, begin, fill, finish, hot, weighted_moments
 from ._runtime cimport Task, Team, share
 
 import numpy as np
@@ -218,9 +218,10 @@ cdef class Moments(MatrixTask):
         cdef size left = 1 + share(self.x.p - 1, part, parts)
         cdef size right = 1 + share(self.x.p - 1, part + 1, parts)
         cdef double centre
-        # Tiles of rows, so that a row-major source is read from cache.
-        while first < n and not team.halted(part, TILE * (right - left)):
-            count = min(<size>TILE, n - first)
+        # Tiles of rows, so that a row-major source is read from cache; long runs otherwise.
+        cdef size step = 16 * TILE if self.x.dense[dense - 1].step == 1 else TILE
+        while first < n and not team.halted(part, step * (right - left)):
+            count = min(step, n - first)
             for j in range(left, min(right, dense)):
                 self.add_dense(j, first, count, &self.out[0, j])
             first += count
@@ -236,7 +237,7 @@ cdef class Moments(MatrixTask):
         return 0
 
     cdef void add_dense(self, size j, size first, size count, double* sums) noexcept nogil:
-        cdef double tile[TILE]
+        cdef double tile[16 * TILE]
         cdef double partial[2]
         cdef double centre
         self.x.read(j, NULL, self.anchor, 1, NULL, &centre)

@@ -6,11 +6,11 @@ A model tracks H d for a displacement d that changes one coordinate at a time.
 from libc.math cimport fabs
 
 from ._kernels cimport Combination, add_term, axpy, begin, copy, fill, finish, multiply, total
-from ._matrix cimport (
-    column_axpy,
+from ._subset cimport (
+    Column,
     column_dot,
-    column_length,
     column_moments,
+    column_weighted_axpy,
     column_weighted_dot,
 )
 
@@ -31,7 +31,7 @@ cdef class Model(Owner):
         axpy(self._length, step, self._trial, self._state)
 
     cdef double slope(self, size c) noexcept nogil:
-        """(H d)_c."""
+        """(H d)_c, unless the model is explicit."""
         return 0
 
     cdef void move(self, size c, double delta) noexcept nogil:
@@ -71,9 +71,6 @@ cdef class DenseModel(Model):
             self._place[c] = self.slot[c] + (self.ws.output[c] * slots if lanes > 1 else 0)
             self.diagonal[c] = h[self.slot[c] * (ld + 1)]
         return 0
-
-    cdef double slope(self, size c) noexcept nogil:
-        return self._state[self._place[c]]
 
     cdef void move(self, size c, double delta) noexcept nogil:
         axpy(self._slots, delta, self._h + self.slot[c] * self._ld,
@@ -120,9 +117,9 @@ cdef class ImplicitModel(Model):
     q'u); the intercepts' displacements; and the intercepts' slopes.
     """
 
-    def __init__(self, WorkingSet ws, Matrix x, bint coupled):
-        self.ws, self.x, self._coupled = ws, x, coupled
-        self._outputs = ws.penalty.outputs
+    def __init__(self, Subset x, bint coupled):
+        self.ws, self.x, self._coupled = x.ws, x, coupled
+        self._outputs = x.ws.penalty.outputs
         self._sums = (self._outputs + coupled) * x.n
         self.reserve(&self._h, self._outputs * x.n, sizeof(double))
         self.reserve(&self._q, 2 * self._outputs * x.n if coupled else 0, sizeof(double))
@@ -139,7 +136,7 @@ cdef class ImplicitModel(Model):
     cdef int weigh(self, const double* h, const double* q) except -1 nogil:
         """Take new curvatures, and forget every coordinate."""
         cdef size n = self.x.n, outputs = self._outputs, i, k, l
-        self._known, self.work = 0, 0
+        self._known = 0
         copy(n * outputs, h, self._h)
         for i in range(n * outputs if self._coupled else 0):
             self._q[i], self._q[n * outputs + i] = q[i], h[i] + q[i] * q[i]
@@ -153,75 +150,38 @@ cdef class ImplicitModel(Model):
         return 0
 
     cdef int extend(self) except -1 nogil:
-        """Learn the coordinates that are new to the working set."""
-        cdef size outputs = self._outputs, count = self.ws.count, c, j, k, l
-        cdef Coordinate* z
+        """Learn the coordinates that are new to the subset."""
+        cdef size outputs = self._outputs, count = self.x.count, c, k, l
+        cdef const Column* z
         cdef double sums[2]
+        self.work = 2 * self.x.stored
         self._resize(self._sums + 2 * outputs)
-        self.reserve(&self._coordinate, self.ws.capacity, sizeof(Coordinate))
         self.reserve(&self._cross, self.ws.capacity * outputs, sizeof(double))
         fill((count - self._known) * outputs, 0, self._cross + self._known * outputs)
         for c in range(self._known, count):
-            z, j, k = &self._coordinate[c], self.ws.column[c], self.ws.output[c]
-            z[0] = Coordinate(j, k, self.ws.penalty.centre[j], self.ws.penalty.scale[j])
-            self.diagonal[c] = self._corner[k * outputs + k]
-            if j == 0:
-                z.centre = -1  # the intercept is an empty column, less -1
-                continue
-            column_moments(self.x, j, self._pair(k, k), sums)
-            self._cross[c * outputs + k] = sums[0]
-            self.diagonal[c] = z.scale * z.scale * max(
-                sums[1] - z.centre * (2 * sums[0] - z.centre * self.diagonal[c]), 1e-14 * sums[1]
-            )
-            self.work += 2 * column_length(self.x, j) + 20
+            z = &self.x.column[c]
+            column_moments(self.x, z, self._h + z.output * self.x.n, sums)
+            self._cross[c * outputs + z.output] = sums[0]
+            self.diagonal[c] = z.scale * z.scale * max(1e-14 * sums[1], sums[1] - z.centre * (
+                2 * sums[0] - z.centre * self._corner[z.output * (outputs + 1)]
+            ))
         for k in range(outputs if self._coupled else 0):
             for l in range(k):
                 self._pair(k, l)
                 for c in range(self._known, count):
-                    z = &self._coordinate[c]
-                    if z.column != 0 and (z.output == k or z.output == l):
+                    z = &self.x.column[c]
+                    if z.output == k or z.output == l:
                         self._cross[c * outputs + k + l - z.output] = -column_dot(
-                            self.x, z.column, self._weights
+                            self.x, z, self._weights
                         )
         self._known = count
         return 0
 
-    cdef void _add(self, double* state, size c, double delta) noexcept nogil:
-        cdef const Coordinate* z = &self._coordinate[c]
-        cdef size n = self.x.n, outputs = self._outputs, k = z.output, l
-        cdef double* shift = state + self._sums
-        cdef const double* q = self._q + k * n
-        delta *= z.scale
-        shift[k] -= delta * z.centre
-        for l in range(outputs):
-            shift[outputs + l] += delta * (
-                self._cross[c * outputs + l] - z.centre * self._corner[k * outputs + l]
-            )
-        if z.column != 0 and self._coupled:
-            column_axpy(self.x, z.column, delta, q + outputs * n, state + k * n)
-            column_axpy(self.x, z.column, delta, q, state + outputs * n)
-        elif z.column != 0:
-            column_axpy(self.x, z.column, delta, self._h + k * n, state + k * n)
-
-    cdef double _read(self, const double* state, size c) noexcept nogil:
-        cdef const Coordinate* z = &self._coordinate[c]
-        cdef size n = self.x.n, outputs = self._outputs, k = z.output, l
-        cdef const double* shift = state + self._sums
-        cdef double result = -z.centre * shift[outputs + k]
-        if z.column == 0:
-            return result
-        for l in range(outputs):
-            result += self._cross[c * outputs + l] * shift[l]
-        result += column_dot(self.x, z.column, state + k * n)
-        if self._coupled:
-            result -= column_weighted_dot(self.x, z.column, self._q + k * n, state + outputs * n)
-        return z.scale * result
-
     cdef double slope(self, size c) noexcept nogil:
-        return self._read(self._state, c)
+        return read(self, self._state, c)
 
     cdef void move(self, size c, double delta) noexcept nogil:
-        self._add(self._state, c, delta)
+        add(self, self._state, c, delta)
 
     cdef void product(
         self, const size* coordinates, size count, const double* v, double* out
@@ -230,9 +190,9 @@ cdef class ImplicitModel(Model):
         fill(self._length, 0, self._trial)
         for i in range(count):
             if v[i] != 0:
-                self._add(self._trial, coordinates[i], v[i])
+                add(self, self._trial, coordinates[i], v[i])
         for i in range(count if out != NULL else 0):
-            out[i] = self._read(self._trial, coordinates[i])
+            out[i] = read(self, self._trial, coordinates[i])
 
     cdef double bound(self, size first, size count) noexcept nogil:
         # The trace over columns; within a column the outputs' rows are diagonally dominant.
@@ -244,3 +204,35 @@ cdef class ImplicitModel(Model):
                 result += largest
                 largest = 0
         return result * (2 if self._coupled and self.ws.penalty.tied else 1)
+
+
+cdef inline void add(ImplicitModel m, double* state, size c, double delta) noexcept nogil:
+    cdef const Column* z = &m.x.column[c]
+    cdef size n = m.x.n, outputs = m._outputs, k = z.output, l
+    cdef double* shift = state + m._sums
+    delta *= z.scale
+    shift[k] -= delta * z.centre
+    if not m._coupled:
+        shift[outputs + k] += delta * (
+            m._cross[c * outputs + k] - z.centre * m._corner[k * outputs + k]
+        )
+        column_weighted_axpy(m.x, z, delta, m._h + k * n, state + k * n)
+        return
+    for l in range(outputs):
+        shift[outputs + l] += delta * (
+            m._cross[c * outputs + l] - z.centre * m._corner[k * outputs + l]
+        )
+    column_weighted_axpy(m.x, z, delta, m._q + (outputs + k) * n, state + k * n)
+    column_weighted_axpy(m.x, z, delta, m._q + k * n, state + outputs * n)
+
+
+cdef inline double read(ImplicitModel m, const double* state, size c) noexcept nogil:
+    cdef const Column* z = &m.x.column[c]
+    cdef size n = m.x.n, outputs = m._outputs, k = z.output, l
+    cdef const double* shift = state + m._sums
+    cdef double result = column_dot(m.x, z, state + k * n) - z.centre * shift[outputs + k]
+    if not m._coupled:
+        return z.scale * (result + m._cross[c * outputs + k] * shift[k])
+    for l in range(outputs):
+        result += m._cross[c * outputs + l] * shift[l]
+    return z.scale * (result - column_weighted_dot(m.x, z, m._q + k * n, state + outputs * n))

@@ -83,7 +83,7 @@ cdef class Newton(Owner):
             if screen(self.objective, self.point, self.cutoff):
                 ratio, self.history.iterates = self._measure(), 0
         copy(self.ws.count, self.ws.v[X], self.ws.v[BASE])
-        if self.unpenalized and not self._marked and ratio <= 1e6:
+        if self.unpenalized and not self._marked and (ratio <= 1e6 or self._steps >= 40):
             self._marked = True
             copy(self.ws.count, self.ws.v[X], self.ws.v[MARK])
         if ratio <= 1 and self._moved:
@@ -165,7 +165,9 @@ cdef class Newton(Owner):
         return 0
 
     cdef int _descend(self, int origin, int gradient, double ratio) except -1 nogil:
-        cdef double target = 0.5 if self.objective.quadratic else max(0.3, 1e-4 * ratio)
+        # Sweeps through X are as dear as evaluations, so they leave less margin.
+        cdef double target = 0.3 if (<Model>self.point.model).explicit else 0.7
+        target = max(target, 0.5 if self.objective.quadratic else 1e-4 * ratio)
         self._steps += 1
         self._sweeps += self.descent.solve(
             <Model>self.point.model, self.ws.v[origin], self.ws.v[gradient], target,

@@ -115,11 +115,15 @@ cdef class Sequence(Owner):
         self.objective.team.fits_done += 1
         return 0
 
-    def results(self):
-        """(columns, values[column, fit, output], loss, kkt, status), the intercept first."""
+    def results(self, const size[::1] order=None):
+        """(columns, values[column, fit, output], loss, kkt, status).
+
+        The columns that some fit uses come in the `order` given, which starts at the intercept.
+        """
         cdef size p = self.point.penalty.p, used = 0, e = 0, fit, j
         cdef size[::1] columns = np.empty(p, dtype=np.intp)
         for j in range(p):
+            j = j if order is None else order[j]
             if j == 0 or self.last_used[j]:
                 columns[used], self.last_used[j] = j, used
                 used += 1

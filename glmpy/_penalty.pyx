@@ -138,7 +138,7 @@ cdef class WorkingSet(Owner):
 
     cdef double worst(self, const double* x, const double* slope, double* out) noexcept nogil:
         """The largest KKT residual of a free group, as a multiple of its tolerance."""
-        cdef double result = 0, check = 0, e
+        cdef double result = 0, check = 0, e, l1
         cdef const Group* g
         cdef size i, c
         for i in range(self.groups):
@@ -149,10 +149,11 @@ cdef class WorkingSet(Owner):
                 continue
             if g.count > 1 or self.penalty.bounded:
                 e = self.residual(g, x, slope, out)
-            elif x[c] == 0:
-                e = out[c] = shrink(slope[c], self.a1 * g.l1)
             else:
-                e = out[c] = slope[c] + self.a2 * g.l2 * x[c] + copysign(self.a1 * g.l1, x[c])
+                # The subgradient of l1 |x| nearest to -slope, without a branch on x == 0.
+                l1 = self.a1 * g.l1
+                e = clip(x[c] * 1e300 * 1e300 - slope[c], -l1, l1)
+                e = out[c] = slope[c] + self.a2 * g.l2 * x[c] + e
             result = max(result, fabs(e) * g.strictness)
             check += slope[c] - slope[c]
         return result if check == 0 else INFINITY

@@ -10,11 +10,11 @@ from ._blas cimport gemm
 from ._gram cimport Gram
 from ._kernels cimport (
     Combination,
+    add_dots,
     add_term,
     axpy,
     begin,
     copy,
-    dot,
     fill,
     finish,
     hot,
@@ -190,16 +190,16 @@ cdef class RowSums(Task):
     cdef void gradient(
         self, size first, size count, const double* r, double* sums, double* across
     ) noexcept nogil:
-        cdef size p = self.x.p, dense = self.x.n_dense, width = self.width, ld = self.ld, j, k
+        cdef size p = self.x.p, dense = self.x.n_dense, width = self.width, ld = self.ld, k
         for k in range(width):
             sums[k * p] += total(count, r + k * ld)
         if width > 3 and dense > 1:
             gemm(b"TN", dense - 1, width, count, self.x.block + first, self.x.n,
                  r, ld, 1, sums + 1, p)
         else:
-            for j in range(1, dense):
-                for k in range(width):
-                    sums[k * p + j] += dot(count, dense_column(self.x, j) + first, r + k * ld)
+            for k in range(width if dense > 1 else 0):
+                add_dots(count, dense - 1, self.x.block + first, self.x.n, r + k * ld,
+                         sums + k * p + 1)
         if p > dense:
             fill(count * width, 0, across)
             add_transposed(count, width, r, ld, across, width)
@@ -228,6 +228,7 @@ cdef class RowSums(Task):
                 else:
                     multiply(n, rows.q + k * n, rows.q + l * n, eta)
                 self.gram.of_rows(self.team, eta, NULL, n, self.block_sums)
+                self.gram.correct(self.loss, rows.scratch, w)
                 for j in range(p):
                     for i in range(p):
                         out[(k * p + j) * p * outputs + l * p + i] = out[

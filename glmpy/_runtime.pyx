@@ -14,7 +14,7 @@ from libc.stdlib cimport free, realloc
 # Work is counted in array elements read, about 0.3 ns each.
 cdef double WORK_PER_PART = 5e4
 cdef double WORK_PER_POLL = 1e8
-cdef int SPINS = 100_000
+cdef int SPINS = 20_000
 
 
 cdef class Owner:
@@ -97,16 +97,23 @@ cdef class Team(Owner):
         return <int>max(1.0, min(<double>self.members, work / WORK_PER_PART))
 
     cdef int run(self, Task task, int parts) except -1 nogil:
-        """Only part 0 may raise: helpers' parts must not fail."""
+        """Only part 0 may raise. A part that its helper has not begun by then is done here, so
+        a busy machine costs no waiting.
+        """
         cdef int part
+        cdef bint failed = True
         self._task, self._parts = <void*>task, parts
         for part in range(1, parts):
             PyThread_release_lock(self._locks[2 * part])
         try:
             task.run(self, 0, parts)
+            failed = False
         finally:
             for part in range(1, parts):
-                wait(self._locks[2 * part + 1])
+                if not PyThread_acquire_lock(self._locks[2 * part], NOWAIT_LOCK):
+                    wait(self._locks[2 * part + 1])
+                elif not failed:
+                    task.run(self, part, parts)
         return 0
 
     cdef bint halted(self, int part, double work) except -1 nogil:

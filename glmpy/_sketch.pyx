@@ -9,11 +9,11 @@ are computed in float64, so the bound changes the time and never the answer.
 """
 
 from libc.math cimport fabs, sqrt
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, uint64_t
 from libc.string cimport memset
 
-from ._kernels cimport dot, hot, total
-from ._matrix cimport column_dot, dense_column
+from ._kernels cimport Bits, dot, hot, total
+from ._matrix cimport stored_dot, dense_column
 from ._runtime cimport share
 
 cdef double ROUNDER = 6755399441055744.0
@@ -23,20 +23,15 @@ cdef enum:
 
 
 cdef hot largest_deviation(size n, const double* x, double middle, double* out) noexcept nogil:
-    cdef double a[16]
-    cdef double d
-    cdef size i, k
-    for k in range(16):
-        a[k] = 0
-    for i in range(n // 16):
-        for k in range(16):
-            d = fabs(x[16 * i + k] - middle)
-            a[k] = d if d > a[k] else a[k]
-    out[0] = 0
-    for i in range(n - n % 16, n):
-        out[0] = max(out[0], fabs(x[i] - middle))
-    for k in range(16):
-        out[0] = max(out[0], a[k])
+    # Non-negative doubles sort as their leading bits do, and a maximum of integers vectorizes.
+    cdef int32_t top = 0
+    cdef Bits bits
+    cdef size i
+    for i in range(n):
+        bits.real = fabs(x[i] - middle)
+        top = max(top, <int32_t>(bits.raw >> 32))
+    bits.raw = <uint64_t>(top + 1) << 32
+    out[0] = bits.real if top else 0
 
 
 ctypedef fused code:
@@ -173,7 +168,7 @@ cdef class Survey(Task):
         for kind in range(<int>(self.sketch is not None), 2):
             for j in range(first[kind], end[kind]):
                 self._bound[j] = 0 if self._skip and self._skip[j] else self._scale[j] * fabs(
-                    column_dot(self.x, j, self._r) - self._centre[j] * self._sum
+                    stored_dot(self.x, j, self._r) - self._centre[j] * self._sum
                 )
         return 0
 

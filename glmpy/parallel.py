@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from glmpy._runtime import Team
@@ -194,6 +195,28 @@ class Workers:
         if self._progress or time.monotonic() - self._started < _SECONDS_BEFORE_BAR:
             return bool(self._progress)
         return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+
+
+_reading: ContextVar[int | None] = ContextVar("n_jobs", default=1)
+
+
+@contextmanager
+def reading_with(n_jobs: int | None) -> Iterator[None]:
+    """Let the input layer, which knows nothing of options, use this many threads."""
+    token = _reading.set(n_jobs)
+    try:
+        yield
+    finally:
+        _reading.reset(token)
+
+
+@contextmanager
+def callers_team(work: float) -> Iterator[Team]:
+    if work < 2 * _WORK_FOR_THREADS:
+        yield Team()
+        return
+    with Workers(_reading.get()) as workers, workers.team(workers.threads_for(work)) as team:
+        yield team
 
 
 def _dask_client() -> Any:

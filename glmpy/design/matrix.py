@@ -12,21 +12,28 @@ from numpy.typing import NDArray
 
 from glmpy._matrix import Matrix
 from glmpy._runtime import Team
+from glmpy.parallel import callers_team
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 Block = Any  # a 2-D float32 or float64 array of any strides, or a canonical float64 CSR or CSC
+
+_PROBE = 1 + np.arange(4099) * 0.6180339887498949 % 1  # uneven, so that reordered rows show too
 
 
 def checksum(n_rows: int, blocks: Sequence[Block]) -> Floats:
     """One number per column, which changes with its values and is not finite if one is not."""
     if not (n_rows and blocks):
         return np.zeros(sum(block.shape[1] for block in blocks))
-    # Uneven weights, so that reordering the rows shows too.
-    probe = np.resize(1 + np.arange(min(n_rows, 4099)) * 0.6180339887498949 % 1, n_rows)
-    probe /= probe.sum()
+    probe = (
+        np.tile(_PROBE, -(-n_rows // len(_PROBE)))[:n_rows]
+        if n_rows > len(_PROBE)
+        else _PROBE[:n_rows]
+    )
+    probe = probe / probe.sum()
     design = Design(n_rows, blocks)
-    sums = design.dense.moments(probe, 0, Team())[0, 1:]
+    with callers_team(design.stored) as team:
+        sums = design.dense.moments(probe, 0, team)[0, 1:]
     if design.sparse_blocks:
         sums = np.concatenate([sums, *(probe @ block for block in design.sparse_blocks)])
     return sums if design.position is None else sums[design.position]

@@ -46,6 +46,11 @@ class Columns:
         return columns + 1 if self.order is None else self._places[columns]
 
     @cached_property
+    def ascending(self) -> Indices | None:
+        """The stored columns in the user's order, unless that is their own."""
+        return None if self.order is None else np.concatenate([[0], 1 + np.argsort(self.order)])
+
+    @cached_property
     def _places(self) -> Indices:
         return self.given(np.arange(self.p, dtype=float)).astype(np.intp)
 
@@ -53,11 +58,12 @@ class Columns:
 class Layout(Columns):
     """Dense columns, then the sparse ones that are not empty. No column is copied until packed."""
 
-    def __init__(self, design: Design, w: Floats) -> None:
+    def __init__(self, design: Design, w: Floats, by_length: bool = False) -> None:
+        """Sorting sparse columns `by_length` makes the loops over them predictable."""
         self.n, self.blocks = design.n_rows, list(design.dense_blocks)
         self.csc = order = None
         if design.sparse_blocks:
-            order = self._arrange(design)
+            order = self._arrange(design, by_length)
         # Rows picked in proportion to their weight, whose median lies within the data's bulk.
         running = np.cumsum(w)
         self.typical_rows = np.searchsorted(running, (np.arange(9) + 0.5) * (running[-1] / 9))
@@ -65,7 +71,7 @@ class Layout(Columns):
         sparse_columns = 0 if self.csc is None else self.csc.shape[1]
         super().__init__(design.n_columns, order, np.zeros(len(self.middle) + sparse_columns))
 
-    def _arrange(self, design: Design) -> Indices:
+    def _arrange(self, design: Design, by_length: bool) -> Indices:
         only = design.sparse_blocks[0] if len(design.sparse_blocks) == 1 else design.sparse
         csc = scipy.sparse.csc_array(only)
         counts = np.diff(csc.indptr)
@@ -73,7 +79,9 @@ class Layout(Columns):
         thin = np.flatnonzero((counts > 0) & (counts <= _DENSE_FROM * self.n))
         if len(full):
             self.blocks.append(csc[:, full].toarray(order="F"))
-        if len(thin) == csc.shape[1]:
+        if by_length:
+            thin = thin[np.argsort(counts[thin], kind="stable")]
+        if len(thin) == csc.shape[1] and not by_length:
             self.csc = csc
             if only.format == "csr":
                 self.csr = only

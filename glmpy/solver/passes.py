@@ -30,7 +30,7 @@ class PackedRoute(Route):
     def __init__(self, problem: Problem, design: Design, team: Team, by_row: bool) -> None:
         data = problem.dataset
         super().__init__(problem, design, 0 if data.offset is None else np.abs(data.offset).max())
-        self.columns = Layout(design, data.weights)
+        self.columns = Layout(design, data.weights, by_length=not by_row)
         self.matrix = self.columns.packed(team, by_row)
         if not problem.family.least_squares:
             self.loss = problem.family.loss(data.response, data.offset)

@@ -44,22 +44,24 @@ def in_row_space(
     free = np.flatnonzero((sample.l2 == 0) & (sample.usable_scale > 0))
     free = free[free > 0]
     weight = sample.usable_scale / np.sqrt(np.where(sample.l2 > 0, sample.l2, np.inf))
+    uneven = (sample.l2[1:] != 1).any()
 
     def chunks() -> Iterator[tuple[slice, Floats]]:
-        width = max(100_000 // n, 256)
+        width = max(40_000 // n, 256)
         for first in range(1, layout.p, width):
             part = slice(first, min(first + width, layout.p))
-            yield part, layout.dense_copy(first, part.stop) - sample.centre[part]
+            a = layout.dense_copy(first, part.stop) - sample.centre[part]
+            a *= weight[part]
+            yield part, a
             team.check(n * n * width / 16)
 
     kernel = np.zeros((n, n))
-    for part, a in chunks():
-        a *= weight[part]
+    for _, a in chunks():
         kernel += a @ a.T
-    kernel = kernel[np.ix_(train, train)]
-    kernel.flat[:: len(train) + 1] *= 1 + 1e-11  # centring made it singular
+    square = kernel[np.ix_(train, train)]
+    square.flat[:: len(train) + 1] *= 1 + 1e-11  # centring made it singular
     try:
-        factor = np.linalg.cholesky(kernel)
+        factor = np.linalg.cholesky(square)
     except np.linalg.LinAlgError:
         return None
 
@@ -95,30 +97,32 @@ def in_row_space(
     t[used] = values.reshape(len(used), -1)
     c = np.zeros((n, t.shape[1]))
     c[train] = solve_triangular(factor, t[edge:], trans="T", lower=True, check_finite=False)
-    b, eta = np.zeros((layout.p, t.shape[1])), np.tile(t[0], (n, 1)) + z[:, : len(free)] @ t[1:edge]
-    for part, x in chunks():
-        np.matmul(x.T, c, out=b[part])
-        b[part] *= weight[part, None] ** 2
-        eta += x @ b[part]
-    b[free] = t[1:edge] * sample.scale[free, None]
-    b[0] = t[0] - sample.centre @ b
-
-    linear = np.ascontiguousarray(eta.T).reshape(*shape, n)
-    if problem.dataset.offset is not None and not problem.family.least_squares:
-        linear += problem.dataset.offset.T
-    r = np.empty_like(linear)
-    sample.data.values(linear, sample.w, r)
+    eta = np.ascontiguousarray((t[0] + z[:, : len(free)] @ t[1:edge] + kernel @ c).T)
+    r = _loss_gradient(sample, eta.reshape(*shape, n)).reshape(-1, n).T
     lambdas = job.lambdas[: shape[0]]
-    strengths = np.repeat(lambdas / sample.ridge_divisor, shape[1])
-    kkt = np.abs(r.sum(axis=2)).ravel() * problem.intercept
-    pull = sample.l2 / np.where(sample.scale > 0, sample.scale, 1)
-    for part, x in chunks():
-        x *= sample.usable_scale[part]
-        residual = x.T @ r.reshape(-1, n).T
-        residual += pull[part, None] * b[part] * strengths
+    # A penalized column's KKT residual is its product with r + lambda c.
+    pulled = r + c * np.repeat(lambdas / sample.ridge_divisor, shape[1])
+    kkt = np.abs(np.vstack([r.sum(axis=0) * problem.intercept, z[:, : len(free)].T @ r]))
+    kkt, b = kkt.max(axis=0), np.empty((layout.p, t.shape[1]))
+    for part, a in chunks():
+        np.matmul(a.T, c, out=b[part])
+        b[part] *= weight[part, None]
+        residual = a.T @ pulled
+        if uneven:
+            residual *= np.sqrt(sample.l2[part, None])
         kkt = np.maximum(kkt, np.abs(residual, out=residual).max(axis=0))
     kkt = np.linalg.norm(kkt.reshape(shape), axis=1)
     if not (kkt <= problem.options.tol * np.minimum(sample.gradient, 100 * lambdas)).all():
         return None
+    b[free] = t[1:edge] * sample.scale[free, None]
+    b[0] = t[0] - sample.centre[1:] @ b[1:]
     results = np.arange(layout.p), b.reshape(layout.p, *shape), loss, kkt, status
     return sample.to_user(results, lambdas == 0)
+
+
+def _loss_gradient(sample: Sample, eta: Floats) -> Floats:
+    offset, r = sample.problem.dataset.offset, np.empty_like(eta)
+    if offset is not None and not sample.problem.family.least_squares:
+        eta += offset.T
+    sample.data.values(eta, sample.w, r)
+    return r

@@ -134,7 +134,7 @@ class Route(ABC):
             scale = self.columns.given(sample.scale)[ridge.columns]
             sizes = np.zeros(self.columns.n_columns)
             beta = ridge.beta[:, 0] / (1 if sample.y_scale is None else sample.y_scale)
-            sizes[ridge.columns] = np.linalg.norm(beta, axis=1) / scale
+            sizes[ridge.columns] = np.linalg.norm(beta, axis=1) / np.where(scale > 0, scale, 1)
             sample.penalize(sample.penalties.adapted(sizes))
 
     def path(self, job: Job, sample: Sample, kin: Any) -> Plan:
@@ -171,7 +171,7 @@ class Route(ABC):
             yield self.collect(job, sample, sequence)
 
     def collect(self, job: Job, sample: Sample, sequence: _path.Sequence) -> Coefficients:
-        results = sequence.results()
+        results = sequence.results(self.columns.ascending)
         done = len(results[-1])
         fits = sample.to_user(results, job.lambdas[:done] == 0)
         if not (done and fits.status[-1]):
