@@ -335,7 +335,10 @@ def _problem(given: Mapping[str, Any], family: Model, ranks: bool = False) -> Pr
     reading = Reading(
         family.response_kind,
         flag("intercept", given["intercept"]),
-        *(given.get(name) for name in ("weights", "offset", "foldid", "groups")),
+        weights=given["weights"],
+        offset=given["offset"],
+        foldid=given.get("foldid"),
+        groups=given.get("groups"),
         na_action=na_action,
         memory_limit=options.memory_limit,
         functions=given["functions"],
@@ -359,6 +362,9 @@ def _needs_all_rows(given: Mapping[str, Any], ranks: bool) -> str | None:
         "keep=True holds a prediction for each row. Leave it out": given.get("keep"),
         "a splitter needs all rows at once. Use a foldid column": given.get("splitter") is not None,
         "a function as exclude needs all rows at once. Give names": callable(given["exclude"]),
+        "foldid cannot be checked against groups. Leave groups out": all(
+            given.get(name) is not None for name in ("foldid", "groups")
+        ),
         "nested_cv_glmnet needs all rows at once. Use cv_glmnet": "outer_folds" in given,
     }
     return next((reason for reason, applies in reasons.items() if applies), None)

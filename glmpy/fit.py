@@ -371,7 +371,8 @@ class GlmnetFit:
         self.family.check(data.response)
         setting = self.family, data, data.design, np.arange(len(data.weights)), fits, Team()
         measures = {name: Measure(name).totals(*setting) for name in self.family.measures}
-        columns = {name: totals / data.weights.sum() for name, totals in measures.items()}
+        weight = np.where(fits.status, np.nan, data.weights.sum())
+        columns = {name: totals / weight for name, totals in measures.items()}
         return pl.DataFrame({"lambda": lambdas, **columns}, nan_to_null=True)
 
     def _classified(

@@ -1,9 +1,10 @@
-"""What the penalty weighs: factors, limits, exclusions and groups, for each column of the design."""
+"""What the penalty weighs: factors, limits, exclusions and groups, for each design column."""
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +13,8 @@ import polars as pl
 import scipy.sparse
 
 from glmpy.design import Dataset, Design, Spec
+from glmpy.design.convert import is_a
+from glmpy.design.factors import label_codes
 from glmpy.design.matrix import Floats, Indices
 from glmpy.errors import GlmpyError, suggestion
 from glmpy.options import flag, numbers
@@ -98,6 +101,8 @@ def _rescaled(factors: Floats) -> Floats:
 
 def _per_column(spec: Spec, option: str, value: Any, default: float) -> Floats:
     result = np.full(spec.n_columns, default)
+    if is_a(value, "pandas", "Series") and value.index.inferred_type == "string":
+        value = value.to_dict()
     if isinstance(value, Mapping):
         named = zip(_columns_named(spec, option, value), value.values(), strict=True)
         # A single column's entry overrides that of its term.
@@ -155,11 +160,12 @@ def _chosen(spec: Spec, selection: Any) -> Indices:
     )
     if all(isinstance(item, str) for item in items):
         return np.concatenate([np.empty(0, np.intp), *_columns_named(spec, "exclude", items)])
-    values = np.asarray(items)
-    if values.dtype.kind == "b" and values.shape == (spec.n_columns,):
-        return np.flatnonzero(values)
-    if values.dtype.kind in "iu" and values.min() >= 0 and values.max() < spec.n_columns:
-        return values.ravel()
+    with suppress(ValueError):  # a ragged list
+        values = np.asarray(items)
+        if values.dtype.kind == "b" and values.shape == (spec.n_columns,):
+            return np.flatnonzero(values)
+        if values.dtype.kind in "iu" and ((values >= 0) & (values < spec.n_columns)).all():
+            return values.ravel()
     raise GlmpyError(
         f"exclude must give names, positions from 0 to {spec.n_columns - 1}, or a Boolean for "
         f"each of the {spec.n_columns} columns; got {selection!r}"
@@ -172,13 +178,15 @@ def _groups(spec: Spec, group_terms: Any) -> Indices | None:
             raise GlmpyError("A matrix has no terms: give group_terms a label for each column.")
         groups = spec.term_of if group_terms else None
     else:
-        labels = pl.Series(group_terms, strict=False) if np.ndim(group_terms) == 1 else None
+        labels = None
+        with suppress(ValueError):  # a ragged list
+            labels = pl.Series(group_terms, strict=False) if np.ndim(group_terms) == 1 else None
         if labels is None or len(labels) != spec.n_columns or labels.null_count():
             raise GlmpyError(
                 f"group_terms must be True, False, or a label for each of the {spec.n_columns} "
                 f"columns; got {group_terms!r}"
             )
-        groups = labels.rank("dense").to_numpy().astype(np.intp) - 1
+        groups = label_codes(labels.to_numpy())[1]
     return None if groups is None or groups.max(initial=-1) + 1 == len(groups) else groups
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from glmpy.design import Dataset, Stream
 from glmpy.design.matrix import Floats, checksum
 from glmpy.errors import GlmpyError
-from glmpy.solver.coefficients import Coefficients
+from glmpy.solver.coefficients import OK, Coefficients
 from glmpy.solver.sample import Sample
 
 
@@ -56,8 +56,17 @@ class Training:
         """The check that streamed rows allow, once they have been read again."""
         if len(self.checksum) and isinstance(sample.problem.data, Dataset):
             return
-        now = np.r_[sample.weight, sample.null_loss, sample.columns.given(sample.sd)]
-        if not np.allclose(now, np.r_[self.weight, self.null_loss, self.sd], rtol=1e-8, atol=0):
+        if sample.status != OK:
+            raise _changed()
+        now, spread = Training.of(sample), np.sqrt(max(self.null_loss, 0))
+        pairs = (
+            (np.r_[now.weight, now.null_loss], np.r_[self.weight, self.null_loss], 0),
+            (now.sd, self.sd, 0),
+            (now.mean, self.mean, 1e-8 * self.sd),
+            (now.lasso_max, self.lasso_max, 1e-6 * self.lasso_max),
+            (now.null.intercepts, self.null.intercepts, 1e-6 * spread),
+        )
+        if not all(np.allclose(a, b, rtol=1e-8, atol=slack) for a, b, slack in pairs):
             raise _changed()
 
 
@@ -67,7 +76,7 @@ def _beside(data: Dataset) -> Floats:
     if data.spec.response_kind == "survival":
         y = np.where(np.isfinite(y), y, 0)
     others = (data.weights, data.offset, data.response.strata)
-    return np.vstack([y.T, *(a.T for a in others if a is not None)]).T
+    return np.vstack([y.T, *(a.T for a in others if a is not None)], dtype=float).T
 
 
 def _others(data: Dataset) -> Floats:

@@ -12,6 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from glmpy.design import Dataset, Stream
+from glmpy.design.factors import label_codes
 from glmpy.design.matrix import Indices
 from glmpy.errors import GlmpyError
 from glmpy.options import whole
@@ -39,10 +40,12 @@ class Folding:
             raise GlmpyError(f"{fixed[0]} and {fixed[1]} both decide the folds. Give one of them.")
         if isinstance(splitter, Iterable) and not isinstance(splitter, str):
             splitter = list(splitter)
-        elif splitter is not None and (isinstance(splitter, str) or not hasattr(splitter, "split")):
+        elif isinstance(splitter, str | type) or not (
+            splitter is None or hasattr(splitter, "split")
+        ):
             raise GlmpyError(
-                "splitter must have a split(X, y, groups) method or be a list of (train, test) "
-                f"positions, got {splitter!r}"
+                "splitter must be an object with a split(X, y, groups) method or a list of "
+                f"(train, test) positions, got {splitter!r}"
             )
         return cls(whole("nfolds", given["nfolds"], 2), seed, repeats, splitter)
 
@@ -56,20 +59,21 @@ class Folds:
     foldid: NDArray[Any] | None  # over the input's rows [x repeats]
 
 
-def make_folds(problem: Problem, folding: Folding) -> Folds:
+def make_folds(problem: Problem, folding: Folding, option: str = "nfolds") -> Folds:
+    """`option` is the user's name for `folding.nfolds`."""
     data = problem.data
     if isinstance(data, Stream):
         return _streamed(data, folding)
     if folding.splitter is not None:
         return _from_splitter(problem, folding.splitter)
     if data.foldid is not None:
-        labels, cell = _codes(data.foldid)
+        labels, cell = label_codes(data.foldid)
         _check_groups_whole(data, cell)
         splits = _splits([Partition(len(labels), cell)], labels.tolist())
         foldid = over_input(data.kept, data.foldid, -1 if data.foldid.dtype.kind in "if" else None)
         return Folds(_weighted(data, splits), 1, foldid)
     rng, strata = np.random.default_rng(folding.seed), problem.family.fold_strata(data.response)
-    cells = [deal(data, strata, folding.nfolds, rng) for _ in range(folding.repeats)]
+    cells = [deal(data, strata, folding.nfolds, rng, option) for _ in range(folding.repeats)]
     splits = _splits([Partition(folding.nfolds, cell) for cell in cells], range(folding.nfolds))
     foldid = over_input(data.kept, np.column_stack(cells) if len(cells) > 1 else cells[0], -1)
     return Folds(splits, folding.repeats, foldid)
@@ -84,15 +88,6 @@ def over_input(kept: NDArray[np.bool_] | None, values: NDArray[Any], filler: Any
     )
     result[kept] = values
     return result
-
-
-def _codes(labels: NDArray[Any]) -> tuple[NDArray[Any], Indices]:
-    """The sorted distinct labels, and each row's place among them."""
-    series = pl.Series(labels.tolist() if labels.dtype == object else labels, strict=False)
-    codes = series.rank("dense").to_numpy().astype(np.intp) - 1
-    first = np.empty(codes.max() + 1, np.intp)
-    first[codes] = np.arange(len(codes))
-    return labels[first], codes
 
 
 def _splits(partitions: list[Partition], labels: Any) -> list[Split]:
@@ -116,7 +111,7 @@ def _weighted(data: Dataset, splits: list[Split]) -> list[Split]:
 
 def _check_groups_whole(data: Dataset, cell: Indices) -> None:
     if data.groups is not None:
-        labels, group = _codes(data.groups)
+        labels, group = label_codes(data.groups)
         home = np.empty(len(labels), np.intp)
         home[group] = cell
         if (apart := home[group] != cell).any():
@@ -124,22 +119,24 @@ def _check_groups_whole(data: Dataset, cell: Indices) -> None:
             raise GlmpyError(f"foldid splits the rows of {label!r}, which groups keeps together.")
 
 
-def deal(data: Dataset, strata: NDArray[Any] | None, nfolds: int, rng: Any) -> Indices:
+def deal(
+    data: Dataset, strata: NDArray[Any] | None, nfolds: int, rng: Any, option: str = "nfolds"
+) -> Indices:
     """A fold for each row. Rows, or groups, are shuffled, sorted by stratum and dealt round."""
     rows = np.flatnonzero(data.weights)
     kinds = np.zeros(len(rows), np.intp) if strata is None else strata[rows].astype(np.intp)
     unit, keys = np.arange(len(rows)), [kinds]
     if data.groups is not None:
         # A group is of the kind of its rarest row, and groups of like size are dealt together.
-        unit = _codes(data.groups[rows])[1]
+        unit = label_codes(data.groups[rows])[1]
         rarest = np.full(unit.max() + 1, len(rows) + 1)
         np.minimum.at(rarest, unit, np.bincount(kinds)[kinds])
         keys = [-np.log2(np.bincount(unit)).round(), rarest]
     count = len(keys[0])
     if count < nfolds:
         raise GlmpyError(
-            f"nfolds is {nfolds}, but there are only {count} "
-            f"{'rows with weight' if data.groups is None else 'groups'}. Lower nfolds."
+            f"There are only {count} {'rows with weight' if data.groups is None else 'groups'}, "
+            f"too few for {nfolds} folds. Lower {option}."
         )
     order = rng.permutation(count)
     if strata is not None or data.groups is not None:
@@ -165,6 +162,8 @@ def _from_splitter(problem: Problem, splitter: Any) -> Folds:
             raise GlmpyError(f"The splitter's fold {number} has no training rows.")
         if held.any():
             splits.append(Split(number, number, Partition(3, cell), _TEST, _UNUSED, repeat))
+    if not splits:
+        raise GlmpyError("The splitter holds out no rows.")
     splits = _weighted(data, splits)
     return Folds(splits, times_held_out.sum() / np.count_nonzero(times_held_out), None)
 
@@ -179,15 +178,8 @@ def _splitter_cells(problem: Problem, splitter: Any) -> Iterator[NDArray[np.int8
     arguments = {"X": np.arange(data.n_input)[:, None], "y": over_input(data.kept, y, y[0])}
     if data.groups is not None:
         arguments["groups"] = over_input(data.kept, data.groups, data.groups[0])
-    pairs = splitter if isinstance(splitter, list) else splitter.split(*arguments.values())
-    for number, (train, test) in enumerate(pairs):
+    for number, (train, test) in enumerate(_pairs(splitter, *arguments.values())):
         cell = np.full(data.n_input, _UNUSED, np.int8)
-        try:
-            train, test = (np.arange(data.n_input)[np.asarray(rows)] for rows in (train, test))
-        except IndexError as error:
-            raise GlmpyError(
-                f"The splitter's fold {number} does not fit the data: {error}"
-            ) from None
         cell[train], cell[test] = _TRAIN, _TEST
         if np.count_nonzero(cell != _UNUSED) != len(train) + len(test):
             raise GlmpyError(
@@ -195,6 +187,17 @@ def _splitter_cells(problem: Problem, splitter: Any) -> Iterator[NDArray[np.int8
                 "test rows."
             )
         yield cell[kept]
+
+
+def _pairs(splitter: Any, X: Indices, *others: NDArray[Any]) -> Iterator[list[Indices]]:
+    """Each fold's training and test positions. `X` is a column of all positions."""
+    try:
+        for train, test in splitter if isinstance(splitter, list) else splitter.split(X, *others):
+            yield [X[np.asarray(rows) if len(rows) else [], 0] for rows in (train, test)]
+    except (IndexError, TypeError, ValueError) as error:
+        raise GlmpyError(
+            f"The splitter does not fit the data, or does not give (train, test) positions: {error}"
+        ) from error
 
 
 def _streamed(stream: Stream, folding: Folding) -> Folds:
@@ -210,7 +213,7 @@ def _streamed(stream: Stream, folding: Folding) -> Folds:
 
 def _labelled(labels: list[Any], block: Dataset, first_row: int) -> Indices:
     assert block.foldid is not None
-    present, codes = _codes(block.foldid)
+    present, codes = label_codes(block.foldid)
     return np.array([labels.index(label) for label in present.tolist()])[codes]
 
 
@@ -220,8 +223,9 @@ def _hashed(nfolds: int, key: int, block: Dataset, first_row: int) -> Indices:
     Each run of `nfolds` rows gets every fold once, in an order that a hash of the run decides.
     """
     if block.groups is not None:
-        labels, codes = _codes(block.groups)
-        text = pl.Series([str(label) for label in labels.tolist()])
+        labels, codes = label_codes(block.groups)
+        # A block's integers arrive as floats if pandas met a null among them.
+        text = pl.Series([str(label).removesuffix(".0") for label in labels.tolist()])
         return (text.hash(key).to_numpy() % np.uint64(nfolds)).astype(np.intp)[codes]
     runs = np.arange(
         first_row // nfolds, (first_row + block.n_input) // nfolds + 1, dtype=np.uint64

@@ -146,7 +146,9 @@ def nest(
 ) -> NestedCV:
     if isinstance(folding.splitter, list):
         raise GlmpyError("Nested folds need a splitter with a split method, not fixed positions.")
-    outer = make_folds(problem, replace(folding, nfolds=outer_folds, repeats=1))
+    outer = make_folds(problem, replace(folding, nfolds=outer_folds, repeats=1), "outer_folds")
+    if problem.dataset.foldid is not None and len(outer.splits) < 3:
+        raise GlmpyError("Nested folds need a foldid with at least three different labels.")
     procedure = _Procedure(problem, folding, search, s)
     if workers.client:
         rows = workers.spread(_Procedure.outer_fold, procedure, outer.splits, 0)

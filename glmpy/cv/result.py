@@ -196,6 +196,7 @@ class CVGlmnetFit:
     def _at(
         self, s: Which, alpha: float | None, gamma: float | None
     ) -> tuple[GlmnetFit, Any, float]:
+        gamma = None if gamma is None else fraction("gamma", gamma)
         if isinstance(s, str):
             chosen = self.choose(s, alpha)
             return self.fits[chosen.alpha], chosen.lambda_, chosen.gamma if gamma is None else gamma
@@ -367,8 +368,9 @@ class CVGlmnetFit:
             )
         fit, at, gamma = self._at(s, alpha, gamma)
         gammas, held = self._curve(fit.alpha).gammas, self.held_out
-        places = [fit.place(v) for v in (fit.lambdas if at is None else numbers("s", at))]
-        if None in places or gamma not in gammas:
+        wanted = fit.lambdas if at is None else numbers("s", at)
+        places = [place for place in map(fit.place, wanted) if place is not None]
+        if len(places) < len(wanted) or gamma not in gammas:
             raise GlmpyError(
                 "Out-of-fold predictions exist only for the grid's lambdas and gammas."
             )

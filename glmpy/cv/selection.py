@@ -18,14 +18,15 @@ _TIE = 1e-12
 def pooled(losses: Floats, weights: Floats, overlap: float = 1.0) -> tuple[Floats, Floats]:
     """The weighted mean over folds, the first axis, and its standard error.
 
-    Folds that hold a row out `overlap` times count as that many times fewer.
+    Folds that hold a row out `overlap` times count as that many times fewer, and a fold of no
+    weight, which streamed data can have, does not count.
     """
     shares, flat = weights / weights.sum(), losses.reshape(len(weights), -1)
     with np.errstate(invalid="ignore", over="ignore"):
         mean = (shares[:, None] * flat).sum(axis=0)
-        variance = shares @ (flat - mean) ** 2
-    spare = len(weights) / overlap - 1
-    error = np.sqrt(variance / spare) if spare > 0 else variance * np.nan
+        spread = np.hypot.reduce(np.sqrt(shares)[:, None] * abs(flat - mean))  # cannot overflow
+    spare = np.count_nonzero(weights) / overlap - 1
+    error = spread / np.sqrt(spare) if spare > 0 else spread * np.nan
     return mean.reshape(losses.shape[1:]), error.reshape(losses.shape[1:])
 
 

@@ -62,5 +62,6 @@ def selection_frequencies(
     frequency[terms] = used.mean(axis=1)
     terms, used = terms_used(fit.spec, fit.at(s)[1])
     selected[terms] = used[:, 0]
-    frame = {"term": list(fit.spec.term_names), "frequency": frequency, "selected": selected > 0}
+    names = pl.Series(fit.spec.term_names, dtype=pl.String)
+    frame = {"term": names, "frequency": frequency, "selected": selected > 0}
     return pl.DataFrame(frame).sort("frequency", descending=True, maintain_order=True)

@@ -58,7 +58,7 @@ def by_fold(
             "status": curve.statuses.transpose(1, 2, 0),
         }
         frames.append(_frame((*curve.status.shape, len(labels)), columns))
-    frame = pl.concat(frames)
+    frame = pl.concat(frames).filter(pl.col("weight") > 0)
     return frame.with_columns(fold=pl.Series(labels).gather(frame["fold"]))
 
 

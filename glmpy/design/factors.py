@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from glmpy.design.convert import TEXT, to_floats
 from glmpy.design.matrix import Floats
@@ -40,6 +41,19 @@ def label(level: Any) -> str:
     return str(int(level) if whole else level)
 
 
+def label_codes(labels: NDArray[Any]) -> tuple[NDArray[Any], Codes]:
+    """The sorted distinct labels, and each one's place among them.
+
+    Arrays are never sorted by Polars, whose threads do not survive a fork.
+    """
+    if labels.dtype != object:
+        distinct = np.unique(labels)
+        return distinct, np.searchsorted(distinct, labels)
+    items = labels.tolist()
+    place = {item: code for code, item in enumerate(sorted(set(items)))}
+    return np.array(list(place), object), np.fromiter(map(place.__getitem__, items), np.intp)
+
+
 @dataclass(frozen=True)
 class Distinct:
     """The values that a factor takes in some rows. Those of several blocks of rows add up."""
@@ -53,7 +67,11 @@ class Distinct:
         if order is None and isinstance(series.dtype, pl.Enum):
             order = series.dtype.categories.to_list()
         labels = _as_labels(series)
-        values = frozenset((labels if len(labels) < 10 * _SHORT else labels.unique()).to_list())
+        if labels.dtype.is_numeric() and not labels.null_count():
+            labels = pl.Series(np.unique(labels.to_numpy()))
+        elif len(labels) >= 10 * _SHORT:
+            labels = labels.unique()
+        values = frozenset(labels.to_list())
         return cls(values, None if order is None else tuple(order), series.dtype == pl.String)
 
     def __add__(self, other: Distinct) -> Distinct:
@@ -109,12 +127,12 @@ class Levels:
             return np.array([code_of.get(v, UNSEEN) for v in series.to_list()], dtype=np.intp)
         if text:
             found = series.cast(pl.String).cast(self._enum, strict=False).to_physical()
-            codes = found.cast(pl.Int64).fill_null(UNSEEN).to_numpy().astype(np.intp)
+            codes = found.fill_null(strategy="zero").to_numpy().astype(np.intp)
+            if found.null_count():
+                codes[found.is_null().to_numpy()] = UNSEEN
         else:
-            distinct = series.drop_nulls().unique().sort()
-            known = np.array([*(code_of.get(v, UNSEEN) for v in distinct.to_list()), UNSEEN])
-            present = series.fill_null(strategy="zero").to_numpy()
-            codes = known[np.searchsorted(distinct.to_numpy(), present)]
+            distinct, places = label_codes(series.fill_null(strategy="zero").to_numpy())
+            codes = np.array([code_of.get(v, UNSEEN) for v in distinct.tolist()], np.intp)[places]
         if series.null_count():
             codes[series.is_null().to_numpy()] = code_of[None]
         return codes

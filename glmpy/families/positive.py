@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from glmpy import _loss
 from glmpy.design.matrix import Floats
 from glmpy.design.records import Response
-from glmpy.errors import NoFiniteFitError
+from glmpy.errors import GlmpyError, NoFiniteFitError
 from glmpy.families.base import CompiledFamily, Start, x_log_x
 from glmpy.options import choice, number
 
@@ -77,7 +77,19 @@ class PowerLink(CompiledFamily):
     def start(self, sums: Floats, intercept: bool, classes: NDArray[Any] | None) -> Start:
         if intercept and self.power > 0 and sums[1] == 0:
             raise NoFiniteFitError("The response is all zero, so there is no finite fit.")
-        return super().start(sums, intercept, classes)
+        if self.link == "log" or self.least_squares:
+            return super().start(sums, intercept, classes)
+        # These links need eta > 0 in every row, offset included.
+        mean_offset, depth = sums[3] / sums[0], sums[5] ** 0.25
+        if not intercept and (depth or not mean_offset):
+            raise GlmpyError(f"The {self.label} family needs an intercept or a positive offset.")
+        level, stiffness = super().start(sums, True, classes)
+        return Start(np.maximum(level, depth + (level + mean_offset) / 2) * intercept, stiffness)
+
+    def sums(self, response: Response, offset: Floats | None, w: Floats) -> Floats:
+        """The last, a sum of fourth powers, bounds how far below 0 the offset goes."""
+        below = 0 if offset is None or self.link == "log" else np.minimum(offset[w > 0], 0) ** 4
+        return np.append(super().sums(response, offset, w), np.sum(below))
 
     def fold_strata(self, response: Response) -> NDArray[Any] | None:
         return response.y == 0 if 0 < self.power < 2 else None
