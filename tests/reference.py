@@ -195,7 +195,8 @@ def minimize(loss, Z, w, offset, start, lower=-np.inf, upper=np.inf):
             break
         sizes, axes = np.linalg.eigh((hessian + hessian.T) / 2)
         step = np.zeros_like(b)
-        step[free] = axes @ (axes.T @ g[free] / np.maximum(abs(sizes), 1e-6 * abs(sizes).max()))
+        least = 1e-6 * (abs(sizes).max() or abs(g).max() or 1)
+        step[free] = axes @ (axes.T @ g[free] / np.maximum(abs(sizes), least))
         for size in 0.5 ** np.arange(60):
             trial = np.clip(b - size * step, lower, upper)
             if evaluate(trial)[0] <= value + 1e-14 * abs(value):
@@ -334,7 +335,7 @@ class Objective:
         far = abs(self.centre / self.scale) @ abs(b[1:]) * self.intercept
         size = 1e-11 * (abs(self.Z) @ abs(b) + abs(self.offset)) + 1e-14 * far
         if not isinstance(self.loss, Squared) and getattr(self.loss, "link", "") not in POWER_LINKS:
-            size += 1e-11
+            size += 1e-11  # exp has a rounding error that does not shrink with eta
         signs = np.random.default_rng(0).choice([-1, 1], eta.shape)
         r, blurred = (self.loss.evaluate(at, self.w)[1] for at in (eta, eta + size * signs))
         return (abs(self.Z[:, self.usable].T) @ (abs(blurred - r) + 1e-11 * abs(r))).max(initial=0)

@@ -316,3 +316,20 @@ def test_an_error_in_a_users_family_reaches_the_caller(route):
 
     with pytest.raises(ZeroDivisionError, match="mine"):
         simulate("gamma").cv(family=Broken(), n_jobs=2)
+
+
+@pytest.mark.parametrize(
+    ("name", "size"), [("poisson-sqrt", 4), ("gamma-identity", 20), ("gamma-inverse", 1)]
+)
+def test_an_offset_wider_than_the_links_domain(name, size, route):
+    case, offset = simulate(name), np.linspace(-size, size, 120)
+    case.y[case.y == 0] = 1  # so that no mean is drawn to the domain's edge
+    for options in ({"offset": offset}, {"offset": offset + 2 * size, "intercept": False}):
+        fit = case.fit(lambdas=[1e6, 0.1, 0.01], **options)
+        objective = reference.Objective(case.X, case.y, **case.options, **options)
+        for k, strength in enumerate(fit.lambdas):
+            b = objective.standardized(fit.intercepts[k], fit.beta[:, k])
+            assert objective.residual(b, 1, strength) < 1e-2 * min(strength, 1)
+        assert len(fit.lambdas) == 3
+    with pytest.raises(GlmpyError, match="intercept or a positive offset"):
+        case.fit(offset=offset, intercept=False)

@@ -280,8 +280,8 @@ def test_a_path_that_does_not_converge_holds_only_converged_fits(route):
         *({"alpha": a} for a in (1.5, -0.1, np.nan, "lasso", None, [], [[0.5], 1])),
         *({"lambdas": v} for v in ([-1], [], [np.inf], [np.nan], "min", [[1, 2]])),
         *({"penalty_factor": v} for v in (-1, [1, 1], {"c": 1}, np.nan, "a", [[1], 2])),
-        *({"exclude": v} for v in (["c"], [5], [-1], [0.5], [True], lambda X: 1.5, ["a", 1])),
-        *({"group_terms": v} for v in ("g", [1, 2], [1, None, 1, 2, 2], 1)),
+        *({"exclude": v} for v in (["c"], [5], [-1], [0.5], [True], lambda X: 1.5, [[1], 2])),
+        *({"group_terms": v} for v in ("g", [1, 2], [1, None, 1, 2, 2], 1, [[1], 2])),
         *({"n_jobs": v} for v in (0, 1.5, np.array([1, 2]))),
         *({name: "yes"} for name in ("standardize", "intercept", "relax", "adaptive", "progress")),
         *({name: 0} for name in ("nlambda", "lambda_min_ratio", "tol", "maxit", "memory_limit")),
@@ -305,3 +305,16 @@ def test_a_bad_option_is_named(frame, options, call):
 def test_an_unknown_option_is_a_type_error(frame):
     with pytest.raises(TypeError, match="aplha"):
         glmpy.glmnet("y ~ .", frame, aplha=0)
+
+
+@pytest.mark.parametrize("nothing", [None, [], np.where([False]), np.zeros(5, bool)])
+def test_an_exclude_function_may_exclude_nothing(frame, nothing):
+    assert glmpy.glmnet("y ~ .", frame, exclude=lambda X: nothing).df[-1] >= 4
+
+
+def test_a_pandas_series_of_factors_is_matched_by_name(frame):
+    factors = pytest.importorskip("pandas").Series({"b": 0, "a": 2})
+    assert glmpy.glmnet("y ~ a + b", frame, penalty_factor=factors).penalty_factor.tolist() == [
+        2,
+        0,
+    ]

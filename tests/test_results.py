@@ -239,3 +239,10 @@ def test_results_cannot_be_changed_through_what_they_return():
         if values.flags.writeable:
             values[...] = 7
     assert cv.coef(None).equals(before) and cv.results["lambda"].to_list() == lambdas
+
+
+def test_a_refit_that_failed_has_no_measures():
+    case = simulate("binomial", n=30, p=60)
+    with pytest.warns(glmpy.ConvergenceWarning):
+        table = case.fit(relax=True, nlambda=3, alpha=0.1).assess(case.X, y=case.y, gamma=0)
+    assert None not in table.row(0) and set(table.row(2)[1:]) == {None}

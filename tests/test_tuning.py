@@ -298,8 +298,8 @@ def test_a_given_grid_is_flagged_at_either_edge_and_never_grown():
 
 
 def test_pairs_that_do_not_converge_are_listed_and_cannot_win(route):
-    with pytest.warns(ConvergenceWarning, match="maxit=3"):
-        cv = simulate("binomial", p=30).cv(maxit=3, alpha=[0.5, 1], tol=1e-6)
+    with pytest.warns(ConvergenceWarning, match="maxit=1"):
+        cv = simulate("binomial", p=30).cv(maxit=1, alpha=[0.5, 1], lambdas=[10, 1e-3], tol=1e-9)
     assert set(cv.results["status"]) == {"ok", "not_converged"}
     assert (cv.results["cvm"].is_null() == (cv.results["status"] != "ok")).all()
     assert cv.best.cvm == cv.results["cvm"].min() and cv.failures

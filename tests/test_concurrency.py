@@ -1,0 +1,163 @@
+"""Threads, processes and interrupts, and what a fit must leave as it was."""
+
+import copy
+import multiprocessing
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import reference
+import scipy.sparse
+import threadpoolctl
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import MAIN, Case, simulate
+
+import glmpy
+from glmpy import parallel
+
+pytestmark = pytest.mark.filterwarnings("ignore::glmpy.GridWarning")
+QUICK = {"alpha": [0, 0.5, 1], "nlambda": 10, "nfolds": 4}
+
+
+@pytest.fixture
+def eager_threads(monkeypatch):
+    """Start threads however little work there is."""
+    monkeypatch.setattr(parallel, "_WORK_FOR_THREADS", 0)
+
+
+@pytest.mark.parametrize("name", MAIN)
+def test_results_repeat_and_do_not_depend_on_n_jobs(name, route, eager_threads):
+    case = simulate(name, n=300, p=12, weights=True)
+    alone, *threaded = (case.cv(n_jobs=n, tol=1e-8, **QUICK) for n in (1, 3, 3))
+    assert threaded[0].results.equals(threaded[1].results)
+    assert_array_equal(threaded[0].fit.beta, threaded[1].fit.beta)
+    assert_allclose(threaded[0].results["cvm"], alone.results["cvm"], rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["gaussian", "binomial", "multinomial"])
+@pytest.mark.parametrize(("n", "p", "density"), [(9000, 12, 1), (100, 3000, 1), (4000, 60, 0.3)])
+def test_one_path_shared_among_threads(name, n, p, density, eager_threads):
+    case = simulate(name, n, p, density=density)
+    case = Case(scipy.sparse.csr_array(case.X) if density < 1 else case.X, case.y, case.options)
+    options = {"n_jobs": 3, "nlambda": 4, "lambda_min_ratio": 0.05}
+    assert_array_equal(case.optimal_fit(**options).beta, case.fit(**options).beta)
+
+
+def blas_threads():
+    return [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
+
+
+def test_fits_from_several_threads_at_once(eager_threads):
+    cases = [simulate(name, n=200, p=10) for name in MAIN]
+
+    def tune(case):
+        cv = case.cv(n_jobs=2, **QUICK)
+        return [*cv.results["cvm"], *cv.coef(0.0123)["estimate"]]
+
+    with threadpoolctl.threadpool_limits(2):
+        before = blas_threads()
+        with ThreadPoolExecutor(4) as pool:
+            assert list(pool.map(tune, cases)) == [tune(case) for case in cases]
+        assert blas_threads() == before
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("glmpy")]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize(
+    "method", sorted({"fork", "spawn"} & {*multiprocessing.get_all_start_methods()})
+)
+def test_fits_in_child_processes(method):
+    """Arrays only: Polars itself hangs in a child forked after its threads have started."""
+    rows, named = np.arange(1200), simulate("multinomial", 1200)
+    cases = [
+        simulate("binomial", 1200, weights=True),
+        simulate("multinomial", 1200),
+        simulate("cox-intervals", 1200),
+        Case(named.X, np.array(list("abc"))[named.y], named.options),
+    ]
+    options = QUICK | {"n_jobs": 2, "foldid": rows % 3, "groups": (rows % 30).astype(str)}
+    options |= {"group_terms": list("aabbcc"), "nlambda": 4}
+    wanted = [case.cv(**options).results for case in cases]
+    with multiprocessing.get_context(method).Pool(1) as pool:
+        for case, results in zip(cases, wanted, strict=True):
+            tuned = pool.apply_async(glmpy.cv_glmnet, (case.X, case.y), case.options | options)
+            assert tuned.get(30).results.equals(results)
+
+
+@pytest.mark.parametrize("name", MAIN[:-1])
+@pytest.mark.parametrize("store", [np.array, np.asfortranarray, scipy.sparse.csc_array])
+def test_inputs_and_global_state_are_left_alone(name, store, route):
+    case = simulate(name, weights=True, offset=True, density=0.35)
+    case.X[:, 0] += 1e6
+    options = case.options | QUICK | {"foldid": np.arange(120) % 3, "exclude": [4]}
+    options |= {"penalty_factor": np.arange(6.0), "lambdas": np.array([0.01, 0.1])}
+    X, y = store(case.X), case.y.copy()
+    given, state = copy.deepcopy(options), np.random.get_state()[1:3]  # noqa: NPY002
+    with threadpoolctl.threadpool_limits(2):
+        threads = blas_threads()
+        glmpy.cv_glmnet(X, y, **given).stability(0.05, subsamples=2, seed=None)
+        assert blas_threads() == threads
+    np.testing.assert_equal(
+        (X.toarray() if scipy.sparse.issparse(X) else X, y, given), (case.X, case.y, options)
+    )
+    np.testing.assert_equal(np.random.get_state()[1:3], state)  # noqa: NPY002
+
+
+def test_read_only_inputs():
+    case = simulate("poisson", weights=True, offset=True)
+    for values in (case.X, case.y, case.options["weights"], case.options["offset"]):
+        values.flags.writeable = False
+    reference.assert_optimal(case.cv(**QUICK).fit, case.X, case.y, **case.options)
+
+
+def test_the_progress_bar_shows_only_when_wanted(capsys):
+    case = simulate("binomial")
+    case.cv(**QUICK)
+    assert capsys.readouterr() == ("", "")
+    case.cv(progress=True, **QUICK)
+    assert "fits" in capsys.readouterr().err
+
+
+ENDLESS = """
+import signal, threading, numpy as np, glmpy
+from glmpy.solver import engine
+signal.signal(signal.SIGINT, signal.default_int_handler)
+rng = np.random.default_rng(0)
+X = rng.normal(size=(2000, 300))
+y = X[:, 0] + rng.normal(size=2000) > 0
+options = dict(lambdas=np.geomspace(0.1, 1e-4, 20_000), tol=1e-11, n_jobs=2)
+for name, family in ("gram", "gaussian"), ("rows", "binomial"), ("columns", "binomial"):
+    engine.cheapest_route = lambda *_: name
+    for call in glmpy.glmnet, glmpy.cv_glmnet:
+        ready = threading.Timer(0.3, print, ["running"], {"flush": True})
+        try:
+            ready.start()
+            while True:
+                call(X, y * 1.0, family=family, **options)
+        except KeyboardInterrupt:
+            ready.join()
+            print("threads:", threading.active_count(), flush=True)
+print(glmpy.glmnet(X, y * 1.0, nlambda=3, n_jobs=2).df[0])
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_ctrl_c_stops_each_route_and_leaves_no_threads():
+    with subprocess.Popen(
+        [sys.executable, "-c", ENDLESS], stdout=subprocess.PIPE, text=True
+    ) as run:
+        watchdog = threading.Timer(60, run.kill)
+        watchdog.start()
+        try:
+            for _ in range(6):
+                assert run.stdout.readline() == "running\n"
+                run.send_signal(signal.SIGINT)
+                assert run.stdout.readline() == "threads: 1\n"
+            assert run.stdout.readline() == "0\n"
+        finally:
+            watchdog.cancel()
+            run.kill()
