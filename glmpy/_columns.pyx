@@ -5,7 +5,7 @@ from ._kernels cimport Combination, add_term, begin, copy, finish, size, total
 from ._loss cimport Loss, Rows
 from ._matrix cimport Matrix, stored_dot
 from ._model cimport ImplicitModel
-from ._objective cimport FIRST_STEP, SECOND_STEP, URGENT, Need, Objective, Point
+from ._objective cimport FIRST_STEP, LATER_STEP, SECOND_STEP, URGENT, Need, Objective, Point
 from ._penalty cimport GRADIENT, X
 from ._runtime cimport Team
 from ._sketch cimport Sketch, Survey
@@ -32,6 +32,7 @@ cdef class ColumnObjective(Objective):
     cdef size* columns
     cdef size known, ld, version
     cdef double rent
+    cdef bint exact  # steps have been slow for want of the part of H that only storing gives
 
     def __init__(self, Matrix x, Loss loss, Sketch sketch, Point point, Team team):
         cdef size length = x.n * loss.outputs
@@ -111,6 +112,7 @@ cdef class ColumnObjective(Objective):
     cdef bint prepare(self, Point point, Need need) except -1 nogil:
         cdef size m = point.ws.count // self.loss.outputs
         self.subset.follow()
+        self.exact |= need >= LATER_STEP and self.loss.rank > 0
         cdef bint store = self.worth_storing(m)
         cdef void* model = <void*>point.dense if store else <void*>self.implicit
         cdef bint renew = model != point.model or self.version != point.ws.version
@@ -133,6 +135,8 @@ cdef class ColumnObjective(Objective):
         cdef double stored = self.subset.stored / self.loss.outputs
         if self.loss.coupled or m > LARGEST_MODEL:
             return False
+        if self.exact and m <= 1000 and self.x.n * m <= 4e6:
+            return True
         return m * m <= 1.6 * stored and self.x.n * m * (4 + m / 16) <= 200 * stored
 
     cdef int store(self, Point point, size m) except -1 nogil:

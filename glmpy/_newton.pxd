@@ -31,14 +31,16 @@ cdef class Newton(Owner):
     cdef double stiffness
     cdef bint unpenalized, screening
     cdef Trial _trial
-    cdef size _steps, _sweeps, _stale, _idle
-    cdef bint _moved, _urgent, _marked, _probed, _failed
+    cdef size _steps, _sweeps, _stale, _idle, _probes
+    cdef bint _moved, _urgent, _marked, _failed
     cdef double _value, _ratio, _best, _length, _noise, _slack, _first_stiffness, _behind, _loss
     cdef void restart(self, bint may_stay) noexcept nogil
     cdef int leap(self, double t) except -1 nogil
     cdef int advance(self) except -1 nogil
     cdef double _measure(self) noexcept nogil
     cdef int _step(self, double ratio) except -1 nogil
+    cdef int _propose(self) noexcept nogil
+    cdef double _largest(self, int vector) noexcept nogil
     cdef int _prepare(self) except -1 nogil
     cdef int _descend(self, int origin, int gradient, double ratio) except -1 nogil
     cdef int _retreat(self, double rise) noexcept nogil

@@ -45,7 +45,7 @@ cdef class Newton(Owner):
         """Begin on a new penalty, from X. Unless it `may_stay`, at least one step is taken."""
         self._trial, self._moved = START, may_stay
         self._steps = self._sweeps = self._stale = self._idle = self.history.iterates = 0
-        self._urgent = self._marked = self._probed = False
+        self._urgent = self._marked = self._probes = 0
         self._value = self._ratio = self._best = INFINITY
 
     cdef int leap(self, double t) except -1 nogil:
@@ -65,8 +65,7 @@ cdef class Newton(Owner):
             self._descend(ORIGIN, ORIGIN_GRADIENT, ratio)
         elif self.objective.quadratic:
             self._descend(BASE, GRADIENT, ratio)
-        self._moved = True
-        return RUNNING
+        return self._propose()
 
     cdef int advance(self) except -1 nogil:
         """Take in the evaluation of X. Returns a Status; if RUNNING, X is to be evaluated."""
@@ -82,10 +81,11 @@ cdef class Newton(Owner):
         if self.screening and (ratio <= 1 and self._moved or not self._moved and not self._steps):
             if screen(self.objective, self.point, self.cutoff):
                 ratio, self.history.iterates = self._measure(), 0
-        copy(self.ws.count, self.ws.v[X], self.ws.v[BASE])
-        if self.unpenalized and not self._marked and (ratio <= 1e6 or self._steps >= 40):
+        if self.unpenalized and not self._marked and (ratio <= 1e6 or self._steps >= 60):
             self._marked = True
-            copy(self.ws.count, self.ws.v[X], self.ws.v[MARK])
+            copy(self.ws.count, self.ws.v[BASE if ratio <= 1 and self._steps else X],
+                 self.ws.v[MARK])
+        copy(self.ws.count, self.ws.v[X], self.ws.v[BASE])
         if ratio <= 1 and self._moved:
             return self._conclude(False)
         self._idle += 1
@@ -105,7 +105,7 @@ cdef class Newton(Owner):
         """Set each group's tolerance, and return the worst KKT residual at X as a multiple of it.
         """
         cdef const double* x = self.ws.v[X]
-        cdef double eta = self.rounding, floor
+        cdef double eta = 0, floor
         cdef Group* g
         cdef size i, c
         for i in range(self.ws.groups):
@@ -113,8 +113,10 @@ cdef class Newton(Owner):
             for c in range(g.first, g.first + g.count):
                 eta += fabs(x[c]) * g.unit
         floor = FLOOR * self._slack * (
-            sqrt(2 * fabs(self.point.loss) * self.stiffness) + self.stiffness * eta
+            sqrt(2 * fabs(self.point.loss) * self.stiffness)
+            + self.stiffness * (self.rounding + eta / 30)
         )
+        eta += self.rounding
         self._noise = FLOOR * self._slack * (fabs(self.point.loss) + self.stiffness * eta * eta)
         for i in range(self.ws.groups):
             g = &self.ws.group[i]
@@ -126,7 +128,6 @@ cdef class Newton(Owner):
     cdef int _step(self, double ratio) except -1 nogil:
         """From X, which is BASE, minimize the quadratic model."""
         cdef bint slow = ratio > 0.5 * self._ratio and self._stale >= 3
-        cdef size c
         self._urgent |= slow
         self._ratio = ratio
         self._prepare()
@@ -135,12 +136,32 @@ cdef class Newton(Owner):
             self._trial = GUESS
             self._descend(ORIGIN, ORIGIN_GRADIENT, ratio)
         else:
-            self._trial, self._length = NEWTON, 1
+            self._trial = NEWTON
             self._descend(BASE, GRADIENT, ratio)
-            for c in range(self.ws.count):
-                self.ws.v[STEP][c] = self.ws.v[X][c] - self.ws.v[BASE][c]
-        self._moved = True
+        return self._propose()
+
+    cdef int _propose(self) noexcept nogil:
+        """Offer X, unless it is far: where curvature has vanished, the model's minimum is wild."""
+        cdef size c
+        self._moved, self._length = True, 1
+        if self.objective.quadratic:
+            return RUNNING
+        for c in range(self.ws.count):
+            self.ws.v[STEP][c] = self.ws.v[X][c] - self.ws.v[BASE][c]
+        cdef double radius = 4 + self._largest(BASE), length = self._largest(STEP)
+        if length > radius:
+            self._go(self._trial, radius / length)
         return RUNNING
+
+    cdef double _largest(self, int vector) noexcept nogil:
+        """The most that one of its coordinates adds to eta's root mean square."""
+        cdef double result = 0
+        cdef size c
+        for c in range(self.ws.count):
+            result = max(
+                result, fabs(self.ws.v[vector][c]) * self.point.penalty.unit[self.ws.column[c]]
+            )
+        return result
 
     cdef int _prepare(self) except -1 nogil:
         cdef Need need = LATER_STEP
@@ -166,8 +187,12 @@ cdef class Newton(Owner):
 
     cdef int _descend(self, int origin, int gradient, double ratio) except -1 nogil:
         # Sweeps through X are as dear as evaluations, so they leave less margin.
-        cdef double target = 0.3 if (<Model>self.point.model).explicit else 0.7
-        target = max(target, 0.5 if self.objective.quadratic else 1e-4 * ratio)
+        cdef bint explicit = (<Model>self.point.model).explicit
+        cdef double target = 0.3 if explicit else 0.7
+        if self.objective.quadratic:
+            target = max(target, 0.5)
+        else:
+            target = max(target, (1e-4 if explicit else 0.02) * ratio)
         self._steps += 1
         self._sweeps += self.descent.solve(
             <Model>self.point.model, self.ws.v[origin], self.ws.v[gradient], target,
@@ -187,18 +212,20 @@ cdef class Newton(Owner):
         return RUNNING
 
     cdef int _conclude(self, bint failed) noexcept nogil:
-        """An unpenalized fit that kept moving as its gradient vanished may have no minimizer."""
-        cdef double drift = 0, reach = 0, d
+        """An unpenalized fit may have no minimizer if it kept moving as its gradient vanished, or
+        if it is perfect. Probe that direction, and then X's own.
+        """
+        cdef bint perfect = self.point.loss < 1e-6 * self._first_stiffness
+        cdef double d
         cdef size c
-        if self._marked and not self._probed and not self.objective.quadratic:
+        while self.unpenalized and not self.objective.quadratic and self._probes < 1 + perfect:
+            self._probes += 1
             for c in range(self.ws.count):
-                d = self.ws.v[X][c] - self.ws.v[MARK][c]
+                d = self.ws.v[X][c]
+                d = d / 3 if self._probes == 2 else (d - self.ws.v[MARK][c]) * self._marked
                 self.ws.v[STEP][c] = 0 if isfinite(self.ws.v[UPPER if d > 0 else LOWER][c]) else d
-                d = self.point.penalty.unit[self.ws.column[c]]
-                drift = max(drift, fabs(self.ws.v[STEP][c]) * d)
-                reach = max(reach, fabs(self.ws.v[X][c]) * d)
-            if drift > 1e-3 * reach:
-                self._probed, self._failed, self._loss = True, failed, self.point.loss
+            if self._largest(STEP) > 1e-3 * self._largest(X):
+                self._failed, self._loss = failed, self.point.loss
                 self._go(BEHIND, -3)
                 return RUNNING
         return NOT_CONVERGED if failed else OK
@@ -208,12 +235,13 @@ cdef class Newton(Owner):
         cdef double rise = self.point.loss - self._loss
         if self._trial == BEHIND:
             self._behind = min(rise, 1.0)
-            self._go(BEYOND, 3)
+            self._go(BEYOND, 0.5)
             return RUNNING
         self._go(START, 0)
         if self._behind > 100 * self._noise and rise < 1e-4 * self._behind:
             return NO_FINITE_FIT
-        return NOT_CONVERGED if self._failed else RUNNING
+        self.point.loss = self._loss
+        return self._conclude(True) if self._failed else RUNNING
 
     cdef void _go(self, Trial trial, double length) noexcept nogil:
         """X = BASE + length STEP."""

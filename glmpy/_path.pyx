@@ -210,9 +210,20 @@ cdef class Refits(Sequence):
         self.record(status)
         if status == OK:
             copy(self.ws.count, self.ws.v[X], self.ws.v[SOLVED])
+        cdef size last = self.done - 1
+        while status == NO_FINITE_FIT and self.done < self.planned and self.covers(last):
+            self.record(status)
         if self.done < self.planned:
             self.begin()
         return self.done < self.planned
+
+    cdef bint covers(self, size fit) noexcept nogil:
+        """Whether the next fit frees all that `fit` did. More columns cannot end a separation."""
+        cdef size i
+        for i in range(self.blocks.shape[0]):
+            if self.supports[fit, i] > self.supports[self.done, i]:
+                return False
+        return True
 
 
 cdef class Path(Sequence):

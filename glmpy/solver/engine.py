@@ -36,8 +36,9 @@ def cheapest_route(problem: Problem, design: Design, grams: int, fits: float) ->
     n, p, outputs = design.n_rows, design.n_columns + 1, problem.outputs
     stored = design.stored + n
     if not problem.family.least_squares:
-        order = p * outputs
-        return "rows" if order <= 48 or (order <= 1200 and 4 * order * p <= stored) else "columns"
+        # Without a stored Hessian, coupled classes are several times slower.
+        order, tall = p * outputs, (3 if outputs == 1 else 1.5) * p * p <= stored
+        return "rows" if order <= 48 or (order <= 2000 and tall) else "columns"
     if p > 64 and (p > n or p * p > min(2 * stored, max(4e6, stored / 4))):
         return "columns"
     building = grams * stored * (2 + stored / n / 16)

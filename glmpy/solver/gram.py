@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -35,10 +36,9 @@ class RowReader:
         rows = None if chosen is None or chosen.all() else np.flatnonzero(chosen)
         return Gram(self.matrix).compute(self.w, rows, team)
 
-    def cell_sums(self, partition: Partition, first_row: int, team: Team) -> Floats:
-        cell = partition.of(self.data, first_row)
-        sums = np.empty((partition.cells, self.matrix.p, self.matrix.p))
-        for k in range(partition.cells):
+    def cell_sums(self, cell: Indices, cells: int, team: Team) -> Floats:
+        sums = np.empty((cells, self.matrix.p, self.matrix.p))
+        for k in range(cells):
             sums[k] = self.sums(cell == k, team)
         return sums
 
@@ -78,9 +78,11 @@ class GramRoute(Route):
         y_shift: Floats,
         cells: dict[Partition | None, Floats],
         reader: RowReader | None,
+        count_rows: Callable[[Split], Any],
     ) -> None:
         super().__init__(problem, design, 0)
         self.columns, self.y_shift, self.cells, self.reader = columns, y_shift, cells, reader
+        self.count_rows = count_rows
 
     @classmethod
     def of_design(
@@ -88,9 +90,14 @@ class GramRoute(Route):
     ) -> GramRoute:
         reader = RowReader(problem.dataset, design)
         cells: dict[Partition | None, Floats] = {
-            p: reader.cell_sums(p, 0, team) for p in partitions
+            p: reader.cell_sums(p.of(reader.data), p.cells, team) for p in partitions
         }
-        return cls(problem, design, reader.layout, reader.layout.extra_shift, cells, reader)
+
+        def count_rows(split: Split) -> Any:
+            return np.count_nonzero(split.weights(reader.data))
+
+        y_shift = reader.layout.extra_shift
+        return cls(problem, design, reader.layout, y_shift, cells, reader, count_rows)
 
     def _sums(self, split: Split, training: bool, team: Team) -> Floats:
         if split.partition is None and self.cells:
@@ -113,7 +120,7 @@ class GramRoute(Route):
         # From here on the last response's row and column stand for the intercept.
         mean, x_variance = moments.mean[k:].copy(), variance[k:].copy()
         mean[0] = x_variance[0] = 0
-        rows = training_rows(self.problem, split)
+        rows = int(self.count_rows(split))
         sample = Sample(self.problem, self.columns, split, moments.weight, rows, mean, x_variance)
         y_shift, y_scale = sample.scale_response(y_mean, variance[1 : k + 1])
         sample.standardize()
@@ -154,11 +161,3 @@ class GramRoute(Route):
             chosen = np.concatenate([np.arange(k + 1), stored + k])
             sums = sums[chosen][:, chosen]
         return np.maximum(np.einsum("ij,ij->j", sums @ v, v), 0).reshape(-1, k).sum(axis=1)
-
-
-def training_rows(problem: Problem, split: Split) -> int:
-    """The rows with weight; for streamed data, taking its cells to be of one size."""
-    if isinstance(problem.data, Dataset):
-        return int(np.count_nonzero(split.weights(problem.data)))
-    share = 1 if split.partition is None else 1 - 1 / split.partition.cells
-    return round(problem.data.nobs * share)

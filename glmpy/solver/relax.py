@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,18 +32,19 @@ def refits(
         supports, stored = supports[new], stored[order]
         unique = _full_rank(route, sample, stored, supports, team)
         ones = np.minimum(np.arange(route.columns.p, dtype=float), 1)
-        if unique.any():
-            penalty, maxit = sample.penalty_with(ones, ones), sample.problem.options.maxit
-            plans.append(route.refits(sample, penalty, stored, supports[unique], maxit))
-        layouts.append((np.cumsum(new) - 1, unique))
+        penalty = sample.penalty_with(ones, ones, tied=sample.problem.family.least_squares)
+        maxit = sample.problem.options.maxit
+        count = int(unique.sum() if route.side_by_side else unique.any())
+        for some in np.split(supports[unique], count) if count else ():
+            plans.append(route.refits(sample, penalty, stored, some, maxit))
+        layouts.append((np.cumsum(new) - 1, unique, count))
     sequences = route.run(plans, team)
-    for sample, (source, unique) in zip(samples, layouts, strict=True):
+    for sample, (source, unique, count) in zip(samples, layouts, strict=True):
         cause = "The relaxed refit has no unique solution: its columns are linearly dependent."
         runs = [Coefficients.failed(1, sample.problem.outputs, NO_UNIQUE_FIT, "")]
-        if unique.any():
-            sequence = next(sequences)
+        for sequence in islice(sequences, count):
             runs.append(sample.to_user(sequence.results(), True))
-            if failures := [status for status in runs[1].status if status != OK]:
+            if failures := [status for status in runs[-1].status if status != OK]:
                 cause = route.cause(sample, sequence, failures[-1], "The relaxed refit")
         result = Coefficients.joined(runs)[(np.cumsum(unique) * unique)[source]]
         yield replace(result, cause=cause if result.status.any() else "")

@@ -37,6 +37,7 @@ class Route(ABC):
     """One way to evaluate the loss of a design. It is read-only, so threads share it."""
 
     batch = 1  # how many sequences it can advance together
+    side_by_side = False  # whether rounds of evaluation are dearer than warm starts are worth
     columns: Columns
 
     def __init__(self, problem: Problem, design: Design | None, offset_size: float) -> None:
@@ -118,6 +119,10 @@ class Route(ABC):
                 continue
             sample.null = np.zeros_like(sample.null)
             sample.null[:, stored], sample.null_loss = values[:, -1].T, float(loss[0])
+            if not self.problem.family.least_squares:
+                # A deviance is a difference, so a perfect fit leaves rounding error.
+                eta = self.rounding + np.abs(values[0, 0]).max()
+                sample.null_loss *= bool(sample.null_loss > 1e-14 * sample.stiffness * eta**2)
             sample.take_gradient(sequence.gradient())
 
     def _adapt(self, samples: list[Sample], team: Team) -> None:
@@ -185,7 +190,10 @@ class Route(ABC):
 
     def cause(self, sample: Sample, sequence: _path.Sequence, status: int, subject: str) -> str:
         if status == NOT_CONVERGED:
-            return f"{subject} did not converge within maxit={self.problem.options.maxit} sweeps."
+            maxit = self.problem.options.maxit
+            return (
+                f"{subject} did not converge: it stalled, or needs more than maxit={maxit} sweeps."
+            )
         speed = sequence.diverging()[1:]
         culprits = np.argsort(-speed)[: np.count_nonzero(speed > 0.02 * speed.max(initial=0))] + 1
         return (

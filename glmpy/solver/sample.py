@@ -95,7 +95,8 @@ class Sample:
             self.l1 = self.l2 = np.where(factors < np.inf, factors, 1)
         else:
             self._group(penalties.groups, penalties.factors)
-        self.penalty = self.penalty_with(self.l1, self.l2 / self.ridge_divisor, self.blocks)
+        l2, tied = self.l2 / self.ridge_divisor, self.problem.family.tied
+        self.penalty = self.penalty_with(self.l1, l2, tied, self.blocks)
 
     def _group(self, groups: Indices, factors: Floats) -> None:
         kept = factors < np.inf
@@ -107,11 +108,12 @@ class Sample:
         members = np.argsort(self.block_of, kind="stable")
         self.blocks = np.searchsorted(self.block_of[members], np.arange(len(self.l1) + 1)), members
 
-    def penalty_with(self, l1: Floats, l2: Floats, blocks: tuple[Indices, ...] = ()) -> Penalty:
+    def penalty_with(
+        self, l1: Floats, l2: Floats, tied: bool, blocks: tuple[Indices, ...] = ()
+    ) -> Penalty:
         standardization = self.centre, self.usable_scale, self.unit
-        outputs, tied = self.problem.outputs, self.problem.family.tied
         limits = self.limits or (None, None)
-        return Penalty(outputs, tied, *standardization, l1, l2, *limits, *blocks)
+        return Penalty(self.problem.outputs, tied, *standardization, l1, l2, *limits, *blocks)
 
     def take_gradient(self, gradient: Floats) -> None:
         """From the gradient at the null fit: the size of tolerances, and lambda_max."""
@@ -119,7 +121,10 @@ class Sample:
         self.gradient, self.unit_gradient = float(size.max()), float((size / self.unit).max())
         if self.limits:
             size *= np.where(gradient > 0, self.limits[0] < 0, self.limits[1] > 0)
-        if self.unit_gradient < 1e-13 * np.sqrt(2 * max(self.null_loss, 0) * self.stiffness):
+        noise = (
+            1e-13 * np.sqrt(2 * self.null_loss * self.stiffness) if self.null_loss > 0 else np.inf
+        )
+        if self.unit_gradient < noise:
             return  # only rounding error is left to explain
         squares = size**2
         if self.problem.family.tied:
@@ -172,7 +177,7 @@ class Sample:
 
     def _centre_classes(self, stored: Indices, beta: Floats, free: Any) -> None:
         """Where no penalty or limit settles the level of a feature's coefficients, make it 0."""
-        loose = (self.penalties.factors[self.columns.user_index(stored)] == 0)[:, None] | free
+        loose = (self.l1[self.block_of[stored] if self.blocks else stored] == 0)[:, None] | free
         if self.limits:
             loose &= np.isinf([limit[0, stored] for limit in self.limits]).all(axis=0)[:, None]
         if loose.any():

@@ -21,7 +21,7 @@ from glmpy.errors import GlmpyError
 from glmpy.families.base import Model
 from glmpy.parallel import one_blas_thread
 from glmpy.solver.coefficients import Coefficients
-from glmpy.solver.gram import Centred, GramRoute, RowReader, training_rows
+from glmpy.solver.gram import Centred, GramRoute, RowReader
 from glmpy.solver.layout import Columns, Layout
 from glmpy.solver.passes import recentred
 from glmpy.solver.problem import Job, Partition, Problem, Split
@@ -66,18 +66,28 @@ class Sums:
 
 @dataclass(frozen=True)
 class _Moments:
-    """For each partition, its cells' cross products about `shift`, and their family's sums."""
+    """For each partition, its cells' cross products about `shift`, their family's sums,
+    and their counts of rows with weight.
+    """
 
     shift: Floats
     cells: list[Floats]
     family_sums: Sums
+    counts: Sums
     offset_size: float
 
     def __add__(self, other: _Moments) -> _Moments:
         pairs = zip(self.cells, other.cells, strict=True)
         cells = [a + recentred(b, self.shift - other.shift) for a, b in pairs]
         size = max(self.offset_size, other.offset_size)
-        return _Moments(self.shift, cells, self.family_sums + other.family_sums, size)
+        sums = self.family_sums + other.family_sums, self.counts + other.counts
+        return _Moments(self.shift, cells, *sums, size)
+
+
+def _training(split: Split, partitions: Sequence[Partition], sums: Sequence[Floats]) -> Floats:
+    """The total over a split's training cells, of sums that are by partition and cell."""
+    cells = sums[partitions.index(split.partition) if split.partition else 0]
+    return cells[split.trains(np.arange(len(cells)))].sum(axis=0)
 
 
 def _in_user_order(layout: Layout, values: Floats, lead: int, axes: Sequence[int]) -> Floats:
@@ -95,17 +105,18 @@ def _moments(
     family.check(block.response)
     reader = RowReader(block, block.design, family.least_squares)
     lead = 1 + len(reader.layout.extra_shift)
-    cells, sums = [], []
+    cells, sums, counts = [], [], []
     for partition in partitions:
-        by_cell = reader.cell_sums(partition, first_row, team)
+        cell = partition.of(block, first_row)
+        by_cell = reader.cell_sums(cell, partition.cells, team)
+        counts.append(np.bincount(cell, block.weights > 0, partition.cells))
         cells.append(_in_user_order(reader.layout, by_cell, lead, (1, 2)))
         if not family.least_squares:
-            cell = partition.of(block, first_row)
             weights = (block.weights * (cell == k) for k in range(partition.cells))
             sums.append(np.array([family.sums(block.response, block.offset, w) for w in weights]))
     shift = _in_user_order(reader.layout, reader.shift, lead, (0,))
     size = 0.0 if block.offset is None else float(np.abs(block.offset).max())
-    return _Moments(shift, cells, Sums(tuple(sums)), size)
+    return _Moments(shift, cells, Sums(tuple(sums)), Sums(tuple(counts)), size)
 
 
 def _one_cell(block: Dataset, first_row: int) -> Indices:
@@ -134,7 +145,8 @@ def stream_route(problem: Problem, partitions: Sequence[Partition], team: Team) 
         return StreamRoute(problem, stream, partitions, moments)
     columns = Columns(p, None, np.concatenate([[0], moments.shift[outputs + 1 :]]))
     cells: dict[Partition | None, Floats] = dict(zip(partitions, moments.cells, strict=True))
-    return GramRoute(problem, None, columns, moments.shift[1 : outputs + 1], cells, None)
+    rows = partial(_training, partitions=partitions, sums=moments.counts.arrays)
+    return GramRoute(problem, None, columns, moments.shift[1 : outputs + 1], cells, None, rows)
 
 
 def _derivatives(
@@ -175,6 +187,8 @@ def _derivatives(
 class StreamRoute(Route):
     """GLMs. Every lambda is a sequence of its own, so that all of them share each pass."""
 
+    side_by_side = True
+
     def __init__(
         self, problem: Problem, stream: Stream, partitions: Sequence[Partition], moments: _Moments
     ) -> None:
@@ -187,12 +201,12 @@ class StreamRoute(Route):
         self.batch = max(int(room // (8 * (2.5 * order**2 + 80 * order))), 1)
 
     def _training(self, split: Split, by_partition: Sequence[Floats]) -> Floats:
-        cells = by_partition[self.partitions.index(split.partition) if split.partition else 0]
-        return cells[split.trains(np.arange(len(cells)))].sum(axis=0)
+        return _training(split, self.partitions, by_partition)
 
     def measure(self, split: Split, team: Team) -> Sample:
         moments = Centred.of(self._training(split, self.moments.cells))
-        rows, variance = training_rows(self.problem, split), moments.covariance.diagonal().copy()
+        rows = int(self._training(split, self.moments.counts.arrays))
+        variance = moments.covariance.diagonal().copy()
         sample = Sample(
             self.problem, self.columns, split, moments.weight, rows, moments.mean, variance
         )
