@@ -4,7 +4,7 @@ Event times are numbered within strata, one stratum after another. Row i is at r
 [enter_i, leave_i), so risk sets and cumulative hazards are running sums, in O(n) with no sort.
 """
 
-from libc.math cimport INFINITY, sqrt
+from libc.math cimport INFINITY, NAN, sqrt
 from libc.stdint cimport int32_t
 
 from ._kernels cimport dot, fill, multiply, size, vector_exp, vector_log
@@ -167,6 +167,8 @@ cdef class Cox(Loss):
                 linear += rows.w[i] * (rows.eta[i] - top)
             at_risk, hazard[t], relief[t] = hazard[t], 0, 0
             steps = deaths if self.efron else min(deaths, 1)
+            if steps and at_risk < 1e-280:
+                linear = NAN  # hazard ratios past float64's range
             if steps == 1:
                 inverse[terms] = 1 / at_risk
                 hazard[t] = event_weight * inverse[terms]

@@ -4,7 +4,7 @@ It never calls the loss. It leaves a point in X, and `advance` goes on once that
 that a driver can evaluate the points of many fits in one pass over the data.
 """
 
-from libc.math cimport INFINITY, fabs, isfinite, sqrt
+from libc.math cimport INFINITY, fabs, isfinite, isnan, sqrt
 
 from ._kernels cimport copy
 from ._model cimport Model
@@ -45,7 +45,7 @@ cdef class Newton(Owner):
         """Begin on a new penalty, from X. Unless it `may_stay`, at least one step is taken."""
         self._trial, self._moved = START, may_stay
         self._steps = self._sweeps = self._stale = self._idle = self.history.iterates = 0
-        self._urgent = self._marked = self._probes = 0
+        self._urgent = self._marked = self._probes = self._overflows = 0
         self._value = self._ratio = self._best = INFINITY
 
     cdef int leap(self, double t) except -1 nogil:
@@ -203,6 +203,9 @@ cdef class Newton(Owner):
     cdef int _retreat(self, double rise) noexcept nogil:
         """The objective rose. Give up a guess; shorten a Newton step."""
         self.history.iterates = 0
+        self._overflows += isnan(rise) != 0
+        if self.unpenalized and self._overflows > 8 and self._largest(BASE) > 20:
+            return NO_FINITE_FIT  # the loss falls for as far as float64 can follow it
         if self._trial == GUESS or self._length < 1e-300:
             self._urgent |= self._steps > 1
             self._go(START, 0)
@@ -233,12 +236,13 @@ cdef class Newton(Owner):
     cdef int _probe(self) noexcept nogil:
         """At a minimum the loss rises on both sides of X; on the way to infinity, only behind."""
         cdef double rise = self.point.loss - self._loss
+        cdef bint overflow = isnan(rise) and self._probes == 2
         if self._trial == BEHIND:
             self._behind = min(rise, 1.0)
             self._go(BEYOND, 0.5)
             return RUNNING
         self._go(START, 0)
-        if self._behind > 100 * self._noise and rise < 1e-4 * self._behind:
+        if self._behind > 100 * self._noise and (rise < 1e-4 * self._behind or overflow):
             return NO_FINITE_FIT
         self.point.loss = self._loss
         return self._conclude(True) if self._failed else RUNNING

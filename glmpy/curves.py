@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
+from glmpy._arrays import Floats, Indices
 from glmpy._runtime import Team
 from glmpy.design import Dataset
-from glmpy.design.matrix import Floats, Indices
 from glmpy.errors import GlmpyError
 from glmpy.families.cox import RiskSets
 from glmpy.solver.coefficients import Coefficients

@@ -11,10 +11,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
+from glmpy._arrays import Floats, Indices
 from glmpy._runtime import Team
 from glmpy.curves import Hazards, Roc, SurvivalCurves
 from glmpy.design import Dataset, Spec, Stream
-from glmpy.design.matrix import Floats, Indices
 from glmpy.errors import ConvergenceWarning, GlmpyError, warn
 from glmpy.families.base import Model
 from glmpy.families.cox import Cox

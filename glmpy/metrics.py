@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from glmpy._arrays import Floats, Indices
 from glmpy._cox import concordant_pairs
 from glmpy._runtime import Team
 from glmpy.design import Dataset, Design, Response
-from glmpy.design.matrix import Floats, Indices
 from glmpy.errors import GlmpyError
 from glmpy.families import Binomial
 from glmpy.families.base import Model, x_log_x

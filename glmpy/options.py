@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from glmpy.design.matrix import Floats
+from glmpy._arrays import Floats
 from glmpy.errors import GlmpyError, suggestion
 
 PerColumn = ArrayLike | Mapping[str, float] | None

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from glmpy._arrays import Floats
 from glmpy._runtime import Team
-from glmpy.design.matrix import Floats
 from glmpy.errors import ConvergenceWarning, GlmpyError, warn
 from glmpy.fit import GlmnetFit
 from glmpy.parallel import Workers

@@ -12,10 +12,10 @@ import numpy as np
 import polars as pl
 import scipy.sparse
 
+from glmpy._arrays import Floats, Indices
 from glmpy.design import Dataset, Design, Spec
 from glmpy.design.convert import is_a
 from glmpy.design.factors import label_codes
-from glmpy.design.matrix import Floats, Indices
 from glmpy.errors import GlmpyError, suggestion
 from glmpy.options import flag, numbers
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from glmpy._arrays import Floats
 from glmpy._runtime import Team
 from glmpy.design import NewRows, Spec, is_lazy, map_blocks
-from glmpy.design.matrix import Floats
 from glmpy.errors import GlmpyError
 from glmpy.families.base import Model
 from glmpy.options import choice

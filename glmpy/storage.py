@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from os import PathLike
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -92,14 +92,6 @@ def load(
         rows = _training_rows(fits[0], data, y, weights, offset)
         fits = [replace(fit, data=rows) for fit in fits]
     return fits[0] if tuning is None else replace(tuning, fits={fit.alpha: fit for fit in fits})
-
-
-class _Reopened(CVGlmnetFit):
-    def stability(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise GlmpyError(
-            "stability() needs the groups and the means to learn from each half of the rows, "
-            "which a saved fit does not hold. Tune again."
-        )
 
 
 @contextmanager
@@ -283,7 +275,7 @@ class _Reader:
         curves = tuple(self.curve(curve, len(record["fold_labels"])) for curve in record["curves"])
         if [curve.alpha for curve in curves] != [fit.alpha for fit in fits] or not select(curves):
             raise ValueError("the curves do not go with the paths")
-        return _Reopened(
+        return CVGlmnetFit(
             measure=record["measure"],
             curves=curves,
             fits={fit.alpha: fit for fit in fits},

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from glmpy._arrays import Floats
 from glmpy.design import Dataset, Stream
-from glmpy.design.matrix import Floats, checksum
+from glmpy.design.matrix import checksum
 from glmpy.errors import GlmpyError
 from glmpy.solver.coefficients import OK, Coefficients
 from glmpy.solver.sample import Sample

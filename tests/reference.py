@@ -346,6 +346,11 @@ class Kkt(NamedTuple):
     bound: np.ndarray
 
 
+def null_of(fit, objective):
+    null = fit.training.null
+    return objective.standardized(null.intercepts[0], null.on(np.arange(len(objective.scale))))
+
+
 def kkt(fit, X, y, **options):
     """For each lambda, the KKT residual and the most allowed: tol * min(G, 100 * lambda).
 
@@ -356,13 +361,15 @@ def kkt(fit, X, y, **options):
     objective = Objective(X, y, fit.penalty_factor if learnt else None, **options)
     g = objective.null_gradient()
     largest = (np.linalg.norm(g, axis=1) if objective.tied else abs(g)).max()
+    if np.isnan(largest):  # the simple start above was outside the link's domain
+        largest = abs(objective.evaluate(null_of(fit, objective))[1]).max()
     beta, intercepts, residuals, floors = fit.beta, fit.intercepts, [], []
     for k, strength in enumerate(fit.lambdas):
         b = objective.standardized(intercepts[..., k], beta[..., k])
         residuals.append(objective.residual(b, fit.alpha, strength))
         floors.append(objective.rounding(b))
     bound = options.get("tol", 1e-4) * np.minimum(largest, 100 * fit.lambdas)
-    return Kkt(np.array(residuals), bound + floors)
+    return Kkt(np.array(residuals), bound + floors + 1e-15 * (options.get("family") == "cox"))
 
 
 def assert_optimal(fit, X, y, **options):

@@ -105,6 +105,7 @@ STORAGE = {
     "csc": scipy.sparse.csc_array,
     "csr": scipy.sparse.csr_matrix,
     "coo": scipy.sparse.coo_array,
+    "dok": scipy.sparse.dok_array,
     "frame": lambda X: pl.DataFrame(X, orient="row"),
 }
 families = st.sampled_from(MAIN * 2 + list(FAMILIES))

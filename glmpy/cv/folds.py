@@ -11,9 +11,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from glmpy._arrays import Indices
 from glmpy.design import Dataset, Stream
 from glmpy.design.factors import label_codes
-from glmpy.design.matrix import Indices
 from glmpy.errors import GlmpyError
 from glmpy.options import whole
 from glmpy.solver.problem import Partition, Problem, Split

@@ -11,12 +11,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
+from glmpy._arrays import Floats, Indices
 from glmpy.curves import Roc, SurvivalCurves
 from glmpy.cv import tables
 from glmpy.cv.folds import over_input
 from glmpy.cv.selection import Choice, Curve, select
 from glmpy.cv.stability import selection_frequencies
-from glmpy.design.matrix import Floats, Indices
 from glmpy.errors import GlmpyError
 from glmpy.fit import GlmnetFit, PredictionType
 from glmpy.options import choice, fraction, numbers

@@ -9,9 +9,9 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from glmpy._arrays import Floats
 from glmpy._runtime import Team
 from glmpy.design import Dataset, Design, Stream
-from glmpy.design.matrix import Floats
 from glmpy.errors import GlmpyError
 from glmpy.families.base import Model
 from glmpy.metrics import Measure

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from glmpy.design.matrix import Floats
+from glmpy._arrays import Floats
 
 STILL_FALLING = 1e-4  # of the loss, in one step of the grid
 _TIE = 1e-12

@@ -30,14 +30,14 @@ def selection_frequencies(
     fit: GlmnetFit, s: float, penalties: Penalties | None, subsamples: int, seed: int | None
 ) -> pl.DataFrame:
     strength = np.array([number("s", s, "one lambda", lambda x: 0 <= x < np.inf)])
+    if penalties is None:
+        raise GlmpyError(
+            "stability() needs the groups and the means to learn from each half of the rows, "
+            "which a saved or pickled fit does not hold. Tune again."
+        )
     data = fit.live_data("stability()")
     if isinstance(data, Stream):
         raise GlmpyError("stability() cannot be streamed. Collect a sample of the data and refit.")
-    if penalties is None and fit.penalties.learnt:
-        raise GlmpyError(
-            "stability() must learn the penalty factors again on each half, which a saved fit "
-            "cannot do. Tune again."
-        )
     rng = np.random.default_rng(None if seed is None else whole("seed", seed, 0))
     strata, splits = fit.family.fold_strata(data.response), []
     for index in range(whole("subsamples", subsamples, 2)):
@@ -45,7 +45,7 @@ def selection_frequencies(
             partition = Partition(2, deal(data, strata, 2, rng).astype(np.int8))
         splits.append(Split(index, index, partition, index % 2))
     options = replace(fit.options, relax=False)
-    engine = Engine(Problem(data, fit.family, options, penalties or fit.penalties), splits, 10)
+    engine = Engine(Problem(data, fit.family, options, penalties), splits, 10)
     with Workers(options.n_jobs, options.progress) as workers:
         workers.expect(subsamples)
         engine.prepare(workers)

@@ -171,7 +171,8 @@ def tune(problem: Problem, folds: Folds, search: Search, workers: Workers) -> CV
     if scorer.needs_passes and problem.family.least_squares:
         # Solving is cheap and a pass is not, so score every lambda that might be asked for.
         rounds += [(track, track.further_jobs(track.room())) for track in tracks if track.room()]
-    count, curves = _FIRST_EXTENSION, {}
+    count = _FIRST_EXTENSION
+    curves: dict[_Track, Curve] = {}
     while rounds:
         if any(jobs for _, jobs in rounds):
             run(rounds)

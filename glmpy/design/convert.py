@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 import scipy.sparse
 
-from glmpy.design.matrix import Floats
+from glmpy._arrays import Floats
 from glmpy.design.text import listed, not_numbers
 from glmpy.errors import GlmpyError
 
@@ -32,7 +32,7 @@ def is_a(value: object, module: str, *classes: str) -> bool:
 
 def is_frame(data: object) -> bool:
     return (
-        isinstance(data, pl.DataFrame | Mapping)
+        (isinstance(data, pl.DataFrame | Mapping) and not scipy.sparse.issparse(data))  # as DOK is
         or is_a(data, "pandas", "DataFrame")
         or is_a(data, "pyarrow", "Table", "RecordBatch")
     )

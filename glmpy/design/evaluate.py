@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from glmpy._arrays import Floats
 from glmpy.design.binding import across_rows
 from glmpy.design.convert import TEXT, to_columns, to_floats, to_series
 from glmpy.design.functions import ELEMENTWISE, LISTS, REDUCERS, TAKE_TEXT, is_text
-from glmpy.design.matrix import Floats
 from glmpy.design.missing import missing_in, observed_mean
 from glmpy.design.records import NO_LIMIT, Functions, Mask
 from glmpy.design.size import check_size

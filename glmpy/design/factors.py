@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from glmpy._arrays import Floats
 from glmpy.design.convert import TEXT, to_floats
-from glmpy.design.matrix import Floats
 from glmpy.design.records import Codes
 from glmpy.design.text import listed
 from glmpy.errors import GlmpyError

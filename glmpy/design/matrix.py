@@ -8,14 +8,12 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-from numpy.typing import NDArray
 
+from glmpy._arrays import Floats, Indices
 from glmpy._matrix import Matrix
 from glmpy._runtime import Team
 from glmpy.parallel import callers_team
 
-Floats = NDArray[np.float64]
-Indices = NDArray[np.intp]
 Block = Any  # a 2-D float32 or float64 array of any strides, or a canonical float64 CSR or CSC
 
 _PROBE = 1 + np.arange(4099) * 0.6180339887498949 % 1  # uneven, so that reordered rows show too

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from glmpy.design.matrix import Block, Design, Floats
+from glmpy._arrays import Floats
+from glmpy.design.matrix import Block, Design
 from glmpy.design.records import Codes, Mask
 from glmpy.design.syntax import quote
 from glmpy.errors import GlmpyError, warn

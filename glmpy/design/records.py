@@ -9,7 +9,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from glmpy.design.matrix import Design, Floats
+from glmpy._arrays import Floats
+from glmpy.design.matrix import Design
 from glmpy.errors import GlmpyError
 
 ResponseKind = Literal["numeric", "multi", "binary", "classes", "survival"]

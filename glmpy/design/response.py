@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from glmpy._arrays import Floats
 from glmpy.design.convert import TEXT, to_floats
 from glmpy.design.evaluate import Scope
 from glmpy.design.factors import MISSING, Distinct, Levels, label
-from glmpy.design.matrix import Floats
 from glmpy.design.plan import Roles
 from glmpy.design.records import Codes, ResponseKind
 from glmpy.design.rows import Given

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from glmpy._arrays import Floats
 from glmpy.design.convert import TEXT, is_a, to_columns, to_floats
-from glmpy.design.matrix import Design, Floats
+from glmpy.design.matrix import Design
 from glmpy.design.missing import missing_cells, missing_in
 from glmpy.design.records import Mask, Surv
 from glmpy.design.tables import Table

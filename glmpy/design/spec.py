@@ -12,10 +12,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from glmpy._arrays import Floats
 from glmpy.design.convert import is_frame, to_floats
 from glmpy.design.evaluate import Scope
 from glmpy.design.factors import MISSING
-from glmpy.design.matrix import Block, Design, Floats
+from glmpy.design.matrix import Block, Design
 from glmpy.design.missing import check_rows_left, missing_cells, missing_in, warn_of_dropped
 from glmpy.design.plain import from_plain, to_plain
 from glmpy.design.plan import Roles, columns_of, named_columns

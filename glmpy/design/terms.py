@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from glmpy._arrays import Floats
 from glmpy.design.evaluate import Scope
 from glmpy.design.factors import MISSING, UNSEEN, Levels, label
-from glmpy.design.matrix import Block, Design, Floats
+from glmpy.design.matrix import Block, Design
 from glmpy.design.missing import filled, observed_mean
 from glmpy.design.records import Codes
 from glmpy.design.syntax import Node

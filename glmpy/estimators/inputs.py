@@ -5,16 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import ArrayLike, NDArray
 
-from glmpy.design.convert import is_frame
 from glmpy.errors import GlmpyError
 from glmpy.estimators.base import validate_data
-
-
-def is_table(X: Any) -> bool:
-    return is_frame(X) and not scipy.sparse.issparse(X)  # a DOK matrix is a dict
 
 
 def matrix(estimator: Any, X: Any, *, reset: bool, finite: bool) -> Any:

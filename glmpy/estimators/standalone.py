@@ -79,7 +79,7 @@ def validate_data(
     **formats: Any,
 ) -> Any:
     """X as a matrix, with its names and width noted if `reset` and else checked."""
-    names = column_names(X) if is_frame(X) and not scipy.sparse.issparse(X) else None
+    names = column_names(X) if is_frame(X) else None
     if not skip_check_array:
         if names is None and np.ndim(X) != 2:
             raise GlmpyError(f"X must be rows by features, got shape {np.shape(X)}.")

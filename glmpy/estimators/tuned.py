@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from glmpy.api import ALPHAS, cv_glmnet
 from glmpy.cv.result import RULES
-from glmpy.design.convert import to_frame
+from glmpy.design.convert import is_frame, to_frame
 from glmpy.errors import GlmpyError
 from glmpy.estimators import inputs
 from glmpy.estimators.base import (
@@ -53,8 +53,8 @@ class _Tuned(BaseEstimator):
 
     def _features(self, X: Any, reset: bool) -> Any:
         """A frame stays one, with its factors. A formula makes a frame of an array too."""
-        named = self.formula is not None or inputs.is_table(X) if reset else bool(self._columns)
-        if named and inputs.is_table(X):
+        named = self.formula is not None or is_frame(X) if reset else bool(self._columns)
+        if named and is_frame(X):
             validate_data(self, X, reset=reset, skip_check_array=True)
             frame = to_frame(X)[0]
         else:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glmpy import _loss
-from glmpy.design.matrix import Floats
+from glmpy._arrays import Floats
 from glmpy.design.records import Response, ResponseKind
 from glmpy.errors import GlmpyError, NoFiniteFitError
 

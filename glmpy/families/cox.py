@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glmpy import _cox
-from glmpy.design.matrix import Floats, Indices
+from glmpy._arrays import Floats, Indices
 from glmpy.design.records import Response
 from glmpy.errors import NoFiniteFitError
 from glmpy.families.base import Model, Start, by_output

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glmpy import _loss
-from glmpy.design.matrix import Floats
+from glmpy._arrays import Floats
 from glmpy.design.records import Response
 from glmpy.errors import NoFiniteFitError
 from glmpy.families.base import Model, Start, by_output, x_log_x

@@ -11,7 +11,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 
-from glmpy.design.matrix import Floats
+from glmpy._arrays import Floats
 
 if TYPE_CHECKING:
     from glmpy.cv.result import CVGlmnetFit

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import FuncNorm
 from matplotlib.patches import Patch
 
-from glmpy.design.matrix import Floats
+from glmpy._arrays import Floats
 from glmpy.plots import canvas
 from glmpy.plots.canvas import ALPHA, BLUE, GAMMA, GREY, LAMBDA, PLAIN, RED
 

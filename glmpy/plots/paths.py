@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from glmpy.design.matrix import Floats
+from glmpy._arrays import Floats
 from glmpy.options import choice
 from glmpy.plots import canvas
 from glmpy.plots.canvas import ALPHA, COLOURS, GAMMA, GREY, PLAIN, SMALL

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from glmpy._arrays import Floats, Indices
 from glmpy._runtime import Team
-from glmpy.design.matrix import Design, Floats, Indices
+from glmpy.design.matrix import Design
 from glmpy.errors import GlmpyError, NoFiniteFitError
 
 OK, NOT_CONVERGED, NO_FINITE_FIT, NO_UNIQUE_FIT = range(4)
@@ -73,7 +74,8 @@ class Coefficients:
     @property
     def used(self) -> NDArray[np.bool_]:
         """[column, fit]: whether any output has a non-zero coefficient."""
-        return self.beta[:, :, 0] != 0 if self.beta.shape[2] == 1 else self.beta.any(axis=2)
+        several = self.beta.shape[2] > 1
+        return np.asarray(self.beta.any(axis=2) if several else self.beta[:, :, 0] != 0)
 
     def on(self, columns: Indices) -> Floats:
         """`beta` over a superset of the columns."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -19,7 +19,7 @@ from glmpy.solver import relax
 from glmpy.solver.coefficients import OK, Coefficients
 from glmpy.solver.gram import GramRoute
 from glmpy.solver.passes import ColumnRoute, RowRoute
-from glmpy.solver.problem import Job, Partition, Problem, Split
+from glmpy.solver.problem import Job, Problem, Split
 from glmpy.solver.route import Route
 from glmpy.solver.sample import Sample
 
@@ -188,11 +188,11 @@ class Engine:
                 paths, refits = iter(solved), relax.refits(route, solved, samples, team)
             for job, sample in members:
                 if sample.status == OK:
-                    yield Solved(job, route, sample, next(paths), refits and next(refits))
+                    yield Solved(job, route, sample, next(paths), next(refits) if refits else None)
                     continue
                 shape = len(job.lambdas), self.problem.outputs
                 fits = Coefficients.failed(*shape, sample.status, sample.cause)
-                yield Solved(job, route, sample, fits, refits and fits)
+                yield Solved(job, route, sample, fits, fits if refits else None)
 
 
 def _task_count(items: int, threads: int, most: int) -> int:
@@ -207,4 +207,4 @@ def dealt(items: Sequence[Any], threads: int, most: int) -> list[list[Any]]:
 
 def chunks(items: Sequence[Any], threads: int, most: int) -> list[list[Any]]:
     edges = np.linspace(0, len(items), _task_count(len(items), threads, most) + 1).astype(int)
-    return [list(items[a:b]) for a, b in zip(edges[:-1], edges[1:], strict=True)]
+    return [list(items[a:b]) for a, b in pairwise(edges)]

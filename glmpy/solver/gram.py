@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from glmpy._arrays import Floats, Indices
 from glmpy._gram import Gram
 from glmpy._objective import GramObjective, Objective, Point
 from glmpy._runtime import Team
 from glmpy.design import Dataset
-from glmpy.design.matrix import Design, Floats, Indices
+from glmpy.design.matrix import Design
+from glmpy.errors import GlmpyError
 from glmpy.solver.coefficients import Coefficients
 from glmpy.solver.layout import Columns, Layout
 from glmpy.solver.problem import Partition, Problem, Split
@@ -54,6 +56,10 @@ class Centred:
     @classmethod
     def of(cls, sums: Floats) -> Centred:
         weight = float(sums[0, 0])
+        if not weight > 0:
+            raise GlmpyError(
+                "The folds need rows of positive weight to train on, and one has none."
+            )
         covariance = sums / weight
         mean, squares = covariance[0].copy(), covariance.diagonal().copy()
         with np.errstate(over="ignore", invalid="ignore"):
@@ -137,7 +143,8 @@ class GramRoute(Route):
         return sample
 
     def objective(self, plans: Sequence[Plan], team: Team) -> tuple[Objective, list[Point]]:
-        return GramObjective(*plans[0].sample.data, team), [Point(plans[0].penalty)]
+        gram, xy, yy = plans[0].sample.data
+        return GramObjective(gram, xy, yy, team), [Point(plans[0].penalty)]
 
     def cross_products(self, sample: Sample, columns: Indices, team: Team) -> Floats:
         chosen = np.concatenate([[0], columns])
@@ -149,13 +156,11 @@ class GramRoute(Route):
     def squared_error(self, sums: Floats, fits: Coefficients) -> Floats:
         """Each fit's weighted sum of squared residuals, v'Sv with v = (b0, -1, b)."""
         k, stored = self.problem.outputs, self.columns.stored_index(fits.columns)
-        v = np.empty((1 + k + len(stored), len(fits), k))
-        v[0], v[1 : k + 1], v[k + 1 :] = (
-            fits.intercepts - self.y_shift,
-            -np.eye(k)[:, None],
-            fits.beta,
-        )
-        v = v.reshape(len(v), -1)
+        parts = np.zeros((1 + k + len(stored), len(fits), k))
+        parts[0], parts[k + 1 :] = fits.intercepts - self.y_shift, fits.beta
+        for output in range(k):
+            parts[1 + output, :, output] = -1
+        v = parts.reshape(len(parts), -1)
         v[0] += self.columns.shift[stored] @ v[k + 1 :]
         if len(v) < len(sums) or self.columns.order is not None:
             chosen = np.concatenate([np.arange(k + 1), stored + k])

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from glmpy._arrays import Floats, Indices
 from glmpy._gram import Gram
 from glmpy._matrix import Matrix
 from glmpy._runtime import Team
-from glmpy.design.matrix import Design, Floats, Indices
+from glmpy.design.matrix import Design
 
 _DENSE_FROM = 0.4  # a fuller sparse column is stored dense, where it can be shifted
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from glmpy._arrays import Floats, Indices
 from glmpy._columns import ColumnObjective
 from glmpy._loss import Squared
 from glmpy._matrix import Matrix
@@ -13,7 +14,7 @@ from glmpy._objective import Objective, Point
 from glmpy._rows import RowObjective
 from glmpy._runtime import Team
 from glmpy._sketch import Sketch
-from glmpy.design.matrix import Design, Floats, Indices
+from glmpy.design.matrix import Design
 from glmpy.solver import ridge
 from glmpy.solver.coefficients import Coefficients
 from glmpy.solver.layout import Layout

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from glmpy._arrays import Floats, Indices
 from glmpy.design import Dataset, Stream
-from glmpy.design.matrix import Floats, Indices
 from glmpy.families.base import Model
 from glmpy.options import Options
 from glmpy.penalties import Penalties
@@ -46,7 +46,7 @@ class Problem:
 
 @dataclass(frozen=True, eq=False)
 class Partition:
-    """The rows in `cells` numbered cells; for streamed rows, a function of a block and its place."""
+    """Each row's cell, of `cells`; for streamed rows, a function of a block and its place."""
 
     cells: int
     cell: NDArray[Any] | Callable[[Dataset, int], Indices]

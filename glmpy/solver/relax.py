@@ -9,8 +9,8 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
+from glmpy._arrays import Floats, Indices
 from glmpy._runtime import Team
-from glmpy.design.matrix import Floats, Indices
 from glmpy.errors import GlmpyError
 from glmpy.solver.coefficients import NO_UNIQUE_FIT, OK, Coefficients
 from glmpy.solver.route import Route

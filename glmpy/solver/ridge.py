@@ -12,12 +12,12 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from glmpy import _path
+from glmpy._arrays import Floats
 from glmpy._columns import ColumnObjective
 from glmpy._matrix import Matrix
 from glmpy._objective import Point
 from glmpy._penalty import Penalty
 from glmpy._runtime import Team
-from glmpy.design.matrix import Floats
 from glmpy.solver.coefficients import Coefficients
 from glmpy.solver.layout import Layout
 from glmpy.solver.problem import Job
@@ -68,7 +68,7 @@ def in_row_space(
     edge = 1 + len(free)
     z = np.zeros((n, len(free) + len(train)), order="F")
     z[train, len(free) :] = factor
-    for k, j in enumerate(free):
+    for k, j in enumerate(free.tolist()):
         z[:, k] = (layout.dense_copy(j, j + 1)[:, 0] - sample.centre[j]) * sample.scale[j]
     scale, l2 = np.ones(z.shape[1] + 1), np.full(z.shape[1] + 1, 1 / sample.ridge_divisor)
     scale[0], l2[:edge] = problem.intercept, 0

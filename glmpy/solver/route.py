@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from glmpy import _path
+from glmpy._arrays import Floats, Indices
 from glmpy._objective import Objective, Point
 from glmpy._penalty import Penalty
 from glmpy._runtime import Team
-from glmpy.design.matrix import Design, Floats, Indices
+from glmpy.design.matrix import Design
 from glmpy.errors import NoFiniteFitError
 from glmpy.options import Options
 from glmpy.solver.coefficients import NO_FINITE_FIT, NOT_CONVERGED, OK, Coefficients

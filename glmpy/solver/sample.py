@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from glmpy._arrays import Floats, Indices
 from glmpy._penalty import Penalty
-from glmpy.design.matrix import Floats, Indices
 from glmpy.errors import GlmpyError
 from glmpy.families.base import Start
 from glmpy.penalties import Penalties
@@ -179,7 +179,9 @@ class Sample:
         """Where no penalty or limit settles the level of a feature's coefficients, make it 0."""
         loose = (self.l1[self.block_of[stored] if self.blocks else stored] == 0)[:, None] | free
         if self.limits:
-            loose &= np.isinf([limit[0, stored] for limit in self.limits]).all(axis=0)[:, None]
+            loose &= (np.isinf(self.limits[0][0, stored]) & np.isinf(self.limits[1][0, stored]))[
+                :, None
+            ]
         if loose.any():
             beta -= beta.mean(axis=2, keepdims=True) * loose[:, :, None]
 

@@ -12,11 +12,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from glmpy import _path
+from glmpy._arrays import Floats, Indices
 from glmpy._objective import Objective, Point
 from glmpy._rows import RowSums, StreamObjective
 from glmpy._runtime import Team
 from glmpy.design import Dataset, Stream
-from glmpy.design.matrix import Floats, Indices
 from glmpy.errors import GlmpyError
 from glmpy.families.base import Model
 from glmpy.parallel import one_blas_thread
@@ -109,7 +109,7 @@ def _moments(
     for partition in partitions:
         cell = partition.of(block, first_row)
         by_cell = reader.cell_sums(cell, partition.cells, team)
-        counts.append(np.bincount(cell, block.weights > 0, partition.cells))
+        counts.append(np.bincount(cell[block.weights > 0], minlength=partition.cells) * 1.0)
         cells.append(_in_user_order(reader.layout, by_cell, lead, (1, 2)))
         if not family.least_squares:
             weights = (block.weights * (cell == k) for k in range(partition.cells))

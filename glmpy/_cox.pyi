@@ -1,0 +1,23 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from glmpy._arrays import Floats, Indices
+from glmpy._loss import Loss
+
+class Cox(Loss):
+    def __init__(
+        self,
+        enter: NDArray[np.int32],
+        leave: NDArray[np.int32],
+        strata: Indices,
+        events: Indices,
+        event_start: Indices,
+        efron: bool,
+        delayed: bool,
+        offset: Floats | None,
+    ) -> None: ...
+    def hazards(self, eta: Floats, w: Floats) -> Floats: ...
+
+def concordant_pairs(
+    ranks: Indices, rows: Indices, actions: NDArray[np.int8], w: Floats
+) -> tuple[Floats, float]: ...

@@ -1,0 +1,13 @@
+from glmpy._arrays import Floats
+from glmpy._penalty import Penalty
+from glmpy._runtime import Team
+
+class Point:
+    def __init__(
+        self, penalty: Penalty, w: Floats | None = None, sample: int = 0, kin: int = 0
+    ) -> None: ...
+
+class Objective: ...
+
+class GramObjective(Objective):
+    def __init__(self, gram: Floats, xy: Floats, yy: float, team: Team) -> None: ...

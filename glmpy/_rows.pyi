@@ -1,0 +1,29 @@
+from collections.abc import Callable
+from typing import Any
+
+from glmpy._arrays import Floats, Indices
+from glmpy._loss import Loss
+from glmpy._matrix import Matrix
+from glmpy._objective import Objective
+from glmpy._runtime import Team
+
+class RowSums:
+    def __init__(self, x: Matrix, loss: Loss, team: Team) -> None: ...
+    def gradients(self, b: Floats, w: Floats, samples: Indices) -> tuple[Floats, Floats]: ...
+    def hessian_at(self, b: Floats, w: Floats) -> Floats: ...
+
+class RowObjective(Objective):
+    def __init__(
+        self, x: Matrix, loss: Loss, w: Floats | None, fits: int, kins: int, team: Team
+    ) -> None: ...
+
+class StreamObjective(Objective):
+    def __init__(
+        self,
+        one_pass: Callable[[Floats, Indices, Indices], tuple[Any, ...]],
+        fits: int,
+        kins: int,
+        outputs: int,
+        p: int,
+        team: Team,
+    ) -> None: ...
