@@ -11,14 +11,16 @@ cdef class Descent(Owner):
     cdef Face _face
     cdef size _capacity
     cdef int _crawling
+    cdef bint _cautious
     cdef size* _all
     cdef double* _a
     cdef double* _b
     cdef double* _c
+    cdef int _make_room(self) except -1 nogil
+    cdef int touch_up(self, Model model) except -1 nogil
     cdef size solve(
         self, Model model, const double* origin, const double* gradient, double target, size budget
     ) except -1 nogil
-    cdef double _sweep(self, Model model, const double* gradient) noexcept nogil
     cdef double _update_group(
         self, Model model, const Group* g, const double* gradient
     ) noexcept nogil

@@ -1,8 +1,8 @@
 """A factor A = LL' that follows A as it gains and loses rows, at O(order^2) for each."""
 
 from libc.math cimport sqrt
-from scipy.linalg.cython_lapack cimport dpotrf
 
+from ._blas cimport potrf
 from ._kernels cimport Combination, add_term, begin, dot, fill, finish, hot
 
 
@@ -39,9 +39,7 @@ cdef class Cholesky(Owner):
         return 0
 
     cdef bint factor(self) noexcept nogil:
-        cdef int order = self.order, ld = self.capacity, info = 0
-        dpotrf(b"L", &order, self.l, &ld, &info)
-        return info == 0
+        return potrf(self.order, self.l, self.capacity)
 
     cdef bint append(self, double* column, double damping) noexcept nogil:
         """Add a last row, given with its diagonal entry. False if A would be indefinite."""

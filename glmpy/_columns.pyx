@@ -38,7 +38,7 @@ cdef class ColumnObjective(Objective):
         cdef size length = x.n * loss.outputs
         self.x, self.loss, self.team = x, loss, team
         self.survey, self.gram = Survey(x, sketch), Gram(x)
-        self.subset = Subset(x, point.ws)
+        self.subset = Subset(x, point.ws, point.w)
         self.implicit = ImplicitModel(self.subset, loss.coupled)
         self.quadratic, self.stride = loss.quadratic, 0.8
         self.reserve(&self.eta, (3 + loss.coupled) * length + loss.scratch_size, sizeof(double))
@@ -99,14 +99,11 @@ cdef class ColumnObjective(Objective):
         )
 
     cdef const double* bounds(self, Point point) except NULL nogil:
-        cdef const char* held = NULL
         cdef size k
         for k in range(self.loss.outputs):
-            if point.penalty.singles:
-                held = point.ws.holds + (0 if point.penalty.tied else k * self.x.p)
             self.bound[k * self.x.p] = 0
             self.survey.bound(self.team, self.rows.r + k * self.x.n, &point.penalty.centre[0],
-                              &point.penalty.scale[0], held, self.bound + k * self.x.p)
+                              &point.penalty.scale[0], self.bound + k * self.x.p)
         return self.bound
 
     cdef bint prepare(self, Point point, Need need) except -1 nogil:

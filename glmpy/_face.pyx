@@ -10,7 +10,7 @@ from libc.math cimport INFINITY, fabs, sqrt
 
 from ._kernels cimport axpy, copy, dot, fill
 from ._model cimport slope_of
-from ._penalty cimport LOWER, UPPER, Group
+from ._penalty cimport LOWER, STRICTNESS, UPPER, Group
 
 cdef size LARGEST_FACTOR = 3000
 cdef double DAMPING = 1e-12
@@ -56,7 +56,7 @@ cdef class Face(Owner):
                 self._radial[f] = x[c] / norm if l1 > 0 else 0
                 self._bend[f] = l1 / norm if l1 > 0 and g.count > 1 else 0
                 self.curved |= self._bend[f] > 0
-                self._strictness[f] = g.strictness * (sqrt(g.count) if g.count > 1 else 1)
+                self._strictness[f] = self.ws.v[STRICTNESS][c] * sqrt(g.count)
                 self.slope[f] = gradient[c] + slope_of(model, c)
                 self._residual[f] = -(self.slope[f] + self._ridge[f] * x[c] + l1 * self._radial[f])
                 f += model.diagonal[c] + self._ridge[f] > 0

@@ -43,8 +43,10 @@ cdef inline double stored_dot(Matrix x, size j, const double* v) noexcept nogil:
     if j < x.n_dense:
         return dot(x.n, dense_column(x, j), v)
     cdef const Compressed* s = &x.by_column
-    cdef double result = 0
-    cdef int64_t e
-    for e in range(s.start[j - x.n_dense], s.start[j - x.n_dense + 1]):
-        result += s.value[e] * v[s.index[e]]
-    return result
+    cdef int64_t e = s.start[j - x.n_dense], end = s.start[j - x.n_dense + 1]
+    cdef double even = 0, odd = 0
+    while e + 1 < end:
+        even += s.value[e] * v[s.index[e]]
+        odd += s.value[e + 1] * v[s.index[e + 1]]
+        e += 2
+    return even + odd + (s.value[e] * v[s.index[e]] if e < end else 0)

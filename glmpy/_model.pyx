@@ -6,13 +6,7 @@ A model tracks H d for a displacement d that changes one coordinate at a time.
 from libc.math cimport fabs
 
 from ._kernels cimport Combination, add_term, axpy, begin, copy, fill, finish, multiply, total
-from ._subset cimport (
-    Column,
-    column_dot,
-    column_moments,
-    column_weighted_axpy,
-    column_weighted_dot,
-)
+from ._subset cimport Column, column_dot, column_moments
 
 
 cdef class Model(Owner):
@@ -29,13 +23,6 @@ cdef class Model(Owner):
     cdef void commit(self, double step) noexcept nogil:
         """d += step v, for the v of the last `product`."""
         axpy(self._length, step, self._trial, self._state)
-
-    cdef double slope(self, size c) noexcept nogil:
-        """(H d)_c, unless the model is explicit."""
-        return 0
-
-    cdef void move(self, size c, double delta) noexcept nogil:
-        """d_c += delta."""
 
     cdef void product(
         self, const size* coordinates, size count, const double* v, double* out
@@ -71,10 +58,6 @@ cdef class DenseModel(Model):
             self._place[c] = self.slot[c] + (self.ws.output[c] * slots if lanes > 1 else 0)
             self.diagonal[c] = h[self.slot[c] * (ld + 1)]
         return 0
-
-    cdef void move(self, size c, double delta) noexcept nogil:
-        axpy(self._slots, delta, self._h + self.slot[c] * self._ld,
-             self._state + self._place[c] - self.slot[c])
 
     cdef void product(
         self, const size* coordinates, size count, const double* v, double* out
@@ -126,32 +109,32 @@ cdef class ImplicitModel(Model):
         self.reserve(&self._weights, x.n if coupled else 0, sizeof(double))
         self.reserve(&self._corner, self._outputs * self._outputs, sizeof(double))
 
-    cdef const double* _pair(self, size k, size l) noexcept nogil:
-        """The rows' weights between two outputs; they enter negated unless k == l."""
-        if k == l:
+    cdef const double* _pair(self, size k, size t) noexcept nogil:
+        """The rows' weights between two outputs; they enter negated unless k == t."""
+        if k == t:
             return self._h + k * self.x.n
-        multiply(self.x.n, self._q + k * self.x.n, self._q + l * self.x.n, self._weights)
+        multiply(self.x.n, self._q + k * self.x.n, self._q + t * self.x.n, self._weights)
         return self._weights
 
     cdef int weigh(self, const double* h, const double* q) except -1 nogil:
         """Take new curvatures, and forget every coordinate."""
-        cdef size n = self.x.n, outputs = self._outputs, i, k, l
+        cdef size n = self.x.n, outputs = self._outputs, i, k, t
         self._known = 0
         copy(n * outputs, h, self._h)
         for i in range(n * outputs if self._coupled else 0):
             self._q[i], self._q[n * outputs + i] = q[i], h[i] + q[i] * q[i]
         fill(outputs * outputs, 0, self._corner)
         for k in range(outputs):
-            for l in range(outputs):
-                if k == l or self._coupled:
-                    self._corner[k * outputs + l] = total(n, self._pair(k, l)) * (
-                        1 if k == l else -1
+            for t in range(outputs):
+                if k == t or self._coupled:
+                    self._corner[k * outputs + t] = total(n, self._pair(k, t)) * (
+                        1 if k == t else -1
                     )
         return 0
 
     cdef int extend(self) except -1 nogil:
         """Learn the coordinates that are new to the subset."""
-        cdef size outputs = self._outputs, count = self.x.count, c, k, l
+        cdef size outputs = self._outputs, count = self.x.count, c, k, t
         cdef const Column* z
         cdef double sums[2]
         self.work = 2 * self.x.stored
@@ -166,22 +149,16 @@ cdef class ImplicitModel(Model):
                 2 * sums[0] - z.centre * self._corner[z.output * (outputs + 1)]
             ))
         for k in range(outputs if self._coupled else 0):
-            for l in range(k):
-                self._pair(k, l)
+            for t in range(k):
+                self._pair(k, t)
                 for c in range(self._known, count):
                     z = &self.x.column[c]
-                    if z.output == k or z.output == l:
-                        self._cross[c * outputs + k + l - z.output] = -column_dot(
+                    if z.output == k or z.output == t:
+                        self._cross[c * outputs + k + t - z.output] = -column_dot(
                             self.x, z, self._weights
                         )
         self._known = count
         return 0
-
-    cdef double slope(self, size c) noexcept nogil:
-        return read(self, self._state, c)
-
-    cdef void move(self, size c, double delta) noexcept nogil:
-        add(self, self._state, c, delta)
 
     cdef void product(
         self, const size* coordinates, size count, const double* v, double* out
@@ -190,9 +167,9 @@ cdef class ImplicitModel(Model):
         fill(self._length, 0, self._trial)
         for i in range(count):
             if v[i] != 0:
-                add(self, self._trial, coordinates[i], v[i])
+                implicit_add(self, self._trial, coordinates[i], v[i])
         for i in range(count if out != NULL else 0):
-            out[i] = read(self, self._trial, coordinates[i])
+            out[i] = implicit_read(self, self._trial, coordinates[i])
 
     cdef double bound(self, size first, size count) noexcept nogil:
         # The trace over columns; within a column the outputs' rows are diagonally dominant.
@@ -204,35 +181,3 @@ cdef class ImplicitModel(Model):
                 result += largest
                 largest = 0
         return result * (2 if self._coupled and self.ws.penalty.tied else 1)
-
-
-cdef inline void add(ImplicitModel m, double* state, size c, double delta) noexcept nogil:
-    cdef const Column* z = &m.x.column[c]
-    cdef size n = m.x.n, outputs = m._outputs, k = z.output, l
-    cdef double* shift = state + m._sums
-    delta *= z.scale
-    shift[k] -= delta * z.centre
-    if not m._coupled:
-        shift[outputs + k] += delta * (
-            m._cross[c * outputs + k] - z.centre * m._corner[k * outputs + k]
-        )
-        column_weighted_axpy(m.x, z, delta, m._h + k * n, state + k * n)
-        return
-    for l in range(outputs):
-        shift[outputs + l] += delta * (
-            m._cross[c * outputs + l] - z.centre * m._corner[k * outputs + l]
-        )
-    column_weighted_axpy(m.x, z, delta, m._q + (outputs + k) * n, state + k * n)
-    column_weighted_axpy(m.x, z, delta, m._q + k * n, state + outputs * n)
-
-
-cdef inline double read(ImplicitModel m, const double* state, size c) noexcept nogil:
-    cdef const Column* z = &m.x.column[c]
-    cdef size n = m.x.n, outputs = m._outputs, k = z.output, l
-    cdef const double* shift = state + m._sums
-    cdef double result = column_dot(m.x, z, state + k * n) - z.centre * shift[outputs + k]
-    if not m._coupled:
-        return z.scale * (result + m._cross[c * outputs + k] * shift[k])
-    for l in range(outputs):
-        result += m._cross[c * outputs + l] * shift[l]
-    return z.scale * (result - column_weighted_dot(m.x, z, m._q + k * n, state + outputs * n))

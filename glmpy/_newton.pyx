@@ -6,7 +6,7 @@ that a driver can evaluate the points of many fits in one pass over the data.
 
 from libc.math cimport INFINITY, fabs, isfinite, isnan, sqrt
 
-from ._kernels cimport copy
+from ._kernels cimport copy, hot, total
 from ._model cimport Model
 from ._objective cimport FIRST_STEP, LATER_STEP, SECOND_STEP, URGENT, Need
 from ._penalty cimport (
@@ -18,8 +18,9 @@ from ._penalty cimport (
     ORIGIN_GRADIENT,
     RESIDUAL,
     STEP,
+    STRICTNESS,
+    UNIT,
     UPPER,
-    Group,
     X,
     clip,
 )
@@ -27,6 +28,24 @@ from ._screen cimport screen
 
 cdef double FLOOR = 1e-13  # of the sizes of the terms in a gradient
 cdef size MOST_STEPS = 500
+
+
+cdef hot absolute_dot(
+    size n, const double* x, const double* y, double* work, double* out
+) noexcept nogil:
+    cdef size i
+    for i in range(n):
+        work[i] = fabs(x[i]) * y[i]
+    out[0] = total(n, work)
+
+
+# 1 / the largest KKT residual that counts as converged
+cdef hot strictness(
+    size n, const double* unit, double tolerance, double unit_tolerance, double floor, double* out
+) noexcept nogil:
+    cdef size i
+    for i in range(n):
+        out[i] = 1 / max(min(tolerance, unit_tolerance * unit[i]), floor * unit[i], 1e-150)
 
 
 cdef class Newton(Owner):
@@ -45,21 +64,22 @@ cdef class Newton(Owner):
         """Begin on a new penalty, from X. Unless it `may_stay`, at least one step is taken."""
         self._trial, self._moved = START, may_stay
         self._steps = self._sweeps = self._stale = self._idle = self.history.iterates = 0
-        self._urgent = self._marked = self._probes = self._overflows = 0
+        self._urgent = self._touched = self._marked = self._probes = self._overflows = 0
         self._value = self._ratio = self._best = INFINITY
 
     cdef int leap(self, double t) except -1 nogil:
         """After `restart`, with X the evaluated solution of the last lambda: head for position t.
         """
-        cdef double ratio = self._measure()
+        cdef bint steps_first = self.objective.complete or self.objective.quadratic
+        cdef double ratio = self._measure() if steps_first or self._moved else INFINITY
         copy(self.ws.count, self.ws.v[X], self.ws.v[BASE])
         self._value = self.point.loss + self.ws.value(self.ws.v[X])
         if self._moved and ratio <= 1:
             return self.advance()
-        if self.objective.complete or self.objective.quadratic:
+        if steps_first:
             self._prepare()
         if self.unpenalized or not self.history.predict(t):
-            return self._step(ratio)
+            return self._step(ratio if steps_first else self._measure())
         self._trial = GUESS
         if self.objective.complete:
             self._descend(ORIGIN, ORIGIN_GRADIENT, ratio)
@@ -105,24 +125,16 @@ cdef class Newton(Owner):
         """Set each group's tolerance, and return the worst KKT residual at X as a multiple of it.
         """
         cdef const double* x = self.ws.v[X]
-        cdef double eta = 0, floor
-        cdef Group* g
-        cdef size i, c
-        for i in range(self.ws.groups):
-            g = &self.ws.group[i]
-            for c in range(g.first, g.first + g.count):
-                eta += fabs(x[c]) * g.unit
+        cdef double eta, floor
+        absolute_dot(self.ws.count, x, self.ws.v[UNIT], self.ws.v[STRICTNESS], &eta)
         floor = FLOOR * self._slack * (
             sqrt(2 * fabs(self.point.loss) * self.stiffness)
             + self.stiffness * (self.rounding + eta / 30)
         )
         eta += self.rounding
         self._noise = FLOOR * self._slack * (fabs(self.point.loss) + self.stiffness * eta * eta)
-        for i in range(self.ws.groups):
-            g = &self.ws.group[i]
-            g.strictness = 1 / max(
-                min(self.tolerance, self.unit_tolerance * g.unit), floor * g.unit, 1e-150
-            )
+        strictness(self.ws.count, self.ws.v[UNIT], self.tolerance, self.unit_tolerance, floor,
+                   self.ws.v[STRICTNESS])
         return self.ws.worst(x, self.ws.v[GRADIENT], self.ws.v[RESIDUAL])
 
     cdef int _step(self, double ratio) except -1 nogil:
@@ -131,6 +143,13 @@ cdef class Newton(Owner):
         self._urgent |= slow
         self._ratio = ratio
         self._prepare()
+        cdef bint implicit = not (<Model>self.point.model).explicit
+        self._touched = implicit and ratio < 3 and self._moved and not self._touched
+        if self._touched:
+            # Sweeps through X are dear, and a near miss is mostly in a few coordinates.
+            self._trial = NEWTON
+            self.descent.touch_up(<Model>self.point.model)
+            return self._propose()
         self.history.add_iterate()
         if not self.objective.quadratic and self.history.mix():
             self._trial = GUESS
@@ -148,9 +167,9 @@ cdef class Newton(Owner):
             return RUNNING
         for c in range(self.ws.count):
             self.ws.v[STEP][c] = self.ws.v[X][c] - self.ws.v[BASE][c]
-        cdef double radius = 4 + self._largest(BASE), length = self._largest(STEP)
-        if length > radius:
-            self._go(self._trial, radius / length)
+        cdef double length = self._largest(STEP)
+        if length > 4 and length > 4 + self._largest(BASE):
+            self._go(self._trial, (4 + self._largest(BASE)) / length)
         return RUNNING
 
     cdef double _largest(self, int vector) noexcept nogil:
@@ -158,16 +177,13 @@ cdef class Newton(Owner):
         cdef double result = 0
         cdef size c
         for c in range(self.ws.count):
-            result = max(
-                result, fabs(self.ws.v[vector][c]) * self.point.penalty.unit[self.ws.column[c]]
-            )
+            result = max(result, fabs(self.ws.v[vector][c]) * self.ws.v[UNIT][c])
         return result
 
     cdef int _prepare(self) except -1 nogil:
         cdef Need need = LATER_STEP
         cdef double stiffness = 0
-        cdef const Group* g
-        cdef size i
+        cdef size c
         if self._urgent:
             need = URGENT
         elif self._steps < 2:
@@ -177,9 +193,9 @@ cdef class Newton(Owner):
         if not self.objective.prepare(self.point, need):
             return 0
         self._stale = 0
-        for i in range(0 if self.objective.quadratic else self.ws.groups):
-            g = &self.ws.group[i]
-            stiffness = max(stiffness, (<Model>self.point.model).diagonal[g.first] / g.unit ** 2)
+        for c in range(0 if self.objective.quadratic else self.ws.count):
+            if (<Model>self.point.model).diagonal[c] > stiffness * self.ws.v[UNIT][c] ** 2:
+                stiffness = (<Model>self.point.model).diagonal[c] / self.ws.v[UNIT][c] ** 2
         # Under separation all curvature vanishes, and the floor must not vanish with it.
         if not self.objective.quadratic:
             self.stiffness = max(stiffness, 1e-3 * self._first_stiffness)
@@ -188,7 +204,7 @@ cdef class Newton(Owner):
     cdef int _descend(self, int origin, int gradient, double ratio) except -1 nogil:
         # Sweeps through X are as dear as evaluations, so they leave less margin.
         cdef bint explicit = (<Model>self.point.model).explicit
-        cdef double target = 0.3 if explicit else 0.7
+        cdef double target = 0.3 if explicit else 0.8
         if self.objective.quadratic:
             target = max(target, 0.5)
         else:

@@ -58,48 +58,60 @@ cdef class Objective(Task):
         return 0
 
 
-cdef class GramObjective(Objective):
+cdef class GramPoint(Point):
     """Least squares from sums alone: (yy - 2 b'xy + b'Gb) / 2, on the standardized columns."""
 
     cdef const double[:, ::1] gram, xy
     cdef double yy
     cdef double* fitted
 
-    def __init__(self, const double[:, ::1] gram, const double[:, ::1] xy, double yy, Team team):
-        self.gram, self.xy, self.yy, self.team = gram, xy, yy, team
-        self.complete = self.quadratic = True
-        self.stride = 0.5
+    def __init__(self, Penalty penalty, const double[:, ::1] gram, const double[:, ::1] xy,
+                 double yy):
+        Point.__init__(self, penalty)
+        self.gram, self.xy, self.yy = gram, xy, yy
         self.reserve(&self.fitted, gram.shape[0], sizeof(double))
 
-    cdef int evaluate(self, void** points, size count) except -1 nogil:
-        for i in range(count):
-            self.evaluate_one(<Point>points[i])
-        return 0
-
-    cdef void evaluate_one(self, Point point) noexcept nogil:
-        cdef size p = self.gram.shape[0], outputs = self.xy.shape[0], c, j, k
-        cdef const double* x = point.ws.v[X]
-        cdef double* gradient = point.ws.v[GRADIENT]
+    cdef void evaluate(self) noexcept nogil:
+        cdef size p = self.gram.shape[0], outputs = self.xy.shape[0], count, c, j, k
+        cdef const double* x = self.ws.v[X]
+        cdef double* gradient = self.ws.v[GRADIENT]
+        cdef double twice = self.yy
         cdef Combination sum
-        point.loss = self.yy / 2
+        count = self.ws.count // outputs
         for k in range(outputs):
             fill(p, 0, self.fitted)
             begin(&sum, p, self.fitted)
-            for c in range(point.ws.count // outputs):
+            for c in range(count):
                 c = c * outputs + k
                 if x[c] != 0:
-                    add_term(&sum, x[c], &self.gram[point.ws.column[c], 0])
+                    add_term(&sum, x[c], &self.gram[self.ws.column[c], 0])
             finish(&sum)
-            for c in range(point.ws.count // outputs):
+            for c in range(count):
                 c = c * outputs + k
-                j = point.ws.column[c]
+                j = self.ws.column[c]
                 gradient[c] = self.fitted[j] - self.xy[k, j]
-                point.loss += x[c] * (gradient[c] - self.xy[k, j]) / 2
-        point.loss = max(point.loss, 0)
+                twice += x[c] * (gradient[c] - self.xy[k, j])
+        self.loss = max(twice / 2, 0)
+
+    cdef int prepare(self) except -1 nogil:
+        cdef size p = self.gram.shape[0]
+        self.model = <void*>self.dense
+        return self.dense.use(&self.gram[0, 0], p, p, self.xy.shape[0], True)
+
+
+cdef class GramObjective(Objective):
+    """The objective of any GramPoints."""
+
+    def __init__(self, Team team):
+        self.team, self.stride = team, 0.5
+        self.complete = self.quadratic = True
+
+    cdef int evaluate(self, void** points, size count) except -1 nogil:
+        for i in range(count):
+            (<GramPoint>points[i]).evaluate()
+        return 0
 
     cdef bint prepare(self, Point point, Need need) except -1 nogil:
-        cdef size p = self.gram.shape[0]
         if point.model == NULL:
-            point.dense.use(&self.gram[0, 0], p, p, self.xy.shape[0], True)
-            point.model = <void*>point.dense
+            (<GramPoint>point).prepare()
         return True

@@ -14,7 +14,7 @@ import numpy as np
 
 
 cdef struct Entry:
-    size column, output
+    int column, output
     double value
 
 
@@ -57,7 +57,8 @@ cdef class Sequence(Owner):
                     if start[k, block] != 0:
                         self.add_block(block)
             else:
-                for i in range(self.point.penalty.start[block], self.point.penalty.start[block + 1]):
+                for i in range(self.point.penalty.start[block],
+                               self.point.penalty.start[block + 1]):
                     for k in range(start.shape[0]):
                         if start[k, self.point.penalty.members[i]] != 0:
                             self.add_block(block)
@@ -119,6 +120,7 @@ cdef class Sequence(Owner):
         """(columns, values[column, fit, output], loss, kkt, status).
 
         The columns that some fit uses come in the `order` given, which starts at the intercept.
+        This empties the log, so it can be called only once.
         """
         cdef size p = self.point.penalty.p, used = 0, e = 0, fit, j
         cdef size[::1] columns = np.empty(p, dtype=np.intp)
@@ -131,13 +133,15 @@ cdef class Sequence(Owner):
         cdef double[::1] loss = np.empty(self.done), kkt = np.empty(self.done)
         cdef signed char[::1] status = np.empty(self.done, dtype=np.int8)
         cdef const Entry* entry
-        for fit in range(self.done):
-            loss[fit], kkt[fit] = self.records[fit].loss, self.records[fit].kkt
-            status[fit] = self.records[fit].status
-            while e < self.records[fit].end:
-                entry = &self.entries[e]
-                values[self.last_used[entry.column], fit, entry.output] = entry.value
-                e += 1
+        with nogil:
+            for fit in range(self.done):
+                loss[fit], kkt[fit] = self.records[fit].loss, self.records[fit].kkt
+                status[fit] = self.records[fit].status
+                while e < self.records[fit].end:
+                    entry = &self.entries[e]
+                    values[self.last_used[entry.column], fit, entry.output] = entry.value
+                    e += 1
+        self.reserve(&self.entries, 0, 1)
         return columns.base[:used].copy(), values.base, loss.base, kkt.base, status.base
 
     cdef int note_divergence(self) except -1 nogil:
@@ -230,7 +234,7 @@ cdef class Path(Sequence):
     """The elastic net at decreasing lambdas. It ends at the first fit that fails.
 
     `start` solves `start_lambda`, and nothing is penalized away below `lambda_max`. The KKT
-    tolerance is tol * min(gradient, 100 lambda), and tol * unit_gradient for a column of unit size.
+    tolerance is tol * min(gradient, 100 lambda), and 4 tol unit_gradient for a column of unit size.
     If `null_loss` is positive the path may end early.
     """
 
@@ -274,7 +278,7 @@ cdef class Path(Sequence):
         self.newton.cutoff = self.alpha * max(2 * ahead - lam, 0.7 * ahead)
         self.ws.a1, self.ws.a2 = lam * self.alpha, lam * (1 - self.alpha)
         self.newton.tolerance = self.tol * min(self.gradient_size, 100 * lam)
-        self.newton.unit_tolerance = self.tol * self.unit_gradient
+        self.newton.unit_tolerance = 4 * self.tol * self.unit_gradient
         self.newton.unpenalized = lam == 0
         self.newton.restart(lam >= self.lambda_max * (1 - 1e-12) and lam > 0)
 
@@ -284,7 +288,7 @@ cdef class Path(Sequence):
             if self.current == self.lambdas[self.done] and self.finished():
                 return False
             self.newton.history.add_solution(self.position())
-            if self.newton.screening:
+            if self.newton.screening and self.alpha > 0:
                 prune(self.point, 0.95 * self.newton.cutoff)
             self.aim()
             status = self.newton.leap(self.position())

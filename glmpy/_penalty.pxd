@@ -1,5 +1,3 @@
-from libc.math cimport copysign, fabs
-
 from ._kernels cimport size
 from ._runtime cimport Owner
 
@@ -20,7 +18,9 @@ cdef enum:
     ITERATE = 18           # the last 3 points at this lambda, newest first
     ITERATE_GRADIENT = 21
     ITERATE_RESIDUAL = 24
-    VECTORS = 27
+    UNIT = 27              # the root mean square of the group's columns
+    STRICTNESS = 28        # 1 / the group's tolerance
+    VECTORS = 29
 
 
 cdef class Penalty:
@@ -33,10 +33,8 @@ cdef class Penalty:
 
 
 cdef struct Group:
-    size id, first, count
-    double l1, l2      # factors of lambda alpha and lambda (1 - alpha)
-    double unit        # the root mean square of its columns
-    double strictness  # 1 / the largest KKT residual that counts as converged
+    double l1, l2  # factors of lambda alpha and lambda (1 - alpha)
+    int id, first, count
     bint free
 
 
@@ -60,9 +58,9 @@ cdef class WorkingSet(Owner):
     cdef void prox(self, const Group* g, double curvature, double* u) noexcept nogil
 
 
-cdef inline double shrink(double u, double threshold) noexcept nogil:
-    return copysign(max(fabs(u) - threshold, 0.0), u)
-
-
 cdef inline double clip(double u, double lower, double upper) noexcept nogil:
     return min(max(u, lower), upper)
+
+
+cdef inline double shrink(double u, double threshold) noexcept nogil:
+    return u - clip(u, -threshold, threshold)

@@ -1,10 +1,10 @@
 """The penalty sum_g (a1 l1_g |b_g| + a2 l2_g |b_g|^2 / 2), with limits. The lasso is groups of one.
 """
 
-from libc.math cimport INFINITY, sqrt
+from libc.math cimport INFINITY, fabs, isfinite, sqrt
 from libc.string cimport memset
 
-from ._kernels cimport dot
+from ._kernels cimport dot, fill, total
 
 
 cdef class Penalty:
@@ -73,9 +73,9 @@ cdef class WorkingSet(Owner):
         if self.count > first:
             self.holds[id] = True
             self.group[self.groups] = Group(
-                id, first, self.count - first, self.penalty.l1[block], self.penalty.l2[block],
-                sqrt(squares / (self.count - first)), 0, True
+                self.penalty.l1[block], self.penalty.l2[block], id, first, self.count - first, True
             )
+            fill(self.count - first, sqrt(squares / (self.count - first)), self.v[UNIT] + first)
             self.groups += 1
         return 0
 
@@ -138,7 +138,7 @@ cdef class WorkingSet(Owner):
 
     cdef double worst(self, const double* x, const double* slope, double* out) noexcept nogil:
         """The largest KKT residual of a free group, as a multiple of its tolerance."""
-        cdef double result = 0, check = 0, e, l1
+        cdef double result = 0, e, l1
         cdef const Group* g
         cdef size i, c
         for i in range(self.groups):
@@ -154,9 +154,8 @@ cdef class WorkingSet(Owner):
                 l1 = self.a1 * g.l1
                 e = clip(x[c] * 1e300 * 1e300 - slope[c], -l1, l1)
                 e = out[c] = slope[c] + self.a2 * g.l2 * x[c] + e
-            result = max(result, fabs(e) * g.strictness)
-            check += slope[c] - slope[c]
-        return result if check == 0 else INFINITY
+            result = max(result, fabs(e) * self.v[STRICTNESS][c])
+        return result if isfinite(total(self.count, slope)) else INFINITY
 
     cdef void prox(self, const Group* g, double curvature, double* u) noexcept nogil:
         """Replace u by argmin_b curvature |b|^2 / 2 - u'b + penalty(b), within the limits.

@@ -208,7 +208,7 @@ cdef class RowSums(Task):
     cdef int hessian(self, const double* b, const double* w, double* out) except -1 nogil:
         """out[(output, column), (output, column)]: one weighted X'X for each pair of outputs."""
         cdef size n = self.x.n, p = self.x.p, outputs = self.loss.outputs, dense = self.x.n_dense
-        cdef size length = n * outputs, first, i, j, k, l
+        cdef size length = n * outputs, first, i, j, k, t
         self.make_room(1)
         self.reserve(&self.curvature, 4 * length + self.loss.scratch_size, sizeof(double))
         self.reserve(&self.block_sums, p * p, sizeof(double))
@@ -222,18 +222,18 @@ cdef class RowSums(Task):
             self.link(b, outputs, first, min(self.block, n - first), eta + first, n, self.private)
         self.loss.evaluate(&rows)
         for k in range(outputs):
-            for l in range(k + 1):
-                if k == l:
+            for t in range(k + 1):
+                if k == t:
                     copy(n, rows.h + k * n, eta)
                 else:
-                    multiply(n, rows.q + k * n, rows.q + l * n, eta)
+                    multiply(n, rows.q + k * n, rows.q + t * n, eta)
                 self.gram.of_rows(self.team, eta, NULL, n, self.block_sums)
                 self.gram.correct(self.loss, rows.scratch, w)
                 for j in range(p):
                     for i in range(p):
-                        out[(k * p + j) * p * outputs + l * p + i] = out[
-                            (l * p + j) * p * outputs + k * p + i
-                        ] = self.block_sums[j * p + i] * (1 if k == l else -1)
+                        out[(k * p + j) * p * outputs + t * p + i] = out[
+                            (t * p + j) * p * outputs + k * p + i
+                        ] = self.block_sums[j * p + i] * (1 if k == t else -1)
         return 0
 
     def gradients(self, const double[:, :, ::1] b, const double[:, ::1] w, const size[::1] samples):

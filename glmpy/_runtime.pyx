@@ -11,6 +11,8 @@ from cpython.pythread cimport (
 )
 from libc.stdlib cimport free, realloc
 
+from ._blas cimport load
+
 # Work is counted in array elements read, about 0.3 ns each.
 cdef double WORK_PER_PART = 5e4
 cdef double WORK_PER_POLL = 1e8
@@ -60,6 +62,7 @@ cdef class Team(Owner):
     """
 
     def __init__(self, int members=1, watch=None):
+        load()
         self._watch = watch
         self.reserve(&self._locks, 2 * members, sizeof(PyThread_type_lock))
         for i in range(2, 2 * members):

@@ -9,9 +9,10 @@ from ._penalty cimport GRADIENT, SOLVED, Group, X
 cdef size screen(Objective objective, Point point, double cutoff) except -1 nogil:
     """Check every group outside the set, at the last evaluation. Returns how many came in."""
     cdef size blocks = point.penalty.blocks, before = point.ws.groups, lane, block, c
-    cdef size known = point.ws.count
+    cdef size known = point.ws.count, p = point.penalty.p
     cdef const double* l1 = &point.penalty.l1[0]
     cdef const double* bounds
+    cdef const char* held = point.ws.holds
     cdef bint simple = point.penalty.singles and not point.penalty.tied
     cdef double limit
     if before == point.penalty.groups:
@@ -20,11 +21,11 @@ cdef size screen(Objective objective, Point point, double cutoff) except -1 nogi
     for lane in range(point.penalty.groups // blocks):
         for block in range(1, blocks):
             limit = cutoff * l1[block]
-            if simple and bounds[lane * blocks + block] <= limit:
+            # One test, which is seldom true, and so seldom mispredicted.
+            if (simple and bounds[lane * p + block] <= limit) | held[lane * blocks + block]:
                 continue
             if (
-                not point.ws.holds[lane * blocks + block]
-                and squared_norm(objective, point, lane, block, bounds) > limit * limit
+                squared_norm(objective, point, lane, block, bounds) > limit * limit
                 and squared_norm(objective, point, lane, block, NULL) > limit * limit
             ):
                 point.ws.add(lane * blocks + block)

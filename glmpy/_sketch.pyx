@@ -133,15 +133,14 @@ cdef class Survey(Task):
             memset(self._codes, 0, sketch.stride * sizeof(int16_t))
 
     cdef int bound(
-        self, Team team, const double* r, const double* centre, const double* scale,
-        const char* skip, double* out
+        self, Team team, const double* r, const double* centre, const double* scale, double* out
     ) except -1 nogil:
-        """out_j >= scale_j |(x_j - centre_j)'r|, for j > 0, unless `skip` is given and says so."""
+        """out_j >= scale_j |(x_j - centre_j)'r|, for j > 0."""
         cdef size n = self.x.n, first = 0, count
         cdef double rest[CHUNK]
         cdef double reach, squares = 0, work = self.x.stored
         self._r, self._centre, self._scale, self._bound = r, centre, scale, out
-        self._skip, self._sum = skip, total(n, r)
+        self._sum = total(n, r)
         if self.sketch is not None:
             largest_deviation(n, r, 0, &reach)
             self._step = reach / min(32000, 16_000_000 // n)  # so that q'c fits in 32 bits
@@ -167,7 +166,7 @@ cdef class Survey(Task):
             self._sketched(first[0], end[0])
         for kind in range(<int>(self.sketch is not None), 2):
             for j in range(first[kind], end[kind]):
-                self._bound[j] = 0 if self._skip and self._skip[j] else self._scale[j] * fabs(
+                self._bound[j] = self._scale[j] * fabs(
                     stored_dot(self.x, j, self._r) - self._centre[j] * self._sum
                 )
         return 0

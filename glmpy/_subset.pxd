@@ -26,7 +26,9 @@ cdef class Subset(Owner):
     cdef size n, count, stored, _version, _quads, _room
     cdef Column* column
     cdef Quad* quad
+    cdef const double[::1] w
     cdef int follow(self) except -1 nogil
+    cdef int _append(self, size j) except -1 nogil
 
 
 # x'v

@@ -1,6 +1,7 @@
 """The working set's columns of a packed matrix, in the order that sweeps visit them.
 
-Sparse columns are copied: short ones scattered over the matrix cost a cache miss each.
+Sparse columns are copied, without the rows of zero weight: short ones scattered over the
+matrix cost a cache miss each.
 """
 
 from libc.stdint cimport int64_t
@@ -9,41 +10,47 @@ from ._matrix cimport Compressed, dense_column
 
 
 cdef class Subset(Owner):
-    def __init__(self, Matrix x, WorkingSet ws):
-        self.x, self.ws, self.n = x, ws, x.n
+    def __init__(self, Matrix x, WorkingSet ws, const double[::1] w):
+        self.x, self.ws, self.n, self.w = x, ws, x.n, w
 
     cdef int follow(self) except -1 nogil:
         """Catch up with the working set."""
-        cdef const Compressed* s = &self.x.by_column
         cdef Column* z
-        cdef Quad* q
-        cdef int64_t first, length, e
         cdef size c, j
         if self._version != self.ws.version:
             self._version, self.count, self.stored, self._quads = self.ws.version, 0, 0, 0
         if self.count < self.ws.count:
             self.reserve(&self.column, self.ws.capacity, sizeof(Column))
         for c in range(self.count, self.ws.count):
-            z, j, length = &self.column[c], self.ws.column[c], 0
+            z, j = &self.column[c], self.ws.column[c]
             z[0] = Column(NULL, 0, 0, self.ws.output[c],
                           self.ws.penalty.centre[j] if j else -1, self.ws.penalty.scale[j])
             if 0 < j < self.x.n_dense:
-                z.dense, length = dense_column(self.x, j), self.n
+                z.dense = dense_column(self.x, j)
             elif j and c and j == self.ws.column[c - 1]:
                 z.first, z.end = (z - 1).first, (z - 1).end
-                length = 4 * (z.end - z.first)
             elif j:
-                first = s.start[j - self.x.n_dense]
-                length = s.start[j - self.x.n_dense + 1] - first
-                z.first, z.end = self._quads, self._quads + (length + 3) // 4
-                self._quads = z.end
-                if self._quads > self._room:
-                    self._room = 2 * self._quads
-                    self.reserve(&self.quad, self._room, sizeof(Quad))
-                for e in range(4 * (z.end - z.first)):
-                    q = &self.quad[z.first + e // 4]
-                    q.row[e % 4] = s.index[first + e] if e < length else e % self.n
-                    q.value[e % 4] = s.value[first + e] if e < length else 0
-            self.stored += length + 10  # and the cost of getting to a column
+                z.first = self._quads
+                self._append(j - self.x.n_dense)
+                z.end = self._quads
+            self.stored += (self.n if z.dense else 4 * (z.end - z.first)) + 10  # 10 to get there
         self.count = self.ws.count
+        return 0
+
+    cdef int _append(self, size j) except -1 nogil:
+        cdef const Compressed* s = &self.x.by_column
+        cdef size at = 4 * self._quads, most = self._quads + (s.start[j + 1] - s.start[j]) // 4 + 1
+        cdef int64_t e
+        if most > self._room:
+            self._room = 2 * most
+            self.reserve(&self.quad, self._room, sizeof(Quad))
+        for e in range(s.start[j], s.start[j + 1]):
+            self.quad[at // 4].row[at % 4] = s.index[e]
+            self.quad[at // 4].value[at % 4] = s.value[e]
+            at += self.w[s.index[e]] > 0
+        while at % 4:
+            # Padding points at rows that differ between neighbours, so it chains no updates.
+            self.quad[at // 4].row[at % 4], self.quad[at // 4].value[at % 4] = at % self.n, 0
+            at += 1
+        self._quads = at // 4
         return 0

@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+from glmpy import _blas
 from glmpy._runtime import Team
 
 Shared = TypeVar("Shared")
@@ -45,6 +46,7 @@ class _OneBlasThread:
     def controller(self) -> Any:
         from threadpoolctl import ThreadpoolController
 
+        _blas.load()  # only libraries that are loaded can be found
         return ThreadpoolController().select(user_api="blas")
 
     def __enter__(self) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from glmpy._arrays import Floats, Indices
 from glmpy._gram import Gram
-from glmpy._objective import GramObjective, Objective, Point
+from glmpy._objective import GramObjective, GramPoint, Objective, Point
 from glmpy._runtime import Team
 from glmpy.design import Dataset
 from glmpy.design.matrix import Design
@@ -89,6 +89,7 @@ class GramRoute(Route):
         super().__init__(problem, design, 0)
         self.columns, self.y_shift, self.cells, self.reader = columns, y_shift, cells, reader
         self.count_rows = count_rows
+        self.batch = min(max(100_000 // columns.p**2, 1), 16)  # small fits leave the GIL together
 
     @classmethod
     def of_design(
@@ -143,8 +144,7 @@ class GramRoute(Route):
         return sample
 
     def objective(self, plans: Sequence[Plan], team: Team) -> tuple[Objective, list[Point]]:
-        gram, xy, yy = plans[0].sample.data
-        return GramObjective(gram, xy, yy, team), [Point(plans[0].penalty)]
+        return GramObjective(team), [GramPoint(plan.penalty, *plan.sample.data) for plan in plans]
 
     def cross_products(self, sample: Sample, columns: Indices, team: Team) -> Floats:
         chosen = np.concatenate([[0], columns])

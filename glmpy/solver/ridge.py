@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from glmpy import _path
 from glmpy._arrays import Floats
@@ -28,7 +27,7 @@ _MOST_ROWS = 2500
 
 def pays(job: Job, sample: Sample, x: Matrix) -> bool:
     """Whether AA' and its factors cost less than about ten passes over X for each lambda."""
-    if job.alpha > 0 or sample.limits or sample.blocks or job.dfmax is not None:
+    if job.alpha > 0 or sample.limits or job.dfmax is not None:
         return False
     passes = (20 + 10 * len(job.lambdas)) * sample.problem.outputs * x.stored
     wide = 2 * x.n <= x.p and x.n <= _MOST_ROWS and sample.lasso_max > 0 and job.lambdas[-1] > 0
@@ -39,12 +38,15 @@ def in_row_space(
     job: Job, sample: Sample, layout: Layout, rounding: float, team: Team
 ) -> Coefficients | None:
     """The path, or None unless every fit passes the KKT check over the original columns."""
+    from scipy.linalg import solve_triangular
+
     assert sample.w is not None
     problem, n, train = sample.problem, layout.n, np.flatnonzero(sample.w)
-    free = np.flatnonzero((sample.l2 == 0) & (sample.usable_scale > 0))
+    factors = sample.l2[sample.block_of] if sample.blocks else sample.l2
+    free = np.flatnonzero((factors == 0) & (sample.usable_scale > 0))
     free = free[free > 0]
-    weight = sample.usable_scale / np.sqrt(np.where(sample.l2 > 0, sample.l2, np.inf))
-    uneven = (sample.l2[1:] != 1).any()
+    weight = sample.usable_scale / np.sqrt(np.where(factors > 0, factors, np.inf))
+    uneven = (factors[1:] != 1).any()
 
     def chunks() -> Iterator[tuple[slice, Floats]]:
         width = max(40_000 // n, 256)
@@ -81,7 +83,7 @@ def in_row_space(
     start[:, 0] = sample.null[:, 0] + sample.null @ sample.centre
     start[:, 1:edge] = sample.null[:, free] / sample.scale[free]
     # A residual of r in each of n coordinates is at most sqrt(n) r in any original one.
-    tol = problem.options.tol / np.sqrt(len(train) * max(sample.l2.max(), 1))
+    tol = problem.options.tol / np.sqrt(len(train) * max(factors.max(), 1))
     null_loss = sample.null_loss if job.stop_early else 0
     path = _path.Path(
         objective, point, start, np.inf, job.lambdas, 0, np.inf, tol, sample.gradient, np.inf,
@@ -109,9 +111,10 @@ def in_row_space(
         b[part] *= weight[part, None]
         residual = a.T @ pulled
         if uneven:
-            residual *= np.sqrt(sample.l2[part, None])
+            residual *= np.sqrt(factors[part, None])
         kkt = np.maximum(kkt, np.abs(residual, out=residual).max(axis=0))
-    kkt = np.linalg.norm(kkt.reshape(shape), axis=1)
+    largest_group = np.diff(sample.blocks[0]).max() if sample.blocks else 1
+    kkt = np.linalg.norm(kkt.reshape(shape), axis=1) * np.sqrt(largest_group)
     if not (kkt <= problem.options.tol * np.minimum(sample.gradient, 100 * lambdas)).all():
         return None
     b[free] = t[1:edge] * sample.scale[free, None]

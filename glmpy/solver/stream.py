@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from glmpy import _path
 from glmpy._arrays import Floats, Indices
@@ -58,7 +59,7 @@ def one_pass(stream: Stream, visit: Callable[[Dataset, int, Team], T], team: Tea
 class Sums:
     """Arrays that add elementwise."""
 
-    arrays: tuple[Floats, ...]
+    arrays: tuple[NDArray[Any], ...]
 
     def __add__(self, other: Sums) -> Sums:
         return Sums(tuple(a + b for a, b in zip(self.arrays, other.arrays, strict=True)))
@@ -109,7 +110,7 @@ def _moments(
     for partition in partitions:
         cell = partition.of(block, first_row)
         by_cell = reader.cell_sums(cell, partition.cells, team)
-        counts.append(np.bincount(cell[block.weights > 0], minlength=partition.cells) * 1.0)
+        counts.append(np.bincount(cell[block.weights > 0], minlength=partition.cells))
         cells.append(_in_user_order(reader.layout, by_cell, lead, (1, 2)))
         if not family.least_squares:
             weights = (block.weights * (cell == k) for k in range(partition.cells))
