@@ -269,6 +269,6 @@ cdef class Newton(Owner):
         self._trial, self._length = trial, length
         copy(self.ws.count, self.ws.v[BASE], self.ws.v[X])
         for c in range(self.ws.count if length else 0):
-            self.ws.v[X][c] += length * self.ws.v[STEP][c]
+            self.ws.v[X][c] = self.ws.v[X][c] + length * self.ws.v[STEP][c]
             if trial != BEHIND:  # a limit would bend that probe, and make a flat line rise
                 self.ws.v[X][c] = clip(self.ws.v[X][c], self.ws.v[LOWER][c], self.ws.v[UPPER][c])

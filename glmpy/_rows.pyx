@@ -227,7 +227,7 @@ cdef class RowSums(Task):
                     copy(n, rows.h + k * n, eta)
                 else:
                     multiply(n, rows.q + k * n, rows.q + t * n, eta)
-                self.gram.of_rows(self.team, eta, NULL, n, self.block_sums)
+                self.gram.of_rows(self.team, eta, self.block_sums)
                 self.gram.correct(self.loss, rows.scratch, w)
                 for j in range(p):
                     for i in range(p):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from glmpy._arrays import Floats, Indices
 from glmpy._gram import Gram
@@ -32,17 +33,12 @@ class RowReader:
         self.shift = np.concatenate([[0], self.layout.extra_shift, self.layout.shift[1:]])
         self.w = data.weights if data.weighted else None
 
-    def sums(self, chosen: np.ndarray | None, team: Team) -> Floats:
-        if self.w is not None:
-            chosen = self.w > 0 if chosen is None else chosen & (self.w > 0)
-        rows = None if chosen is None or chosen.all() else np.flatnonzero(chosen)
-        return Gram(self.matrix).compute(self.w, rows, team)
-
-    def cell_sums(self, cell: Indices, cells: int, team: Team) -> Floats:
-        sums = np.empty((cells, self.matrix.p, self.matrix.p))
-        for k in range(cells):
-            sums[k] = self.sums(cell == k, team)
-        return sums
+    def cell_sums(self, cell: NDArray[Any] | None, cells: int, team: Team) -> Floats:
+        """[cell, column, column]. A row whose cell is negative is left out."""
+        if self.w is not None and not self.w.all():
+            cell = np.where(self.w > 0, 0 if cell is None else cell, -1)
+        codes = None if cell is None else np.ascontiguousarray(cell, np.intp)
+        return Gram(self.matrix).compute(self.w, codes, cells, team)
 
 
 @dataclass(frozen=True)
@@ -117,9 +113,10 @@ class GramRoute(Route):
             return np.dot(share, cells.reshape(len(cells), -1)).reshape(cells.shape[1:])
         assert self.reader is not None
         if split.partition is None:
-            return self.reader.sums(None, team)
+            return self.reader.cell_sums(None, 1, team)[0]
         cell = split.partition.of(self.reader.data)
-        return self.reader.sums(split.trains(cell) if training else cell == split.held_out, team)
+        chosen = split.trains(cell) if training else cell == split.held_out
+        return self.reader.cell_sums(chosen - 1, 1, team)[0]
 
     def measure(self, split: Split, team: Team) -> Sample:
         moments, k = Centred.of(self._sums(split, True, team)), self.problem.outputs

@@ -127,4 +127,4 @@ class Layout(Columns):
         edge = len(self.middle)
         dense = [self.blocks[0][:, j - 1 : j] for j in columns[columns < edge]]
         sparse = None if self.csc is None else self.csc[:, columns[columns >= edge] - edge].tocsr()
-        return Gram(Matrix(self.n, dense, csr=sparse)).compute(w, None, team)
+        return Gram(Matrix(self.n, dense, csr=sparse)).compute(w, None, 1, team)[0]
