@@ -101,15 +101,17 @@ class PolarsSource:
         yield from self.lazy.collect_batches(chunk_size=-(-self.batch_rows // 8))
 
     def _slices(self) -> Generator[pl.DataFrame]:
-        starts = itertools.count(0, self.batch_rows)
+        start, length = 0, self.batch_rows
         with ThreadPoolExecutor(1) as reader:
-
-            def read_next() -> Any:
-                return reader.submit(self.lazy.slice(next(starts), self.batch_rows).collect)
-
-            pending = read_next()
-            while (frame := pending.result()).height == self.batch_rows:
-                pending = read_next()
+            pending = reader.submit(self.lazy.slice(start, length).collect)
+            while (frame := pending.result()).height == length:
+                # A row group that two slices share is decoded twice, so end slices with a group.
+                groups = frame.to_series().chunk_lengths()
+                if groups[-1] < max(groups):
+                    frame = frame[: length - groups[-1]]
+                    length = self.batch_rows // max(groups) * max(groups)
+                start += frame.height
+                pending = reader.submit(self.lazy.slice(start, length).collect)
                 yield frame
             yield frame
 
