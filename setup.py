@@ -11,6 +11,8 @@ checked = bool(os.environ.get("GLMPY_CHECKED"))
 sanitize = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g"] if checked else []
 # The two -fno flags let loops with selects and square roots vectorize; they change no result.
 unix = ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math", *sanitize]
+# Under clang, Cython marks inline functions "unused", which cannot be combined with cloning.
+unix += ["-DCYTHON_INLINE=inline", "-Wno-unused-function"]
 flags = {
     "extra_compile_args": ["/O2"] if sys.platform == "win32" else unix,
     "extra_link_args": sanitize,

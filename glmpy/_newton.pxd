@@ -4,6 +4,7 @@ from ._kernels cimport size
 from ._objective cimport Objective, Point
 from ._penalty cimport WorkingSet
 from ._runtime cimport Owner
+from ._screen cimport Screen
 
 cpdef enum Status:
     OK = 0
@@ -25,11 +26,12 @@ cdef class Newton(Owner):
     cdef Point point
     cdef WorkingSet ws
     cdef Descent descent
+    cdef Screen screen  # None unless groups outside the working set may enter
     cdef Extrapolator history
     cdef size maxit
-    cdef double tolerance, unit_tolerance, cutoff, rounding
+    cdef double tolerance, unit_tolerance, rounding
     cdef double stiffness
-    cdef bint unpenalized, screening
+    cdef bint unpenalized
     cdef Trial _trial
     cdef size _steps, _sweeps, _stale, _idle, _probes, _overflows
     cdef bint _moved, _urgent, _touched, _marked, _failed

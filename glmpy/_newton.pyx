@@ -24,7 +24,6 @@ from ._penalty cimport (
     X,
     clip,
 )
-from ._screen cimport screen
 
 cdef double FLOOR = 1e-13  # of the sizes of the terms in a gradient
 cdef size MOST_STEPS = 500
@@ -98,8 +97,10 @@ cdef class Newton(Owner):
             if not (self.objective.quadratic and isfinite(value)):
                 return self._retreat(value - self._value)
         ratio = self._measure()
-        if self.screening and (ratio <= 1 and self._moved or not self._moved and not self._steps):
-            if screen(self.objective, self.point, self.cutoff):
+        if self.screen is not None and (ratio <= 1 if self._moved else not self._steps):
+            if self.screen.admit(True):
+                ratio, self.history.iterates = self._measure(), 0
+            if ratio <= 1 and not self.screen.complete and self.screen.admit(False):
                 ratio, self.history.iterates = self._measure(), 0
         if self.unpenalized and not self._marked and (ratio <= 1e6 or self._steps >= 60):
             self._marked = True

@@ -8,7 +8,7 @@ from ._newton cimport NO_FINITE_FIT, OK, RUNNING, Newton
 from ._objective cimport Objective, Point
 from ._penalty cimport GRADIENT, LOWER, RESIDUAL, SOLVED, STEP, UPPER, Group, WorkingSet, X, clip
 from ._runtime cimport Owner
-from ._screen cimport prune
+from ._screen cimport Screen
 
 import numpy as np
 
@@ -252,7 +252,8 @@ cdef class Path(Sequence):
         self.gradient_size, self.unit_gradient = gradient, unit_gradient
         self.null_loss, self.dfmax, self.current = null_loss, dfmax, start_lambda
         self.reserve(&self.dev_ratio, self.planned, sizeof(double))
-        self.newton.screening = not objective.complete
+        if not objective.complete:
+            self.newton.screen = Screen(objective, point)
         self.aim()
 
     cdef double next_lambda(self, size index) noexcept nogil:
@@ -275,7 +276,8 @@ cdef class Path(Sequence):
         cdef double lam = self.next_lambda(self.done), ahead
         self.current = lam
         ahead = self.next_lambda(self.done + (lam == self.lambdas[self.done]))
-        self.newton.cutoff = self.alpha * max(2 * ahead - lam, 0.7 * ahead)
+        if self.newton.screen is not None:
+            self.newton.screen.cutoff = self.alpha * max(2 * ahead - lam, 0.7 * ahead)
         self.ws.a1, self.ws.a2 = lam * self.alpha, lam * (1 - self.alpha)
         self.newton.tolerance = self.tol * min(self.gradient_size, 100 * lam)
         self.newton.unit_tolerance = 4 * self.tol * self.unit_gradient
@@ -288,8 +290,8 @@ cdef class Path(Sequence):
             if self.current == self.lambdas[self.done] and self.finished():
                 return False
             self.newton.history.add_solution(self.position())
-            if self.newton.screening and self.alpha > 0:
-                prune(self.point, 0.95 * self.newton.cutoff)
+            if self.newton.screen is not None and self.alpha > 0:
+                self.newton.screen.prune()
             self.aim()
             status = self.newton.leap(self.position())
         if status != RUNNING:

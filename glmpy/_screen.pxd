@@ -1,5 +1,23 @@
 from ._kernels cimport size
 from ._objective cimport Objective, Point
+from ._runtime cimport Owner
 
-cdef size screen(Objective objective, Point point, double cutoff) except -1 nogil
-cdef int prune(Point point, double cutoff) except -1 nogil
+
+cdef struct Candidate:
+    size id
+    double score
+
+
+cdef class Screen(Owner):
+    cdef Objective objective
+    cdef Point point
+    cdef double cutoff
+    cdef bint complete
+    cdef double _bar
+    cdef Candidate* _candidates
+    cdef char* _wanted
+    cdef size admit(self, bint limited) except -1 nogil
+    cdef size _collect(self) except -1 nogil
+    cdef double _norm(self, size lane, size block, const double* bounds) noexcept nogil
+    cdef double _idle_score(self, size group) noexcept nogil
+    cdef int prune(self) except -1 nogil

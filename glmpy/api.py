@@ -30,7 +30,7 @@ from glmpy.options import (
     fraction,
     whole,
 )
-from glmpy.parallel import Workers
+from glmpy.parallel import Workers, reading_with
 from glmpy.paths import fit_path, warn_if_constant
 from glmpy.penalties import Penalties
 from glmpy.solver.problem import Problem
@@ -345,7 +345,8 @@ def _problem(given: Mapping[str, Any], family: Model, ranks: bool = False) -> Pr
         needs_all_rows=_needs_all_rows(given, ranks),
     )
     read = open_stream if is_lazy(given["data"]) else read_data
-    data = read(given["formula"], given["data"], reading)
+    with reading_with(options.n_jobs):
+        data = read(given["formula"], given["data"], reading)
     if data.spec.response_kind != family.response_kind:
         if not family.least_squares:
             raise GlmpyError(f"The {family.label} family takes one response, but y has several.")
@@ -372,6 +373,8 @@ def _needs_all_rows(given: Mapping[str, Any], ranks: bool) -> str | None:
 
 def _tuning(given: Mapping[str, Any]) -> tuple[Problem, Folding, Search]:
     family = _family(given)
+    if given["gamma"] is not GAMMAS and not given["relax"]:
+        raise GlmpyError("gamma blends a fit with its unpenalized refit, so it needs relax=True.")
     folding, search = Folding.checked(given), Search.checked(family, given)
     return _problem(given, family, search.measure.ranks), folding, search
 
@@ -385,7 +388,9 @@ def _warn_about(cv: CVGlmnetFit) -> None:
     if cv.alpha in cv.at_edge:
         warn(
             f"The held-out {cv.measure} was still improving at the edge of the grid "
-            f"(lambda={cv.lambda_min:.4g}), so a better lambda may lie beyond it.",
+            f"(lambda={cv.lambda_min:.4g}), so a better lambda may lie beyond it."
+            + " dfmax ends the grid there."
+            * (cv.fit.options.dfmax is not None),
             GridWarning,
         )
     warn_if_constant(cv.fit)

@@ -112,6 +112,12 @@ class GlmnetFit:
         """A pickle holds no training rows."""
         return GlmnetFit, (*(getattr(self, f.name) for f in fields(self)[:-1]), None)
 
+    def __copy__(self) -> GlmnetFit:
+        return self  # it is immutable, and a copy by way of `__reduce__` would lose the data
+
+    def __deepcopy__(self, memo: object) -> GlmnetFit:
+        return self
+
     def __repr__(self) -> str:
         return (
             f"GlmnetFit({self.family.label}, alpha={self.alpha:g}, {len(self.lambdas)} lambdas, "
@@ -203,6 +209,9 @@ class GlmnetFit:
 
     def _holding(self, s: ArrayLike | None) -> tuple[GlmnetFit, Any]:
         """A fit that has the lambdas `s`, and their positions in it."""
+        if s is None and not len(self.lambdas):
+            cause = self.path.cause or "Its first fit has more features than dfmax."
+            raise GlmpyError(f"The path at alpha={self.alpha:g} is empty. {cause}")
         if s is None:
             return self, slice(None)
         if isinstance(s, str):
@@ -215,6 +224,7 @@ class GlmnetFit:
         if not absent:
             return self, places
         whole = self.followed_by(self._solve(np.array(absent)))
+        whole.warn_if_underdetermined()
         return whole, [whole.place(value) for value in wanted]
 
     def at(self, s: ArrayLike | None, gamma: float = 1.0) -> tuple[Floats, Coefficients]:
@@ -232,6 +242,10 @@ class GlmnetFit:
             warn(f"{fits.cause} Those lambdas give NaN.", ConvergenceWarning)
             fits.beta[:, fits.status > 0] = fits.intercepts[fits.status > 0] = np.nan
         return fit.lambdas[places], fits
+
+    def warn_if_underdetermined(self) -> None:
+        if len(self.lambdas) and self.lambdas[-1] == 0 and self.df[-1] > self.nobs:
+            warn("At lambda=0 there are more features than rows, so this fit is one of many.")
 
     def live_data(self, purpose: str) -> Dataset | Stream:
         """The data that the fit was made from, checked to be unchanged."""
@@ -358,6 +372,7 @@ class GlmnetFit:
         """Every measure of the family on new data: a column for each, and a row for each lambda.
 
         `newdata` holds the response, unless the fit was made from X and y: then pass `y`.
+        Rows are weighted by `weights`, or else by the fit's weights column if `newdata` has it.
 
         Examples
         --------

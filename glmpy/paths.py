@@ -86,4 +86,5 @@ def fit_path(problem: Problem, alpha: float) -> GlmnetFit:
         count = np.count_nonzero(fit.refits.status)
         warn(f"{fit.refits.cause} {count} of the lambdas allow only gamma=1.", ConvergenceWarning)
     warn_if_constant(fit)
+    fit.warn_if_underdetermined()
     return fit

@@ -369,6 +369,7 @@ def kkt(fit, X, y, **options):
         residuals.append(objective.residual(b, fit.alpha, strength))
         floors.append(objective.rounding(b))
     bound = options.get("tol", 1e-4) * np.minimum(largest, 100 * fit.lambdas)
+    floors = np.nan_to_num(floors, nan=1e-10 * largest)  # the blur left the link's domain
     return Kkt(np.array(residuals), bound + floors + 1e-15 * (options.get("family") == "cox"))
 
 

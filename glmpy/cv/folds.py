@@ -68,7 +68,8 @@ def make_folds(problem: Problem, folding: Folding, option: str = "nfolds") -> Fo
         return _from_splitter(problem, folding.splitter)
     if data.foldid is not None:
         labels, cell = label_codes(data.foldid)
-        _check_groups_whole(data, cell)
+        if data.groups is not None:
+            _check_groups_whole(data.groups, cell, "foldid")
         splits = _splits([Partition(len(labels), cell)], labels.tolist())
         foldid = over_input(data.kept, data.foldid, -1 if data.foldid.dtype.kind in "if" else None)
         return Folds(_weighted(data, splits), 1, foldid)
@@ -109,14 +110,13 @@ def _weighted(data: Dataset, splits: list[Split]) -> list[Split]:
     return splits
 
 
-def _check_groups_whole(data: Dataset, cell: Indices) -> None:
-    if data.groups is not None:
-        labels, group = label_codes(data.groups)
-        home = np.empty(len(labels), np.intp)
-        home[group] = cell
-        if (apart := home[group] != cell).any():
-            label = data.groups[apart].tolist()[0]
-            raise GlmpyError(f"foldid splits the rows of {label!r}, which groups keeps together.")
+def _check_groups_whole(groups: NDArray[Any], cell: NDArray[Any], source: str) -> None:
+    labels, group = _codes(groups)
+    home = np.empty(len(labels), np.intp)
+    home[group] = cell
+    if (apart := home[group] != cell).any():
+        label = groups[apart].tolist()[0]
+        raise GlmpyError(f"{source} splits the rows of {label!r}, which groups keeps together.")
 
 
 def deal(
@@ -185,6 +185,11 @@ def _splitter_cells(problem: Problem, splitter: Any) -> Iterator[NDArray[np.int8
             raise GlmpyError(
                 f"The splitter's fold {number} has a row twice, or in both its training and its "
                 "test rows."
+            )
+        used = cell[kept] != _UNUSED
+        if data.groups is not None and used.any():
+            _check_groups_whole(
+                data.groups[used], cell[kept][used], f"The splitter's fold {number}"
             )
         yield cell[kept]
 

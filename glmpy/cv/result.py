@@ -89,6 +89,12 @@ class CVGlmnetFit:
     def __reduce__(self) -> tuple[Any, ...]:
         return CVGlmnetFit, tuple(getattr(self, f.name) for f in fields(self)[:-3])
 
+    def __copy__(self) -> CVGlmnetFit:
+        return self  # it is immutable, and a copy by way of `__reduce__` would lose the data
+
+    def __deepcopy__(self, memo: object) -> CVGlmnetFit:
+        return self
+
     def __repr__(self) -> str:
         return (
             f"CVGlmnetFit({self.fit.family.label}, alpha={self.alpha:g}, "
@@ -185,7 +191,10 @@ class CVGlmnetFit:
         """
         rule, curve = choice("s", s, RULES).removeprefix("lambda."), self._curve(alpha)
         if curve.best is None:
-            raise GlmpyError(f"Every fit at alpha={curve.alpha:g} failed. See summary().")
+            cause = (
+                "failed; see summary()" if len(curve.lambdas) else "has more features than dfmax"
+            )
+            raise GlmpyError(f"Every fit at alpha={curve.alpha:g} {cause}.")
         if rule == "min":
             return curve.best
         limit = curve.one_se_limit(curve.best)
@@ -367,6 +376,7 @@ class CVGlmnetFit:
                 "out_of_fold needs keep=True, and a fit that was not saved or pickled."
             )
         fit, at, gamma = self._at(s, alpha, gamma)
+        self.choose("min", fit.alpha)  # raises if this alpha has no fits
         gammas, held = self._curve(fit.alpha).gammas, self.held_out
         wanted = fit.lambdas if at is None else numbers("s", at)
         places = [place for place in map(fit.place, wanted) if place is not None]

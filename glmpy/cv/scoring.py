@@ -80,7 +80,11 @@ class Scorer:
         ):
             sums = route.held_out_sums(split, team)
             totals = np.append(route.squared_error(sums, fits), sums[0, 0])
-        elif totals is None:
+            # The sums cancel to the error, so a nearly exact fit is scored on the rows themselves.
+            squares = sums.diagonal()[1 : 1 + problem.outputs].sum()
+            if route.design is not None and totals[:-1].min() < 1e-9 * squares:
+                totals = None
+        if totals is None:
             assert route.design is not None
             totals = held_out_totals(problem, self.measure, route.design, split, fits, team)
         if self.keep and route.design is not None:

@@ -28,6 +28,8 @@ def checksum(n_rows: int, blocks: Sequence[Block]) -> Floats:
         if n_rows > len(_PROBE)
         else _PROBE[:n_rows]
     )
+    if n_rows > len(_PROBE):
+        probe += np.linspace(0, 1, n_rows)  # so that the tiles differ
     probe = probe / probe.sum()
     design = Design(n_rows, blocks)
     with callers_team(design.stored) as team:

@@ -71,6 +71,8 @@ class Sample:
         problem = self.problem
         self.centre = self.mean if problem.intercept else -self.columns.shift
         self.sd = np.sqrt(self.variance)
+        # Such as shares that sum to 1: scaling up their rounding error would fit noise.
+        self.sd[self.sd <= 2e-15 * np.abs(self.mean + self.columns.shift)] = 0
         size = self.sd if problem.intercept else np.hypot(self.sd, self.mean - self.centre)
         if not size.max() < np.inf:
             name = self.names(np.flatnonzero(~np.isfinite(size)))
