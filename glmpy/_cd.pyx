@@ -89,7 +89,7 @@ cdef class Descent(Owner):
         cdef double negligible = 0.1 * target * (model.explicit and not self.ws.penalty.bounded)
         while sweeps < budget and idle < (200 if self._cautious else 30):
             if self._crawling:
-                self._solve_face(model, gradient, target)
+                sweeps += self._solve_face(model, gradient, target) // 2
                 if model.explicit and (sweeps or self._cautious):
                     worst = self._worst(model, gradient)
                     if sweeps and worst <= target:
@@ -152,10 +152,13 @@ cdef class Descent(Owner):
         return self.ws.worst(self.ws.v[X], self._a, self._b)
 
     cdef int _solve_face(self, Model model, const double* gradient, double target) except -1 nogil:
-        """Take Newton steps, each on what is left of the face, until one meets no kink."""
+        """Take Newton steps, each on what is left of the face, until one meets no kink.
+
+        Returns the number of steps after the first.
+        """
         cdef double* x = self.ws.v[X]
         cdef double kink, step
-        cdef size rounds, i
+        cdef size rounds = 0, i
         for rounds in range(self.ws.count + 20 if model.explicit else 20):
             self._cautious |= rounds > 8 and not self._face.curved
             self._face.find(model, x, gradient)
@@ -175,10 +178,10 @@ cdef class Descent(Owner):
                 elif self._face.curved and step > min(kink, 1) / 100:
                     step /= 3
                 else:
-                    return 0
-            if step == 1 and (kink > 1 or not model.explicit):
+                    return rounds
+            if step == 1 and (kink > 1 or not model.explicit) or self._face.curved and rounds > 10:
                 break
-        return 0
+        return rounds
 
     cdef bint _try_step(self, Model model, double step) noexcept nogil:
         """Move along the face's direction, stopping groups at zero, if that lowers the objective.

@@ -221,8 +221,9 @@ cdef class Newton(Owner):
         """The objective rose. Give up a guess; shorten a Newton step."""
         self.history.iterates = 0
         self._overflows += isnan(rise) != 0
-        if self.unpenalized and self._overflows > 8 and self._largest(BASE) > 20:
-            return NO_FINITE_FIT  # the loss falls for as far as float64 can follow it
+        if self._overflows > 8 and self._largest(BASE) > 20:
+            # The loss falls for as far as float64 can follow it.
+            return NO_FINITE_FIT if self.unpenalized else NOT_CONVERGED
         if self._trial == GUESS or self._length < 1e-300:
             self._urgent |= self._steps > 1
             self._go(START, 0)

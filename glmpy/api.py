@@ -373,8 +373,6 @@ def _needs_all_rows(given: Mapping[str, Any], ranks: bool) -> str | None:
 
 def _tuning(given: Mapping[str, Any]) -> tuple[Problem, Folding, Search]:
     family = _family(given)
-    if given["gamma"] is not GAMMAS and not given["relax"]:
-        raise GlmpyError("gamma blends a fit with its unpenalized refit, so it needs relax=True.")
     folding, search = Folding.checked(given), Search.checked(family, given)
     return _problem(given, family, search.measure.ranks), folding, search
 

@@ -148,8 +148,9 @@ def test_assessing_classes(name):
     found = fit.assess(new.X, 0.03, y=new.y, weights=w).row(0, named=True)
     assert_allclose(found["deviance"], 2 * metrics.log_loss(new.y, p, sample_weight=w))
     assert_allclose(found["class"], 1 - metrics.accuracy_score(new.y, called, sample_weight=w))
-    brier = metrics.brier_score_loss(new.y, p, sample_weight=w)
-    assert_allclose(found["mse"], brier * (2 if p.ndim == 1 else 1))
+    shares = np.column_stack([1 - p, p]) if p.ndim == 1 else p
+    squares = ((shares - (new.y[:, None] == np.unique(new.y))) ** 2).sum(axis=1)
+    assert_allclose(found["mse"], np.average(squares, weights=w))
     table = fit.confusion(new.X, 0.03, y=new.y, weights=w)
     wanted = metrics.confusion_matrix(new.y, called, sample_weight=w)
     assert_allclose(table.sort("actual", "predicted")["count"], wanted.ravel())

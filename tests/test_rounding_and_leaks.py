@@ -62,11 +62,6 @@ def test_a_path_that_dfmax_left_empty_says_so(data):
         cv.out_of_fold(None, alpha=0)
 
 
-def test_gamma_needs_relax(data):
-    with pytest.raises(glmpy.GlmpyError, match="relax=True"):
-        glmpy.cv_glmnet(*data, gamma=[0, 0.5])
-
-
 def test_a_copy_can_still_solve_off_the_grid(data):
     cv = glmpy.cv_glmnet(*data)
     assert copy.deepcopy(cv).coef(0.123).equals(cv.coef(0.123))

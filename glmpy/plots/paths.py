@@ -52,7 +52,7 @@ def _draw(fit: GlmnetFit, xvar: str, ax: Axes, gamma: float, judged_at: int) -> 
         room = 0.01 * np.ptp(x) or 0.1 * x[0] or 1
         ax.set_xlim(x.min() - room, x.max() + room)
 
-    most = min(_MOST_LABELS, canvas.lines_that_fit(ax, 1.8))
+    most = min(_MOST_LABELS, canvas.lines_that_fit(ax, 2.0))
     leading = np.argsort(-sizes, kind="stable")[:most]
     leading = leading[np.argsort(-lines[leading, -1], kind="stable")]
     colours = [COLOURS[rank % len(COLOURS)] for rank in range(len(leading))]
@@ -86,7 +86,7 @@ def _lines(ax: Axes, x: Floats, lines: Floats, colours: list[str], **style: Any)
 def _name_ends(ax: Axes, x: float, ends: Floats, names: list[str], colours: list[str]) -> None:
     """Names in the right margin, each tied to its line's end. `ends` are in descending order."""
     low, high = ax.get_ylim()
-    heights = _spread((ends[::-1] - low) / (high - low), 1 / canvas.lines_that_fit(ax, 1.6))[::-1]
+    heights = _spread((ends[::-1] - low) / (high - low), 1 / canvas.lines_that_fit(ax, 1.8))[::-1]
     for end, height, name, colour in zip(ends, heights, names, colours, strict=True):
         tie = {"arrowstyle": "-", "color": colour, "lw": 0.6, "ls": ":", "relpos": (0, 0.5)}
         ax.annotate(
