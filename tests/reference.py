@@ -78,7 +78,7 @@ class Positive:
 
     def mean(self, eta):
         if self.link == "log":
-            return np.exp(eta)
+            return np.exp(np.maximum(eta, -230))  # so that powers of the mean do not underflow
         return np.where(eta > 0, eta, np.nan) ** (1 / POWER_LINKS[self.link])
 
     def unit_loss(self, mu):
@@ -291,7 +291,8 @@ class Objective:
     def unpenalized(self, columns):
         """The fit with only some of Z's columns, given as a mask."""
         columns, b = columns & self.usable, np.zeros_like(self.lower)
-        b[0] = (self.loss.start(self.w) - self.w @ self.offset) * self.intercept
+        if self.intercept:
+            b[0] = self.loss.start(self.w) - self.w @ self.offset
         size = np.sqrt(self.w @ self.Z[:, columns] ** 2)[:, None]
         start, *limits = (values[columns] * size for values in (b, self.lower, self.upper))
         Z = self.Z[:, columns] / size.T

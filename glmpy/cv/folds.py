@@ -111,7 +111,7 @@ def _weighted(data: Dataset, splits: list[Split]) -> list[Split]:
 
 
 def _check_groups_whole(groups: NDArray[Any], cell: NDArray[Any], source: str) -> None:
-    labels, group = _codes(groups)
+    labels, group = label_codes(groups)
     home = np.empty(len(labels), np.intp)
     home[group] = cell
     if (apart := home[group] != cell).any():
