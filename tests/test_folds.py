@@ -134,11 +134,11 @@ def test_repeats_average_their_shuffles_and_keep_the_error_of_one(name, route):
     ],
     ids=lambda splitter: type(splitter).__name__,
 )
-@pytest.mark.filterwarnings("ignore::glmpy.DataWarning", "ignore:The groups parameter")
+@pytest.mark.filterwarnings("ignore::glmpy.DataWarning")
 def test_a_splitters_rows_are_used_as_given(name, splitter, route):
     case, groups = simulate(name, weights=True), np.arange(120) // 7
     if not isinstance(splitter, splitters.GroupKFold):  # it balances the groups' sizes
-        case.X[[3, 100], 0] = np.nan
+        case.X[[3, 100], 0], groups = np.nan, None
     cv = case.cv(splitter=splitter, groups=groups, **QUICK)
     pairs = splitter if isinstance(splitter, list) else splitter.split(case.X, case.y, groups)
     wanted = []
