@@ -9,7 +9,7 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose
 from sklearn import exceptions, linear_model
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, PredefinedSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
@@ -19,7 +19,6 @@ from glmpy import ElasticNet, GlmnetClassifier, GlmnetRegressor, GlmpyError
 
 pytestmark = pytest.mark.filterwarnings("ignore::glmpy.GridWarning")
 BIRDS = glmpy.datasets.load_penguins().drop_nulls()
-WEIGHT_CHECKS = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
 
 
 def data(n=60, p=8):
@@ -29,25 +28,38 @@ def data(n=60, p=8):
     return X, X[:, :3] @ [2, -1, 0.5] + 4 + rng.normal(size=n), rng.uniform(0, 2, n)
 
 
-def test_elastic_net_passes_scikit_learns_checks():
-    estimator_checks.check_estimator(ElasticNet(), on_skip=None)
+@pytest.mark.filterwarnings("ignore::glmpy.ConvergenceWarning")
+@pytest.mark.parametrize("cls", [ElasticNet, GlmnetRegressor, GlmnetClassifier])
+def test_the_defaults_pass_scikit_learns_checks(cls):
+    estimator_checks.check_estimator(cls(), on_skip=None)
+
+
+@pytest.mark.parametrize("cls", [GlmnetRegressor, GlmnetClassifier])
+@pytest.mark.parametrize("columns", [8, 50, 150])  # 50 lies between the two counts of rows
+def test_weights_of_any_scale_equal_repeated_rows(cls, columns):
+    X, y, _ = data(45, columns)
+    y = y > np.median(y) if cls is GlmnetClassifier else y
+    counts, fold = np.arange(45) % 4, np.arange(45) % 3
+
+    def fitted(rows, weights):
+        model = cls(cv=PredefinedSplit(fold[rows])).fit(X[rows], y[rows], weights)
+        return np.hstack([model.alpha_, model.lambda_, model.intercept_, model.coef_.ravel()])
+
+    repeated = fitted(np.arange(45).repeat(counts), None)
+    for scale in (1, 0.013):
+        assert_allclose(fitted(np.arange(45), scale * counts), repeated, rtol=1e-8, atol=1e-10)
 
 
 @pytest.mark.filterwarnings("ignore::glmpy.ConvergenceWarning")
-@pytest.mark.parametrize("cls", [GlmnetRegressor, GlmnetClassifier])
-def test_tuned_estimators_pass_scikit_learns_checks(cls):
-    reason = "It wants seven digits at a lambda near rounding error. The next test fixes the grid."
-    estimator_checks.check_estimator(
-        cls(alpha=[0.5, 1], nlambda=10, nfolds=3),
-        expected_failed_checks=dict.fromkeys(WEIGHT_CHECKS, reason),
-        on_skip=None,
-    )
-
-
-@pytest.mark.parametrize("cls", [GlmnetRegressor, GlmnetClassifier])
-@pytest.mark.parametrize("check", WEIGHT_CHECKS)
-def test_weights_equal_repeated_rows(cls, check):
-    getattr(estimator_checks, check)(cls.__name__, cls(lambdas=[0.1, 0.01], tol=1e-12))
+@pytest.mark.parametrize("options", [{}, {"s": "sparsest"}, {"s": "1se", "relax": True}], ids=str)
+def test_the_selected_model_is_exact_and_is_the_one_in_the_tuning(options):
+    X, y, _ = data(40, 60)
+    model = GlmnetRegressor(alpha=1, standardize=False, tol=1e-2, **options).fit(X, y)
+    exact = linear_model.Lasso(model.lambda_, tol=1e-14, max_iter=100_000).fit(X, y)
+    assert_allclose(model.cv_.fit.coef(model.lambda_)["estimate"][1:], exact.coef_, atol=1e-9)
+    assert [model.intercept_, *model.coef_] == model.cv_.coef(model.s)["estimate"].to_list()
+    assert_allclose(model.predict(X), X @ model.coef_ + model.intercept_)
+    assert model.cv_.fit.lambdas.tolist() == model.cv_.curves[0].lambdas.tolist()
 
 
 @pytest.mark.parametrize("shape", [(60, 8), (30, 90)])
@@ -104,7 +116,7 @@ def test_a_regressor_with_a_formula_is_cv_glmnet():
     X, y = BIRDS.drop("body_mass_g").to_pandas(), BIRDS["body_mass_g"]
     right = "species + ns(bill_length_mm, df=3)"
     model = GlmnetRegressor(right, family="gamma", s="1se", alpha=0.5).fit(X, y)
-    cv = glmpy.cv_glmnet(f"body_mass_g ~ {right}", BIRDS, family="gamma", alpha=0.5)
+    cv = glmpy.cv_glmnet(f"body_mass_g ~ {right}", BIRDS, family="gamma", alpha=0.5, tol=1e-12)
     assert_allclose([model.intercept_, *model.coef_], cv.coef("1se")["estimate"])
     assert_allclose(pickle.loads(pickle.dumps(model)).predict(X), cv.predict(BIRDS, "1se"))
     assert list(model.feature_names_in_) == list(X.columns)

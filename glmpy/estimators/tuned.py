@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Literal, Self
 
@@ -13,7 +15,8 @@ import scipy.sparse
 from numpy.typing import ArrayLike, NDArray
 
 from glmpy.api import ALPHAS, cv_glmnet
-from glmpy.cv.result import RULES
+from glmpy.cv.result import RULES, CVGlmnetFit
+from glmpy.cv.selection import Choice
 from glmpy.design.convert import is_frame, to_frame
 from glmpy.errors import GlmpyError
 from glmpy.estimators import inputs
@@ -27,7 +30,7 @@ from glmpy.estimators.base import (
     validate_data,
 )
 from glmpy.families import Family
-from glmpy.fit import PredictionType
+from glmpy.fit import GlmnetFit, PredictionType
 from glmpy.metrics import RowLoss
 from glmpy.options import Functions, PerColumn, choice, whole
 
@@ -87,7 +90,8 @@ class _Tuned(BaseEstimator):
         options["nfolds"] = min(whole("nfolds", options["nfolds"], 2), max(rows, 2))
         self._columns = X.columns if isinstance(X, pl.DataFrame) else []
         given = (X, y) if formula is None else _with_response(formula, X, y)
-        self.cv_ = cv_glmnet(*given, weights=weights, groups=groups, splitter=cv, **options)
+        tuned = cv_glmnet(*given, weights=weights, groups=groups, splitter=cv, **options)
+        self.cv_ = _finished(tuned, self.s)
 
         chosen = self.cv_.choose(self.s)
         self.alpha_, self.lambda_ = chosen.alpha, chosen.lambda_
@@ -104,6 +108,26 @@ class _Tuned(BaseEstimator):
         if np.isnan(values).any():
             raise GlmpyError("X contains NaN or null. Fill them, or fit with na_action='impute'.")
         return values
+
+
+def _finished(cv: CVGlmnetFit, rule: str) -> CVGlmnetFit:
+    """The tuning, with the model that `rule` selects solved to rounding error."""
+    done = set()
+    # "sparsest" counts terms, so it may move on if an exact fit has another one.
+    while ((chosen := cv.choose(rule)).alpha, chosen.index) not in done:
+        done.add((chosen.alpha, chosen.index))
+        with suppress(GlmpyError):  # then the fit at `tol` stands, and it has converged
+            cv = replace(cv, fits=cv.fits | {chosen.alpha: _exact(cv.fits[chosen.alpha], chosen)})
+    return cv
+
+
+def _exact(fit: GlmnetFit, chosen: Choice) -> GlmnetFit:
+    """The path, with one of its fits taken on to the floor of the tolerance."""
+    exact = replace(fit, options=replace(fit.options, tol=0))._solve(fit.lambdas[[chosen.index]])
+    exact.at(chosen.lambda_, chosen.gamma)  # raises if its features have no relaxed refit
+    places = np.arange(len(fit.lambdas))
+    places[chosen.index] = len(places)
+    return fit.followed_by(exact).subset(places)
 
 
 def _with_response(formula: str, X: pl.DataFrame, y: pl.Series) -> tuple[str, pl.DataFrame]:
@@ -128,6 +152,9 @@ class GlmnetRegressor(RegressorMixin, _Tuned):
         every column is used, and a frame's text and categorical columns are factors.
     family : str or glmpy.families.Family
         "gaussian", "poisson", "gamma" or a family object.
+    lambda_min_ratio : float or None
+        The same for data of any shape, so that a weight of 2 gives the grid that a repeated row
+        does. None is `cv_glmnet`'s rule, which counts the rows.
     nfolds : int
         Lowered to the number of rows, if there are fewer.
     cv : int, splitter or list of (train, test) positions, optional
@@ -135,6 +162,8 @@ class GlmnetRegressor(RegressorMixin, _Tuned):
     s : {"min", "1se", "sparsest"}
         The rule that selects the model.
     na_action : {"raise", "impute"}
+    tol : float
+        For the search. The selected model is then solved to near rounding error.
 
     Attributes
     ----------
@@ -167,6 +196,7 @@ class GlmnetRegressor(RegressorMixin, _Tuned):
         alpha: float | Sequence[float] = ALPHAS,
         lambdas: ArrayLike | None = None,
         nlambda: int = 100,
+        lambda_min_ratio: float | None = 1e-4,
         nfolds: int = 10,
         cv: Any = None,
         repeats: int = 1,
@@ -253,6 +283,7 @@ class GlmnetClassifier(ClassifierMixin, _Tuned):
         alpha: float | Sequence[float] = ALPHAS,
         lambdas: ArrayLike | None = None,
         nlambda: int = 100,
+        lambda_min_ratio: float | None = 1e-4,
         nfolds: int = 10,
         cv: Any = None,
         repeats: int = 1,
