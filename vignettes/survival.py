@@ -12,7 +12,7 @@ from glmpy import cv_glmnet, datasets
 
 patients = datasets.load_breast_cancer().drop_nulls()
 formula = "Surv(months, recurred) ~ ."
-options = {"family": "cox", "alpha": [0, 0.5, 1], "nfolds": 5, "lambda_min_ratio": 0.01}
+options = {"family": "cox", "alpha": [0, 0.5, 1], "nfolds": 5, "lambda_min_ratio": 0.002}
 cv = cv_glmnet(formula, patients, **options)
 print(cv.summary())
 save(cv.plot(), "survival_curves")
@@ -20,7 +20,7 @@ save(cv.plot(), "survival_curves")
 # %% [markdown]
 # The signal is weak: even the heaviest penalty, which leaves next to no effects, is within a
 # standard error of the best. Concordance says how well patients are ranked, from 0.5 by chance to
-# 1. It flatters the model on the rows that it was fitted to.
+# 1. It is somewhat higher on the rows that the model was fitted to.
 
 # %%
 ranked = cv_glmnet(formula, patients, type_measure="C", **options)
