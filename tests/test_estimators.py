@@ -139,6 +139,27 @@ def test_probabilities_follow_the_order_of_classes(labels):
     assert model.classes_[model.predict_proba(centres).argmax(axis=1)].tolist() == labels
     link = centres @ model.coef_.T + model.intercept_
     assert_allclose(model.decision_function(centres), link.squeeze())
+    assert_allclose(np.exp(model.predict_log_proba(centres)), model.predict_proba(centres))
+    assert np.isfinite(model.predict_log_proba(1e4 * centres)).all()
+
+
+def test_grouping_changes_nothing_with_two_classes():
+    X, y, _ = data()
+    fits = [GlmnetClassifier(type_multinomial=t).fit(X, y > 5) for t in ("grouped", "ungrouped")]
+    assert_allclose(fits[0].coef_, fits[1].coef_)
+
+
+def test_a_lazy_frame_is_collected():
+    X, y = BIRDS.drop("body_mass_g"), BIRDS["body_mass_g"]
+    lazily = GlmnetRegressor().fit(X.lazy(), y).predict(X.lazy())
+    assert_allclose(lazily, GlmnetRegressor().fit(X, y).predict(X))
+
+
+def test_a_splitter_serves_fewer_rows_than_the_default_folds():
+    X, y, _ = data(8)
+    assert len(GlmnetRegressor(cv=PredefinedSplit([0, 1] * 4)).fit(X, y).cv_.fold_labels) == 2
+    with pytest.raises(GlmpyError, match="cv must be"):
+        GlmnetRegressor(cv=1).fit(X, y)
 
 
 def test_a_null_in_a_frame_is_an_error_unless_imputed():

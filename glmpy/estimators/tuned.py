@@ -12,6 +12,7 @@ from typing import Any, Literal, Self
 import numpy as np
 import polars as pl
 import scipy.sparse
+import scipy.special
 from numpy.typing import ArrayLike, NDArray
 
 from glmpy.api import ALPHAS, cv_glmnet
@@ -56,6 +57,8 @@ class _Tuned(BaseEstimator):
 
     def _features(self, X: Any, reset: bool) -> Any:
         """A frame stays one, with its factors. A formula makes a frame of an array too."""
+        if isinstance(X, pl.LazyFrame):
+            X = X.collect()
         named = self.formula is not None or is_frame(X) if reset else bool(self._columns)
         if named and is_frame(X):
             validate_data(self, X, reset=reset, skip_check_array=True)
@@ -85,9 +88,10 @@ class _Tuned(BaseEstimator):
         if len(y) < 2:
             raise GlmpyError(f"Cross-validation needs several rows, got n_samples={len(y)}.")
         if isinstance(cv, Integral):
-            options["nfolds"], cv = cv, None
-        rows = len(y) if weights is None else np.count_nonzero(weights)
-        options["nfolds"] = min(whole("nfolds", options["nfolds"], 2), max(rows, 2))
+            options["nfolds"], cv = whole("cv", cv, 2), None
+        if cv is None:
+            rows = len(y) if weights is None else np.count_nonzero(weights)
+            options["nfolds"] = min(whole("nfolds", options["nfolds"], 2), max(rows, 2))
         self._columns = X.columns if isinstance(X, pl.DataFrame) else []
         given = (X, y) if formula is None else _with_response(formula, X, y)
         tuned = cv_glmnet(*given, weights=weights, groups=groups, splitter=cv, **options)
@@ -275,6 +279,8 @@ class GlmnetClassifier(ClassifierMixin, _Tuned):
     (['female', 'male'], True)
     """
 
+    type_multinomial: str
+
     def __init__(
         self,
         formula: str | None = None,
@@ -325,8 +331,10 @@ class GlmnetClassifier(ClassifierMixin, _Tuned):
         # An Enum keeps the outputs in the order of `classes_`, whatever the labels' type.
         names = [str(label) for label in self.classes_.tolist()]
         outcome = pl.Series("y", names, pl.Enum(names)).gather(codes)
-        family = "multinomial" if len(names) > 2 else "binomial"
-        self._tune(X, outcome, sample_weight, groups, family=family)
+        family = {"family": "multinomial" if len(names) > 2 else "binomial"}
+        if len(names) <= 2 and self.type_multinomial == "grouped":
+            family["type_multinomial"] = "ungrouped"  # one output is a group already
+        self._tune(X, outcome, sample_weight, groups, **family)
         return self
 
     def decision_function(self, X: Any) -> NDArray[Any]:
@@ -355,6 +363,21 @@ class GlmnetClassifier(ClassifierMixin, _Tuned):
         """
         p = self._predict(X, "response")
         return p if p.ndim == 2 else np.column_stack([1 - p, p])
+
+    def predict_log_proba(self, X: Any) -> NDArray[Any]:
+        """The log of `predict_proba`, finite even where a probability rounds to 0.
+
+        Examples
+        --------
+        >>> import glmpy
+        >>> X, y = [[k] for k in range(20)], list("aaaaaaababababbbbbbb")
+        >>> model = glmpy.GlmnetClassifier().fit(X, y)
+        >>> model.predict_log_proba([[9.5]]).round(1)
+        array([[-0.7, -0.7]])
+        """
+        link = self.decision_function(X)
+        links = link if link.ndim == 2 else np.column_stack([np.zeros_like(link), link])
+        return scipy.special.log_softmax(links, axis=1)
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The most probable class.
