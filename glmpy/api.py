@@ -28,6 +28,7 @@ from glmpy.options import (
     choice,
     flag,
     fraction,
+    fractions,
     whole,
 )
 from glmpy.parallel import Workers, reading_with
@@ -38,12 +39,15 @@ from glmpy.solver.problem import Problem
 FamilyName = Literal["gaussian", "binomial", "poisson", "multinomial", "mgaussian", "cox", "gamma"]
 ALPHAS = (0, 0.1, 0.25, 0.5, 0.75, 1)
 GAMMAS = (0, 0.25, 0.5, 0.75, 1)
+NFOLDS, OUTER_FOLDS = 10, 5
 
 
 def glmnet(
-    formula: Any,
-    data: Any,
+    formula: Any = None,
+    data: Any = None,
     *,
+    X: Any = None,
+    y: Any = None,
     family: FamilyName | families.Family = "gaussian",
     alpha: float = 1.0,
     lambdas: ArrayLike | None = None,
@@ -80,16 +84,18 @@ def glmnet(
     Parameters
     ----------
     formula, data
-        A formula and a frame (Polars, lazy or not; pandas; PyArrow; Dask). Or X and y, where X is
-        an array, a SciPy sparse matrix or a frame.
+        A formula and a frame (Polars, lazy or not; pandas; PyArrow; Dask).
+    X, y
+        In their place, by position or by name: an array, a SciPy sparse matrix or a frame, and
+        the response's values.
     family : str or glmpy.families.Family
         "gaussian", "binomial", "poisson", "multinomial", "mgaussian", "cox", "gamma" (log link),
         or a family object.
     alpha : float
         The mix of penalties: 1 is the lasso and 0 is ridge.
     lambdas : array_like, optional
-        Fitted whole. By default, `nlambda` geometric steps from lambda_max down to
-        `lambda_min_ratio` of it, ending early once the fit stops gaining.
+        Fitted whole, in place of the default grid: `nlambda` geometric steps from lambda_max down
+        to `lambda_min_ratio` of it, ending early once the fit stops gaining.
     nlambda : int
     lambda_min_ratio : float, optional
         1e-4, or 1e-2 with fewer rows than columns.
@@ -153,7 +159,7 @@ def glmnet(
     >>> fit.coef(s=500, nonzero=True)["term"].to_list()
     ['(Intercept)', 'flipper_length_mm']
     """
-    given = dict(locals())
+    given = _with_data(locals())
     if isinstance(alpha, list | tuple | np.ndarray):
         raise GlmpyError("alpha must be one number here. cv_glmnet takes several.")
     alpha = fraction("alpha", alpha)
@@ -161,12 +167,14 @@ def glmnet(
 
 
 def cv_glmnet(
-    formula: Any,
-    data: Any,
+    formula: Any = None,
+    data: Any = None,
     *,
+    X: Any = None,
+    y: Any = None,
     family: FamilyName | families.Family = "gaussian",
     alpha: float | Sequence[float] | ArrayLike = ALPHAS,
-    nfolds: int = 10,
+    nfolds: int = NFOLDS,
     foldid: PerRow = None,
     seed: int | None = 0,
     groups: PerRow = None,
@@ -210,6 +218,7 @@ def cv_glmnet(
     ----------
     alpha : float or sequence of float
     nfolds : int
+        Beside `foldid` or `splitter`, which decide the folds, it must not contradict them.
     foldid : str or array_like, optional
         A column's name, or a label for each row. By default folds are shuffled by `seed`, and
         stratified by class, event or zero count.
@@ -240,22 +249,27 @@ def cv_glmnet(
     >>> cv.predict(birds[:2], type="class").tolist()
     ['male', 'female']
     """
-    problem, folding, search = _tuning(dict(locals()))
+    given = _with_data(locals())
+    problem, folding, search = _tuning(given)
+    folds = make_folds(problem, folding)
+    _refuse_fold_count(given, "nfolds", NFOLDS, len(folds.splits))
     with Workers(problem.options.n_jobs, problem.options.progress) as workers:
-        cv = tune(problem, make_folds(problem, folding), search, workers)
+        cv = tune(problem, folds, search, workers)
     _warn_about(cv)
     return cv
 
 
 def nested_cv_glmnet(
-    formula: Any,
-    data: Any,
+    formula: Any = None,
+    data: Any = None,
     *,
-    outer_folds: int = 5,
+    X: Any = None,
+    y: Any = None,
+    outer_folds: int = OUTER_FOLDS,
     s: Literal["min", "1se", "sparsest"] = "min",
     family: FamilyName | families.Family = "gaussian",
     alpha: float | Sequence[float] | ArrayLike = ALPHAS,
-    nfolds: int = 10,
+    nfolds: int = NFOLDS,
     foldid: PerRow = None,
     seed: int | None = 0,
     groups: PerRow = None,
@@ -297,8 +311,8 @@ def nested_cv_glmnet(
     Parameters
     ----------
     outer_folds : int
-        Unless `foldid` or `splitter` is given: those make the outer folds, and the inner ones
-        within each. `groups` holds at both levels; `nfolds` and `repeats` are for the inner one.
+        `nfolds` and `repeats` are for the inner folds. In place of all three, `foldid` or
+        `splitter` makes the outer folds and the inner ones. `groups` holds at both levels.
     s : {"min", "1se", "sparsest"}
         The rule by which each tuning selects its model.
 
@@ -314,19 +328,60 @@ def nested_cv_glmnet(
     >>> nested.cvm > 0.95
     True
     """
-    given = dict(locals())
+    given = _with_data(locals())
     outer = whole("outer_folds", outer_folds, 2), choice("s", s, RULES)
     problem, folding, search = _tuning(given)
+    _refuse_fold_count(given, "outer_folds", OUTER_FOLDS)
+    _refuse_fold_count(given, "nfolds", NFOLDS)
     with Workers(problem.options.n_jobs, problem.options.progress) as workers:
         nested = nest(problem, folding, outer[0], search, outer[1], workers)
     _warn_about(nested.tuned)
     return nested
 
 
+def _with_data(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments, with X and y in the places of `formula` and `data` if they were named."""
+    given = dict(arguments)
+    if isinstance(given["X"], str) or isinstance(given["y"], str):
+        raise GlmpyError(
+            "X and y take values. To name columns, use a formula: glmnet('y ~ .', df)."
+        )
+    with_formula = isinstance(given["formula"], str)
+    if with_formula and not (given["X"] is None and given["y"] is None):
+        raise GlmpyError("X and y cannot go with a formula, which takes its columns from data.")
+    for place, name in (("formula", "X"), ("data", "y")):
+        if (given[place] is None) == (given[name] is None):
+            missing = "data" if with_formula else name
+            fault = f"{missing} is missing" if given[name] is None else f"{name} is given twice"
+            raise GlmpyError(f"{fault}. Pass a formula and a frame, or X and y.")
+        if given[place] is None:
+            given[place] = given[name]
+    return given
+
+
+def _refuse_fold_count(given: Mapping[str, Any], name: str, *harmless: int) -> None:
+    """A count of folds has no say beside a `foldid` or a `splitter`."""
+    for source in ("foldid", "splitter"):
+        if given[source] is not None and given[name] not in harmless:
+            raise GlmpyError(
+                f"{name}={given[name]} has no effect, because {source} decides the folds. "
+                f"Leave {name} out."
+            )
+
+
 def _family(given: Mapping[str, Any]) -> Model:
     grouping = choice("type_multinomial", given["type_multinomial"], ("ungrouped", "grouped"))
     ties = choice("cox_ties", given["cox_ties"], ("efron", "breslow"))
-    return families.resolve(given["family"], grouping, ties)
+    family = families.resolve(given["family"], grouping, ties)
+    # mgaussian is always grouped, so asking for that misleads no one.
+    if grouping == "grouped" and family.response_kind not in ("classes", "multi"):
+        raise GlmpyError(
+            f"type_multinomial needs family='multinomial', and this fit is {family.label}. "
+            "To group each term's columns, use group_terms=True."
+        )
+    if ties == "breslow" and family.response_kind != "survival":
+        raise GlmpyError(f"cox_ties needs family='cox', and this fit is {family.label}.")
+    return family
 
 
 def _problem(given: Mapping[str, Any], family: Model, ranks: bool = False) -> Problem:
@@ -374,6 +429,9 @@ def _needs_all_rows(given: Mapping[str, Any], ranks: bool) -> str | None:
 def _tuning(given: Mapping[str, Any]) -> tuple[Problem, Folding, Search]:
     family = _family(given)
     folding, search = Folding.checked(given), Search.checked(family, given)
+    relax = flag("relax", given["relax"])
+    if not relax and fractions("gamma", given["gamma"]) not in (GAMMAS, (1,)):
+        raise GlmpyError("gamma blends relaxed fits, so it needs relax=True.")
     return _problem(given, family, search.measure.ranks), folding, search
 
 

@@ -30,7 +30,8 @@ def number(name: str, value: Any, wanted: str, allowed: Callable[[float], bool])
 
 
 def whole(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+    integral = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
+    if isinstance(value, bool) or not integral or int(value) < least:
         raise GlmpyError(f"{name} must be a whole number, at least {least}, got {value!r}")
     return int(value)
 

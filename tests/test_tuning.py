@@ -101,7 +101,8 @@ def cubed(y, mu):
 
 def assert_equals_separate_fits(case, measure, **options):
     options = {"lambdas": LAMBDAS, "tol": 1e-10} | options
-    cv = case.cv(alpha=[0.2, 1], foldid=FOLDS, type_measure=measure, gamma=[0, 0.5, 1], **options)
+    gamma = [0, 0.5, 1] if (case.options | options).get("relax") else 1
+    cv = case.cv(alpha=[0.2, 1], foldid=FOLDS, type_measure=measure, gamma=gamma, **options)
     weights = np.bincount(FOLDS, case.options.get("weights"))
     for alpha in cv.alphas:
         fits = [case[k != FOLDS].fit(alpha=alpha, **options) for k in range(3)]
