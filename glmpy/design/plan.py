@@ -176,13 +176,14 @@ def _dot(
     summands: list[tuple[bool, tuple[Item, ...]]],
 ) -> list[Run | Node]:
     """What `.` stands for. Where it is only added, numeric columns stay together in runs."""
-    names, types = table.columns, table.types
+    names = table.columns
     if any(len(items) > 1 and Node("dot") in items for _, items in summands):
         return [Node.column(name) for name in names if name not in reserved]
     apart = reserved | {node.value for node in operands if node.kind == "column"}
-    stops = {names.index(name) for name in apart}
-    if not TEXT.isdisjoint(types):
-        stops.update(i for i, kind in enumerate(types) if kind in TEXT)
+    # Names first: Polars indexes a frame at its first lookup, and `special` then shares the index.
+    place = table.frame.get_column_index
+    stops = set(map(place, apart))
+    stops.update(place(name) for name, dtype in table.special.items() if type(dtype) in TEXT)
     parts: list[Run | Node] = []
     start = 0
     for stop in (*sorted(stops), len(names)):

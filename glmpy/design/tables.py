@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, overload
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 import scipy.sparse
 
 from glmpy.design.convert import PLAIN, column_names, is_frame, to_floats, to_frame, to_series
@@ -18,6 +20,7 @@ from glmpy.errors import GlmpyError
 
 TALL = 10_000  # from this many rows, a view of each column beats a copy of them all
 _FEW = 24  # up to this many columns, fetching each beats a Polars selection
+_NOT_PLAIN = ~cs.by_dtype(*PLAIN)
 
 
 class Numbered(Sequence[str]):
@@ -67,8 +70,9 @@ class FrameTable:
         return self.frame.columns
 
     @cached_property
-    def types(self) -> list[type]:
-        return list(map(type, self.frame.dtypes))
+    def special(self) -> pl.Schema:
+        """The columns that are not plain numbers. `frame.dtypes` would make an object for all."""
+        return self.frame.lazy().select(_NOT_PLAIN).collect_schema()
 
     def has(self, name: str) -> bool:
         return name in self.columns
@@ -88,25 +92,34 @@ class FrameTable:
     def blocks(self, names: Sequence[str]) -> list[Block]:
         """Numeric columns side by side, with NaN for null."""
         tall = self.n_rows >= TALL
-        if not tall and len(names) > _FEW and (block := self._at_once(names)) is not None:
-            return [block.astype(np.float64, copy=False)]
+        if not tall and len(names) > _FEW:
+            with suppress(pl.exceptions.ColumnNotFoundError):  # `series` says which, and why
+                return [self._at_once(names).astype(np.float64, copy=False)]
         columns = [to_floats(self.series(name)) for name in names]
         return [column[:, None] for column in columns] if tall else [np.array(columns).T]
 
-    def _at_once(self, names: Sequence[str]) -> Block | None:
-        # On a wide frame, selecting columns costs more than converting the few others too.
-        if len(names) > 0.9 * self.frame.width and self._whole is not None and self.has(names[0]):
+    def _at_once(self, names: Sequence[str]) -> Block:
+        if len(names) < 0.9 * self.frame.width:
+            return FrameTable(self.frame[list(names)], self.n_rows)._at_once(names)
+        if not self.special and self.has(names[0]):
+            # Selecting most columns costs more than converting the few others too.
             start = self.columns.index(names[0])
             if self.columns[start : start + len(names)] == names:
                 return self._whole[:, start : start + len(names)]
-        try:
-            return FrameTable(self.frame[list(names)], self.n_rows)._whole
-        except pl.exceptions.ColumnNotFoundError:
-            return None
+        plain = [name for name in names if name not in self.special]
+        numbers = self.frame[plain].to_numpy(order="fortran")
+        if len(plain) == len(names):
+            return numbers
+        apart = np.array([name in self.special for name in names])
+        block = np.empty((self.n_rows, len(names)), order="F")
+        block[:, ~apart] = numbers.reshape(self.n_rows, len(plain))
+        for j in np.flatnonzero(apart).tolist():
+            block[:, j] = to_floats(self.series(names[j]))
+        return block
 
     @cached_property
-    def _whole(self) -> Block | None:
-        return self.frame.to_numpy(order="fortran") if PLAIN.issuperset(self.types) else None
+    def _whole(self) -> Block:
+        return self.frame.to_numpy(order="fortran")  # kept, as imputing asks again for each fold
 
     def n_bytes(self, n_columns: int) -> int:
         return 8 * self.n_rows * n_columns
