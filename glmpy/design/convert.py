@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 import scipy.sparse
+from numpy.typing import NDArray
 
 from glmpy._arrays import Floats
 from glmpy.design.text import listed, not_numbers
@@ -145,7 +146,8 @@ def _from_pandas(name: str, values: Any, as_factor: bool) -> pl.Series:
             labels = [str(level) for level in dtype.categories]
             levels = pl.Series(name, labels, dtype=pl.Enum(list(dict.fromkeys(labels))))
         codes = values.cat.codes.to_numpy().astype(np.int64)
-        return levels.extend_constant(None, 1).gather(codes)  # the code of a missing value is -1
+        # The code of a missing value is -1.
+        return unnamed(levels).extend_constant(None, 1).gather(codes).alias(name)
     if getattr(dtype, "tz", None) is not None:
         return to_series(name, values.dt.tz_convert(None))
     if hasattr(values.array, "__arrow_array__") and sys.modules.get("pyarrow"):
@@ -169,6 +171,15 @@ def to_columns(name: str, values: Any) -> list[pl.Series]:
     return [to_series(name, values)]
 
 
+def unnamed(series: pl.Series) -> pl.Series:
+    """The series, safe for the many methods that read a name such as `^x$` as a pattern."""
+    return series.alias("")
+
+
+def null_rows(series: pl.Series) -> NDArray[np.bool_]:
+    return unnamed(series).is_null().to_numpy()
+
+
 def to_floats(series: pl.Series, name: str | None = None) -> Floats:
     """A column as float64, with NaN for null and times in days. It may be a read-only view."""
     dtype = series.dtype
@@ -181,12 +192,12 @@ def to_floats(series: pl.Series, name: str | None = None) -> Floats:
     if dtype.is_temporal():
         per_day = 1 if dtype == pl.Date else _TICKS_A_DAY[getattr(dtype, "time_unit", "ns")]
         # Whole days apart from the rest, so that every time unit rounds to the same float.
-        ticks = series.to_physical().cast(pl.Int64).fill_null(0).to_numpy()
+        ticks = unnamed(series).to_physical().cast(pl.Int64).fill_null(0).to_numpy()
         days, rest = np.divmod(ticks, per_day)
-        return np.where(series.is_null().to_numpy(), np.nan, days + rest / per_day)
+        return np.where(null_rows(series), np.nan, days + rest / per_day)
     name = series.name if name is None else name
     if type(dtype) in TEXT:
-        raise not_numbers(name, series)
+        raise not_numbers(name, unnamed(series))
     raise GlmpyError(
         f"{name!r} has type {dtype}, which is neither numbers nor a factor. Convert it, split it "
         "into such columns, or leave it out."

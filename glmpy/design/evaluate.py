@@ -136,7 +136,7 @@ class Scope:
         if node.value not in TAKE_TEXT:
             for arg, value in zip(node.args, args, strict=True):
                 if is_text(value):
-                    raise not_numbers(arg.text, to_series(arg.text, value))
+                    raise not_numbers(arg.text, to_series("", value))
         try:
             return self._builtin_call(node, args, keywords)
         except GlmpyError:

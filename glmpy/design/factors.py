@@ -11,7 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from glmpy._arrays import Floats
-from glmpy.design.convert import TEXT, to_floats
+from glmpy.design.convert import TEXT, null_rows, to_floats, unnamed
 from glmpy.design.records import Codes
 from glmpy.design.text import listed
 from glmpy.errors import GlmpyError
@@ -27,10 +27,10 @@ def _as_labels(series: pl.Series) -> pl.Series:
     """A column as text, Booleans, integers or floats, with null for NaN."""
     dtype = series.dtype
     if type(dtype) in TEXT or dtype.is_integer() or dtype == pl.Boolean:
-        return series
+        return unnamed(series)
     if dtype == pl.Date or dtype == pl.Datetime:
-        return series.dt.to_string("%F" if dtype == pl.Date else "%F %T%.f")
-    return pl.Series(series.name, to_floats(series), nan_to_null=True)
+        return unnamed(series).dt.to_string("%F" if dtype == pl.Date else "%F %T%.f")
+    return pl.Series(to_floats(series), nan_to_null=True)
 
 
 def label(level: Any) -> str:
@@ -113,8 +113,7 @@ class Levels:
 
     def codes(self, series: pl.Series, name: str) -> Codes:
         """Each row's position among the levels, or MISSING, or UNSEEN."""
-        if series.dtype != pl.String:
-            series = _as_labels(series)
+        series = _as_labels(series)
         code_of, text = self._code_of, type(series.dtype) in TEXT
         if text != isinstance(self.values[0], str):
             if series.null_count() < len(series):
@@ -129,12 +128,12 @@ class Levels:
             found = series.cast(pl.String).cast(self._enum, strict=False).to_physical()
             codes = found.fill_null(strategy="zero").to_numpy().astype(np.intp)
             if found.null_count():
-                codes[found.is_null().to_numpy()] = UNSEEN
+                codes[null_rows(found)] = UNSEEN
         else:
             distinct, places = label_codes(series.fill_null(strategy="zero").to_numpy())
             codes = np.array([code_of.get(v, UNSEEN) for v in distinct.tolist()], np.intp)[places]
         if series.null_count():
-            codes[series.is_null().to_numpy()] = code_of[None]
+            codes[null_rows(series)] = code_of[None]
         return codes
 
     def base(self, contrast: tuple[str, Any], name: str) -> int | None:

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from glmpy._arrays import Floats
+from glmpy.design.convert import null_rows
 from glmpy.design.matrix import Block, Design
 from glmpy.design.records import Codes, Mask
 from glmpy.design.syntax import quote
@@ -25,7 +26,7 @@ def _infinity(name: str, row: int) -> GlmpyError:
 def missing_in(series: pl.Series) -> Mask | None:
     """The rows that are null or NaN, if there are any."""
     if not series.dtype.is_float():
-        return series.is_null().to_numpy() if series.null_count() else None
+        return null_rows(series) if series.null_count() else None
     values = series.to_numpy()
     finite = np.isfinite(values)
     if finite.all():

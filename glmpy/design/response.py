@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from glmpy._arrays import Floats
-from glmpy.design.convert import TEXT, to_floats
+from glmpy.design.convert import TEXT, to_floats, unnamed
 from glmpy.design.evaluate import Scope
 from glmpy.design.factors import MISSING, Distinct, Levels, label
 from glmpy.design.plan import Roles
@@ -135,8 +135,9 @@ class Outcome:
                 return y, None
         codes = self.classes.codes(column, column.name)
         if (codes < 0).any():
+            strays = unnamed(column).filter(codes < 0).unique()
             raise GlmpyError(
-                f"The response {column.name!r} holds {listed(column.filter(codes < 0).unique())}, "
+                f"The response {column.name!r} holds {listed(strays)}, "
                 f"but the fit's classes are {listed(self.classes.values)}."
             )
         if self.kind == "binary":

@@ -13,6 +13,7 @@ import numpy as np
 import scipy.sparse
 
 from glmpy._arrays import Floats
+from glmpy.design.convert import unnamed
 from glmpy.design.evaluate import Scope
 from glmpy.design.factors import MISSING, UNSEEN, Levels, label
 from glmpy.design.matrix import Block, Design
@@ -132,7 +133,8 @@ class Factor:
             if missing.any() and not scope.impute:
                 scope.flag(missing)
             if unseen.any():
-                scope.unseen[self.node.text] = series.filter(unseen).unique().sort().to_list()
+                strays = unnamed(series).filter(unseen)
+                scope.unseen[self.node.text] = strays.unique().sort().to_list()
         if self.contrasts:
             return np.pad(self._coding[0], ((0, 2), (0, 0)))[codes]
         return self._column_of[codes]

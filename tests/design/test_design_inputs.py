@@ -300,3 +300,70 @@ def test_one_class_has_no_finite_fit(y, kind, options):
 def test_a_bad_argument_is_named(y, kind, options, message):
     with pytest.raises(GlmpyError, match=message):
         read(X, y, kind, **options)
+
+
+@pytest.mark.parametrize("formula", ["y ~ .", "y ~ . - x3", "y ~ . - `^x.*$`"])
+@pytest.mark.parametrize(
+    ("values", "dtype", "expected"),
+    [
+        ([True, False, True, True], pl.Boolean, [1, 0, 1, 1]),
+        ([0, 1, 2, 20_000], pl.Date, [0, 1, 2, 20_000]),
+        (["0.5", "1", "2", "-3.25"], pl.Decimal(5, 2), [0.5, 1, 2, -3.25]),
+        ([0, 1, 2, 2**63], pl.UInt64, [0, 1, 2, 2.0**63]),
+        ([0, 1, 2, 2**24 + 1], pl.Int32, [0, 1, 2, 2**24 + 1]),
+        (["b", "a", "a", "b"], pl.Enum(["b", "a"]), [0, 1, 1, 0]),
+    ],
+)
+def test_a_column_of_any_type_keeps_its_place_among_many_numbers(formula, values, dtype, expected):
+    numbers = {f"x{j}": (Y + j).astype(np.float32) for j in range(60)}
+    frame = pl.DataFrame(numbers | {"y": Y})
+    frame.insert_column(30, pl.Series("^x.*$", values).cast(dtype))
+    wanted = {**numbers, "^x.*$": expected}
+    names = [name for name in frame.columns[:-1] if not formula.rstrip("`").endswith(name)]
+    data = read(formula, frame)
+    assert [name.removesuffix("[a]") for name in data.spec.feature_names] == names
+    for design in (data.design, data.spec.new_rows(frame[frame.columns[::-1]]).design):
+        assert_array_equal(design.to_array().T, [wanted[name] for name in names])
+
+
+def test_a_wide_frame_names_the_column_that_it_cannot_use():
+    frame = pl.DataFrame({f"x{j}": j > Y for j in range(60)} | {"y": Y})
+    data = read("y ~ .", frame)
+    assert_array_equal(data.design.to_array(), np.arange(60) > Y[:, None])
+    with pytest.raises(GlmpyError, match="no column 'x0'"):
+        data.spec.new_rows(frame.drop("x0"))
+    with pytest.raises(GlmpyError, match="'x7' must be numbers"):
+        data.spec.new_rows(frame.with_columns(x7=pl.lit("a")))
+    with pytest.raises(GlmpyError, match="'x7' has type List"):
+        read("y ~ .", frame.with_columns(x7=[1]))
+    with pytest.raises(GlmpyError, match="'x7' has no values"):
+        read("y ~ .", frame.with_columns(x7=None))
+
+
+@pytest.mark.parametrize("convert", [pl.DataFrame, pl.DataFrame.to_pandas])
+@pytest.mark.parametrize("n_rows", [30, 1200])
+@pytest.mark.parametrize("dtype", [pl.Int64, pl.Date, pl.Categorical])
+@pytest.mark.parametrize("term", ["`{}`", "factor(`{}`)"])
+def test_a_name_that_polars_reads_as_a_pattern_is_like_any_other(convert, n_rows, dtype, term):
+    codes = pl.Series([None, *[0, 1, 2] * (n_rows // 3)])
+    values = pl.Series(list("abc")).gather(codes) if dtype == pl.Categorical else codes
+    designs = []
+    for name in ("g", "^g.*$"):
+        frame = convert(pl.DataFrame({"y": range(len(codes)), name: values.cast(dtype)}))
+        with pytest.warns(DataWarning, match="Dropped 1 of"):
+            data = read(f"y ~ {term.format(name)}", frame)
+        designs.append(data.design.to_array())
+        assert_array_equal(data.spec.new_rows(frame).design.to_array()[1:], designs[-1])
+    assert_array_equal(*designs)
+
+
+def test_errors_and_warnings_about_a_name_that_is_a_pattern():
+    name = "^g.*$"
+    frame, new = (pl.DataFrame({"y": Y, name: list(levels)}) for levels in ("abab", "abcb"))
+    with pytest.warns(DataWarning, match="never saw: 'c'"):
+        read("y ~ .", frame).spec.new_rows(new)
+    with pytest.raises(GlmpyError, match="holds 'c', but the fit's classes"):
+        read(f"`{name}` ~ y", frame, "binary").spec.read(new)
+    for formula in (f"`{name}` ~ y", f"y ~ log(`{name}`)"):
+        with pytest.raises(GlmpyError, match="must be numbers, but holds 'a', 'b'"):
+            read(formula, frame)
