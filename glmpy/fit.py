@@ -19,7 +19,7 @@ from glmpy.errors import ConvergenceWarning, GlmpyError, warn
 from glmpy.families.base import Model
 from glmpy.families.cox import Cox
 from glmpy.metrics import Measure
-from glmpy.options import Options, flag, fraction, numbers, penalty_strengths
+from glmpy.options import Options, flag, fraction, numbers
 from glmpy.parallel import Workers
 from glmpy.penalties import Penalties
 from glmpy.predict import Predictor
@@ -42,8 +42,9 @@ class GlmnetFit:
     """The elastic net at one alpha, over a decreasing grid of lambdas. `glmnet` makes it.
 
     Wherever a method takes `s`, that is one lambda, several, or None for the whole grid. A lambda
-    off the grid is solved exactly, from the data that the fit refers to. `gamma` blends a relaxed
-    fit: 1 is the penalized fit and 0 its unpenalized refit.
+    off the grid is solved exactly, from the data that the fit refers to, and `inf` is the model
+    with no penalized feature. `gamma` blends a relaxed fit: 1 is the penalized fit and 0 its
+    unpenalized refit.
 
     Attributes
     ----------
@@ -204,7 +205,7 @@ class GlmnetFit:
         """The position of a lambda on the grid, if it is there."""
         if s in self._places:
             return self._places[s]
-        near = np.flatnonzero(np.abs(self.lambdas - s) <= 1e-12 * s)
+        near = np.flatnonzero(np.abs(self.lambdas - s) <= 1e-12 * np.minimum(self.lambdas, s))
         return int(near[0]) if len(near) else None
 
     def _holding(self, s: ArrayLike | None) -> tuple[GlmnetFit, Any]:
@@ -216,16 +217,25 @@ class GlmnetFit:
             return self, slice(None)
         if isinstance(s, str):
             raise GlmpyError(f"s must be a lambda; names such as {s!r} are for cv_glmnet's fits.")
-        wanted = [s] if isinstance(s, float) and s in self._places else penalty_strengths("s", s)
+        if isinstance(s, float) and s in self._places:
+            return self, [self._places[s]]
+        wanted = numbers("s", s)
+        if not (len(wanted) and wanted.min() >= 0):
+            raise GlmpyError(f"s must be one or more lambdas, none negative or NaN, got {s!r}")
         places = [self.place(value) for value in wanted]
-        absent = sorted(
-            {v for v, at in zip(wanted, places, strict=True) if at is None}, reverse=True
-        )
-        if not absent:
+        if None not in places:
             return self, places
-        whole = self.followed_by(self._solve(np.array(absent)))
-        whole.warn_if_underdetermined()
+        absent = np.unique(wanted[[at is None for at in places]])[::-1]
+        whole = self.followed_by(self._null()) if absent[0] == np.inf else self
+        if len(finite := absent[absent < np.inf]):
+            whole = whole.followed_by(self._solve(finite))
+            whole.warn_if_underdetermined()
         return whole, [whole.place(value) for value in wanted]
+
+    def _null(self) -> GlmnetFit:
+        """The fit at an infinite lambda. It has no penalized feature, so it is its own refit."""
+        null, lambdas = self.training.null, np.array([np.inf])
+        return replace(self, lambdas=lambdas, path=null, refits=self.refits and null, hazards=None)
 
     def at(self, s: ArrayLike | None, gamma: float = 1.0) -> tuple[Floats, Coefficients]:
         """The lambdas `s` and their coefficients."""
@@ -481,12 +491,14 @@ class GlmnetFit:
         >>> fit.survival([0, 3], s=0.1)
         SurvivalCurves(2 rows, 3 times)
         """
-        if not isinstance(self.family, Cox) or self.hazards is None:
+        if not isinstance(self.family, Cox):
             raise GlmpyError(f"survival needs a Cox fit, and this one is {self.family.label}.")
         fit, places = self._holding(s)
-        fits, hazards = fit.at(fit.lambdas[places], gamma)[1], (fit.hazards or self.hazards)[places]
-        if gamma != 1:
-            data = self.live_data("A relaxed survival curve")
+        fits = fit.at(fit.lambdas[places], gamma)[1]
+        if gamma == 1 and fit.hazards is not None:
+            hazards = fit.hazards[places]
+        else:
+            data = self.live_data("A survival curve that is relaxed or at s=inf")
             assert isinstance(data, Dataset)
             hazards = Hazards.of(data, self.family.ties, fits, Team())
         clock = np.unique(hazards.times) if times is None else numbers("times", times)

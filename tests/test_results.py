@@ -247,3 +247,31 @@ def test_a_refit_that_failed_has_no_measures():
     with pytest.warns(glmpy.ConvergenceWarning):
         table = case.fit(relax=True, nlambda=3, alpha=0.1).assess(case.X, y=case.y, gamma=0)
     assert None not in table.row(0) and set(table.row(2)[1:]) == {None}
+
+
+@pytest.mark.parametrize("name", MAIN)
+@pytest.mark.parametrize("alpha", [0, 1])
+def test_an_infinite_lambda_gives_the_fit_of_the_unpenalized_columns(name, alpha):
+    case = simulate(name, weights=True, offset=True)
+    options = {"penalty_factor": np.arange(case.X.shape[1]) * 1.0, "tol": 1e-10}
+    lasso = case.optimal_fit(nlambda=2, lambda_min_ratio=0.5, **options)
+    expected = lasso.coef(lasso.lambda_max)["estimate"]
+    fit = case.fit(alpha=alpha, lambdas=[0.01], relax=True, **options)
+    for asked in (fit, pickle.loads(pickle.dumps(fit))):
+        for gamma in (0, 1):
+            assert_allclose(asked.coef(np.inf, gamma=gamma)["estimate"], expected, atol=1e-7)
+    wanted = [0.02, np.inf, 0.01]
+    assert_allclose(fit.coef(wanted)["estimate"], pl.concat(map(fit.coef, wanted))["estimate"])
+
+
+def test_survival_at_an_infinite_lambda_is_nelson_aalen():
+    fit = glmpy.glmnet([3, 1, 2, 0], glmpy.Surv([1, 2, 3, 4], [1, 1, 0, 1]), family="cox", alpha=0)
+    curves = fit.survival([5], [0.123, np.inf], times=[1, 2, 4]).probabilities[0]
+    assert_allclose(curves[:, 1], np.exp(-np.cumsum([1 / 4, 1 / 3, 1])))
+    assert_allclose(curves[:, 0], fit.survival([5], 0.123, times=[1, 2, 4]).probabilities[0])
+
+
+def test_an_infinite_lambda_is_not_taken_for_the_first_of_the_grid():
+    cv = simulate("gaussian").cv(alpha=0, nlambda=5, keep=True)
+    with pytest.raises(GlmpyError, match="only for the grid's lambdas"):
+        cv.out_of_fold(np.inf)
