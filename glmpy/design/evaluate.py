@@ -62,7 +62,7 @@ class Scope:
                 value = self._evaluate(node)
             if np.ndim(value) not in (1, 2) or len(value) != self.table.n_rows:
                 raise GlmpyError(f"{node.text} must give one value for each row.")
-            if node.kind != "column" and not is_text(value):
+            if node.kind != "column":
                 self._check_finite(node, value)
             self._values[node] = value
         return self._values[node]
@@ -93,8 +93,10 @@ class Scope:
             value = given.value if given.kind == "constant" else self._evaluate(given)
         return list(value) if isinstance(value, tuple) else np.atleast_1d(value).tolist()
 
-    def _check_finite(self, node: Node, value: Floats) -> None:
-        bad = ~np.isfinite(value if value.ndim == 2 else value[:, None]).all(axis=1)
+    def _check_finite(self, node: Node, value: Any) -> None:
+        # In text, NaN marks a row where the test of an ifelse() is undefined.
+        bad = value != value if is_text(value) else ~np.isfinite(value)
+        bad = bad.any(axis=1) if bad.ndim == 2 else bad
         if self.missing is not None:
             bad &= ~self.missing
         if bad.any():

@@ -34,8 +34,7 @@ def _is_in(values: Any, choices: Any) -> Any:
 def _ifelse(test: Any, yes: Any, no: Any) -> Any:
     _alike(yes, no)
     yes, no = (np.asarray(v, dtype=object) if is_text(v) else v for v in (yes, no))
-    chosen = np.where(test, yes, no)
-    return chosen if is_text(chosen) else np.where(np.isnan(test), np.nan, chosen)
+    return np.where(np.isnan(test), np.nan, np.where(test, yes, no))
 
 
 def _combine(*values: Any) -> Any:

@@ -315,3 +315,16 @@ def test_any_formula_is_refused_or_gives_rows_that_stand_alone(terms):
     assert np.isfinite(design).all() and design.shape == (6, len(data.spec.feature_names))
     for rows in (slice(0, 0), slice(2, 3), slice(1, 6)):
         assert_allclose(data.spec.new_rows(FRAME[rows]).design.to_array(), design[rows], atol=1e-12)
+
+
+def test_an_undefined_test_chooses_no_level():
+    term = "ifelse(sqrt(z) > 1, 'hi', 'lo')"
+    with pytest.raises(GlmpyError, match=r"not finite in 1 row.*z is -1"):
+        read(f"y ~ {term}")
+    got = columns(f"y ~ ifelse(z < 0, 'lo', {term})")
+    assert_array_equal(*got.values(), Z <= 1)
+    spec = read(f"y ~ {term}", FRAME.filter(Z >= 0)).spec
+    rows = spec.new_rows({"z": [None, 0, 4]})
+    assert rows.missing.tolist() == [True, False, False]
+    assert rows.design.to_array()[1:, 0].tolist() == [1, 0]
+    assert spec.new_rows({"z": [np.nan]}).missing.all()
