@@ -133,10 +133,12 @@ class Hazards:
         strata = np.zeros(eta.shape[1], np.intp) if strata is None else strata
         risk = np.exp(np.minimum(eta.T - self.level, 700))
         result = np.empty((len(risk), len(times), len(eta)))
-        for stratum in np.unique(strata):
+        order = np.argsort(strata, kind="stable")
+        present, firsts = np.unique(strata[order], return_index=True)
+        for stratum, rows in zip(present, np.split(order, firsts)[1:], strict=True):
             own = slice(*self.strata_start[stratum : stratum + 2])
             hazard = np.pad(self.jumps[:, own].cumsum(axis=1), [(0, 0), (1, 0)])
             so_far = hazard[:, np.searchsorted(self.times[own], times, side="right")].T
             with np.errstate(over="ignore"):
-                result[strata == stratum] = np.exp(-risk[strata == stratum, None] * so_far)
+                result[rows] = np.exp(-risk[rows, None] * so_far)
         return result

@@ -44,13 +44,10 @@ class Penalties:
         if given["lower_limits"] is not None or given["upper_limits"] is not None:
             lower = _per_column(spec, "lower_limits", given["lower_limits"], -np.inf)
             upper = _per_column(spec, "upper_limits", given["upper_limits"], np.inf)
-            if (lower > 0).any() or (upper < 0).any():
-                name = (
-                    "lower_limits must be at most"
-                    if (lower > 0).any()
-                    else "upper_limits must be at least"
-                )
-                raise GlmpyError(f"{name} 0, because every path starts at 0")
+            if (lower > 0).any():
+                raise GlmpyError("lower_limits must be at most 0, because every path starts at 0")
+            if (upper < 0).any():
+                raise GlmpyError("upper_limits must be at least 0, because every path starts at 0")
         exclude, screen = given["exclude"], None
         if callable(exclude):
             screen = exclude
@@ -129,6 +126,7 @@ def _columns_named(spec: Spec, option: str, names: Iterable[Any]) -> list[Indice
     """The columns of each term or column. Spaces inside a term's calls do not matter."""
     columns = {name: index for index, name in enumerate(spec.feature_names)}
     terms = {name: index for index, name in enumerate(spec.term_names)}
+    starts = np.searchsorted(spec.term_of, np.arange(len(spec.term_names) + 1))
     found = []
     for name in names:
         same = [name] if name in terms or name in columns else _same_call(name, terms)
@@ -138,7 +136,8 @@ def _columns_named(spec: Spec, option: str, names: Iterable[Any]) -> list[Indice
                 + suggestion(str(name), [*terms, *columns])
             )
         if same[0] in terms:
-            found.append(np.flatnonzero(spec.term_of == terms[same[0]]))
+            term = terms[same[0]]
+            found.append(np.arange(starts[term], starts[term + 1]))
         else:
             found.append(np.array([columns[same[0]]]))
     return found
