@@ -1,9 +1,9 @@
-"""ROC curves and survival curves."""
+"""What is made of predictions: confusion tables, ROC curves and survival curves."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -17,6 +17,21 @@ from glmpy.solver.coefficients import Coefficients
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+
+def confusion_table(y: Floats, w: Floats, p: Floats, classes: list[Any]) -> pl.DataFrame:
+    """The weight of each actual and predicted class, from probabilities p[output, row]."""
+    if len(p) == 1:
+        y, p = np.column_stack([1 - y, y]), np.concatenate([1 - p, p])
+    counts = (y.T * w) @ np.eye(len(p))[p.argmax(axis=0)]
+    labels, (actual, predicted) = pl.Series(classes), np.indices(counts.shape)
+    return pl.DataFrame(
+        {
+            "actual": labels.gather(actual.ravel()),
+            "predicted": labels.gather(predicted.ravel()),
+            "count": counts.ravel().astype(float if (counts % 1).any() else np.int64),
+        }
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)

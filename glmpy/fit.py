@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from glmpy._arrays import Floats, Indices
 from glmpy._runtime import Team
-from glmpy.curves import Hazards, Roc, SurvivalCurves
+from glmpy.curves import Hazards, Roc, SurvivalCurves, confusion_table
 from glmpy.design import Dataset, Spec, Stream
 from glmpy.errors import ConvergenceWarning, GlmpyError, warn
 from glmpy.families.base import Model
@@ -328,8 +328,7 @@ class GlmnetFit:
         names = self.spec.feature_names
         table: dict[str, Any] = {} if _is_one(s) else {"lambda": lambdas[fit]}
         if self.spec.outcome.n_outputs:
-            labels = self.spec.response_names if self.classes is None else self.classes.tolist()
-            table["response"] = pl.Series(labels).gather(output)
+            table["response"] = pl.Series(self.spec.output_labels).gather(output)
         table["term"] = pl.Series([INTERCEPT, *(names[j] for j in columns.tolist())]).gather(term)
         return pl.DataFrame(table | {"estimate": values[shown]})
 
@@ -435,18 +434,7 @@ class GlmnetFit:
         data, p = self._classified(
             "confusion", newdata, s, gamma, y=y, weights=weights, offset=offset
         )
-        actual = data.response.y
-        if len(p) == 1:
-            actual, p = np.column_stack([1 - actual, actual]), np.concatenate([1 - p, p])
-        counts = (actual.T * data.weights) @ np.eye(len(p))[p.argmax(axis=0)]
-        labels, pairs = pl.Series(np.asarray(self.classes).tolist()), np.indices(counts.shape)
-        return pl.DataFrame(
-            {
-                "actual": labels.gather(pairs[0].ravel()),
-                "predicted": labels.gather(pairs[1].ravel()),
-                "count": counts.ravel().astype(np.int64 if not (counts % 1).any() else float),
-            }
-        )
+        return confusion_table(data.response.y, data.weights, p, self.spec.output_labels)
 
     def roc(
         self,

@@ -33,7 +33,7 @@ class Predictor:
             with Workers(self.n_jobs) as workers, workers.team(workers.threads_for(np.inf)) as team:
                 eta = self._link(rows, team)
         if not np.isfinite(eta[0, 0]).all():
-            self.spec.explain(newdata, np.flatnonzero(~np.isfinite(eta[0, 0])))
+            self.spec.explain(newdata)
         if rows.missing is not None:
             eta[..., rows.missing] = np.nan
         return eta

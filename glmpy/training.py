@@ -34,7 +34,8 @@ class Training:
         if isinstance(data, Stream):
             nobs, sums = data.nobs, np.empty(0)
         else:
-            nobs, sums = len(data.weights), np.concatenate([data.design.checksum, _others(data)])
+            nobs = len(data.weights)
+            sums = np.concatenate([data.design.checksum, checksum(nobs, [_beside(data)])])
         counts = nobs, data.n_input, data.dropped, data.imputed
         moments = given(sample.mean + sample.columns.shift), given(sample.sd)
         null = sample.null_loss, sample.null_fit(), sample.lasso_max
@@ -43,13 +44,14 @@ class Training:
     def require_same(self, data: Dataset | Stream) -> None:
         if isinstance(data, Stream) or not len(self.checksum):
             return
-        p, now = len(self.sd), checksum(data.design.n_rows, data.design.blocks)
-        now = np.concatenate([now, _others(data)])
-        if len(data.weights) != self.nobs or now.shape != self.checksum.shape:
+        n_rows, p, beside = len(data.weights), len(self.sd), _beside(data)
+        now = np.concatenate([checksum(n_rows, data.design.blocks), checksum(n_rows, [beside])])
+        if n_rows != self.nobs or now.shape != self.checksum.shape:
             raise _changed()
         # Another machine may add up in another order.
-        slack = 1e-13 * np.abs(now) + np.concatenate([1e-12 * self.sd, np.full(len(now) - p, 0.0)])
-        slack[p:] += 1e-13 * np.abs(_beside(data)).mean(axis=0)
+        slack = 1e-13 * np.abs(now)
+        slack[:p] += 1e-12 * self.sd
+        slack[p:] += 1e-13 * np.abs(beside).mean(axis=0)
         if not (np.abs(now - self.checksum) <= slack).all():
             raise _changed()
 
@@ -78,10 +80,6 @@ def _beside(data: Dataset) -> Floats:
         y = np.where(np.isfinite(y), y, 0)
     others = (data.weights, data.offset, data.response.strata)
     return np.vstack([y.T, *(a.T for a in others if a is not None)], dtype=float).T
-
-
-def _others(data: Dataset) -> Floats:
-    return checksum(len(data.weights), [_beside(data)])
 
 
 def _changed() -> GlmpyError:

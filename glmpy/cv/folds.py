@@ -172,13 +172,13 @@ def _splitter_cells(problem: Problem, splitter: Any) -> Iterator[NDArray[np.int8
     """A splitter sees the input's rows, so that positions mean what the user meant by them."""
     data, y = problem.dataset, problem.dataset.response.y
     kept = np.ones(data.n_input, bool) if data.kept is None else data.kept
-    if problem.family.response_kind != "numeric" and problem.family.response_kind != "multi":
+    if problem.family.response_kind not in ("numeric", "multi"):
         y = np.asarray(problem.family.fold_strata(data.response))
         y = (y > 0 if problem.family.response_kind == "binary" else y).astype(np.intp)
-    arguments = {"X": np.arange(data.n_input)[:, None], "y": over_input(data.kept, y, y[0])}
+    arguments = [np.arange(data.n_input)[:, None], over_input(data.kept, y, y[0])]
     if data.groups is not None:
-        arguments["groups"] = over_input(data.kept, data.groups, data.groups[0])
-    for number, (train, test) in enumerate(_pairs(splitter, *arguments.values())):
+        arguments.append(over_input(data.kept, data.groups, data.groups[0]))
+    for number, (train, test) in enumerate(_pairs(splitter, *arguments)):
         cell = np.full(data.n_input, _UNUSED, np.int8)
         cell[train], cell[test] = _TRAIN, _TEST
         if np.count_nonzero(cell != _UNUSED) != len(train) + len(test):

@@ -64,6 +64,11 @@ class Spec:
         """The labels of a binomial or multinomial response, in their own type."""
         return None if self.outcome.classes is None else np.array(self.outcome.classes.values)
 
+    @property
+    def output_labels(self) -> list[Any]:
+        """What the outputs are called, if there are several: the classes or the responses."""
+        return self.response_names if self.classes is None else self.classes.tolist()
+
     @cached_property
     def n_columns(self) -> int:
         return sum(piece.width for piece in self.pieces)
@@ -144,11 +149,10 @@ class Spec:
             codes[absent] = 0
         return NewRows(design, total, others.missing, codes)
 
-    def explain(self, newdata: Any, rows: Any) -> None:
-        """Raise an error naming the column, if an infinity spoilt the predictions of `rows`."""
+    def explain(self, newdata: Any) -> None:
+        """Raise an error naming the column, if an infinity spoilt some predictions."""
         table = self._table(newdata, {})
-        # Any infinity spoils its row, so the rows need not be singled out.
-        for run in self._runs if len(rows) else ():
+        for run in self._runs:
             for _ in missing_cells(Design(table.n_rows, table.blocks(run.names)), run.names):
                 pass
 

@@ -52,8 +52,7 @@ def coefficient_name(fit: GlmnetFit, column: int, output: int) -> str:
     name = short(fit.spec.feature_names[column])
     if not fit.spec.outcome.n_outputs:
         return name
-    labels: Any = fit.spec.response_names if fit.classes is None else fit.classes
-    return f"{name} ({short(labels[output])})"
+    return f"{name} ({short(fit.spec.output_labels[output])})"
 
 
 def described(cv: CVGlmnetFit, chosen: Choice) -> str:

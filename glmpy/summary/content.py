@@ -172,10 +172,9 @@ def _coefficients(cv: CVGlmnetFit) -> list[Part]:
     fits = fit.at(best.lambda_, best.gamma)[1]
     beta, outputs = fits.beta[:, 0], fit.spec.outcome.n_outputs
     per_sd = beta * fit.training.sd[fits.columns, None]
-    labels = fit.spec.response_names if fit.classes is None else fit.classes.tolist()
 
     def row(term: str, output: int, estimate: float, effect: float | None) -> dict[str, Any]:
-        response = {"response": str(labels[output])} if outputs else {}
+        response = {"response": str(fit.spec.output_labels[output])} if outputs else {}
         return {**response, "term": term, "estimate": estimate, "per sd": effect}
 
     rows = []

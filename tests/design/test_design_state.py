@@ -180,9 +180,9 @@ def test_new_data_of_the_wrong_type_or_lacking_a_column_is_refused():
 
 def test_explain_blames_infinities_and_not_missing_values():
     spec = read("y ~ t + x").spec
-    spec.explain({"t": [1, 2], "x": [1, np.nan]}, np.array([1]))
+    spec.explain({"t": [1, 2], "x": [1, np.nan]})
     with pytest.raises(GlmpyError, match="'x' holds an infinite value, in row 1"):
-        spec.explain({"t": [1, 2], "x": [1, np.inf]}, np.array([1]))
+        spec.explain({"t": [1, 2], "x": [1, np.inf]})
 
 
 def test_offsets_of_new_rows():
