@@ -40,26 +40,29 @@ class _OneBlasThread:
 
     def __init__(self) -> None:
         self.lock, self.users = threading.Lock(), 0
-        self.limiter: Any = None
+        self.settings: list[int] = []
 
     @functools.cached_property
-    def controller(self) -> Any:
+    def libraries(self) -> list[Any]:
         from threadpoolctl import ThreadpoolController
 
         _blas.load()  # only libraries that are loaded can be found
-        return ThreadpoolController().select(user_api="blas")
+        return ThreadpoolController().select(user_api="blas").lib_controllers
 
     def __enter__(self) -> None:
         with self.lock:
             if not self.users:
-                self.limiter = self.controller.limit(limits=1)
+                self.settings = [library.get_num_threads() for library in self.libraries]
+                for library in self.libraries:
+                    library.set_num_threads(1)
             self.users += 1
 
     def __exit__(self, *exception: object) -> None:
         with self.lock:
             self.users -= 1
             if not self.users:
-                self.limiter.restore_original_limits()
+                for library, threads in zip(self.libraries, self.settings, strict=True):
+                    library.set_num_threads(threads)
 
     def after_fork(self) -> None:
         self.lock = threading.Lock()

@@ -28,7 +28,7 @@ _TICKS_A_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9
 def is_a(value: object, module: str, *classes: str) -> bool:
     """`isinstance`, for an optional library that need not be imported to tell."""
     library = sys.modules.get(module)
-    return isinstance(value, tuple(getattr(library, name, ()) for name in classes))
+    return library is not None and any(isinstance(value, getattr(library, n, ())) for n in classes)
 
 
 def is_frame(data: object) -> bool:

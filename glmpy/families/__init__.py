@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from glmpy.errors import GlmpyError, suggestion
 from glmpy.families.base import Family, Model
 from glmpy.families.binomial import Binomial
@@ -32,17 +34,17 @@ def resolve(family: object, type_multinomial: str, cox_ties: str) -> Model:
     """The model that the `family`, `type_multinomial` and `cox_ties` options name."""
     if isinstance(family, Model):
         return family
-    named: dict[str, Model] = {
-        "gaussian": Gaussian(),
-        "binomial": Binomial(),
-        "poisson": Poisson(),
-        "gamma": Gamma(),
-        "multinomial": Multinomial(type_multinomial == "grouped"),
-        "mgaussian": MultiGaussian(),
-        "cox": Cox(cox_ties),
+    named: dict[str, Callable[[], Model]] = {
+        "gaussian": Gaussian,
+        "binomial": Binomial,
+        "poisson": Poisson,
+        "gamma": Gamma,
+        "multinomial": lambda: Multinomial(type_multinomial == "grouped"),
+        "mgaussian": MultiGaussian,
+        "cox": lambda: Cox(cox_ties),
     }
     if isinstance(family, str) and family.lower() in named:
-        return named[family.lower()]
+        return named[family.lower()]()
     hint = suggestion(family, named) if isinstance(family, str) else ""
     raise GlmpyError(
         f"family must be one of {', '.join(map(repr, named))} or an instance from "

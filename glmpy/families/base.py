@@ -171,9 +171,13 @@ class CompiledFamily(Family):
 
     @property
     def _unchanged(self) -> bool:
-        users = [cls for cls in type(self).__mro__ if not cls.__module__.startswith(__package__)]
-        mathematics = {"linkinv", "mu_eta", "variance", "deviance"}
-        return all(mathematics.isdisjoint(vars(owner)) for owner in (self, *users))
+        defined = set(vars(self))
+        if not type(self).__module__.startswith(__package__):
+            users = (
+                cls for cls in type(self).__mro__ if not cls.__module__.startswith(__package__)
+            )
+            defined.update(*map(vars, users))
+        return defined.isdisjoint(("linkinv", "mu_eta", "variance", "deviance"))
 
     def loss(self, response: Response, offset: Floats | None) -> _loss.Loss:
         if self._unchanged:
