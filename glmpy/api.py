@@ -31,7 +31,7 @@ from glmpy.options import (
     fractions,
     whole,
 )
-from glmpy.parallel import Workers, reading_with
+from glmpy.parallel import Workers
 from glmpy.paths import fit_path, warn_if_constant
 from glmpy.penalties import Penalties
 from glmpy.solver.problem import Problem
@@ -398,10 +398,10 @@ def _problem(given: Mapping[str, Any], family: Model, ranks: bool = False) -> Pr
         memory_limit=options.memory_limit,
         functions=given["functions"],
         needs_all_rows=_needs_all_rows(given, ranks),
+        n_jobs=options.n_jobs,
     )
     read = open_stream if is_lazy(given["data"]) else read_data
-    with reading_with(options.n_jobs):
-        data = read(given["formula"], given["data"], reading)
+    data = read(given["formula"], given["data"], reading)
     if data.spec.response_kind != family.response_kind:
         if not family.least_squares:
             raise GlmpyError(f"The {family.label} family takes one response, but y has several.")

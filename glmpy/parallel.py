@@ -9,7 +9,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from glmpy import _blas
@@ -202,25 +201,13 @@ class Workers:
         return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
 
 
-_reading: ContextVar[int | None] = ContextVar("n_jobs", default=1)
-
-
 @contextmanager
-def reading_with(n_jobs: int | None) -> Iterator[None]:
-    """Let the input layer, which knows nothing of options, use this many threads."""
-    token = _reading.set(n_jobs)
-    try:
-        yield
-    finally:
-        _reading.reset(token)
-
-
-@contextmanager
-def callers_team(work: float) -> Iterator[Team]:
+def team_for(work: float, n_jobs: int | None) -> Iterator[Team]:
+    """A team for one pass over `work` numbers, outside any call's `Workers`."""
     if work < 2 * _WORK_FOR_THREADS:
         yield Team()
         return
-    with Workers(_reading.get()) as workers, workers.team(workers.threads_for(work)) as team:
+    with Workers(n_jobs) as workers, workers.team(workers.threads_for(work)) as team:
         yield team
 
 

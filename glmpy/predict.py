@@ -14,7 +14,7 @@ from glmpy.design import NewRows, Spec, is_lazy, map_blocks
 from glmpy.errors import GlmpyError
 from glmpy.families.base import Model
 from glmpy.options import choice
-from glmpy.parallel import Workers
+from glmpy.parallel import team_for
 from glmpy.solver.coefficients import Coefficients
 
 
@@ -27,11 +27,8 @@ class Predictor:
 
     def link(self, newdata: Any, rows: NewRows) -> Floats:
         """eta[fit, output, row], NaN for a row with a missing input."""
-        if rows.design.stored < 2e6:
-            eta = self._link(rows, Team())
-        else:
-            with Workers(self.n_jobs) as workers, workers.team(workers.threads_for(np.inf)) as team:
-                eta = self._link(rows, team)
+        with team_for(rows.design.stored, self.n_jobs) as team:
+            eta = self._link(rows, team)
         if not np.isfinite(eta[0, 0]).all():
             self.spec.explain(newdata)
         if rows.missing is not None:

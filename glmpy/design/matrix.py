@@ -12,27 +12,24 @@ import scipy.sparse
 from glmpy._arrays import Floats, Indices
 from glmpy._matrix import Matrix
 from glmpy._runtime import Team
-from glmpy.parallel import callers_team
+from glmpy.parallel import team_for
 
 Block = Any  # a 2-D float32 or float64 array of any strides, or a canonical float64 CSR or CSC
 
 _PROBE = 1 + np.arange(4099) * 0.6180339887498949 % 1  # uneven, so that reordered rows show too
 
 
-def checksum(n_rows: int, blocks: Sequence[Block]) -> Floats:
+def checksum(n_rows: int, blocks: Sequence[Block], n_jobs: int | None = 1) -> Floats:
     """One number per column, which changes with its values and is not finite if one is not."""
     if not (n_rows and blocks):
         return np.zeros(sum(block.shape[1] for block in blocks))
-    probe = (
-        np.tile(_PROBE, -(-n_rows // len(_PROBE)))[:n_rows]
-        if n_rows > len(_PROBE)
-        else _PROBE[:n_rows]
-    )
+    probe = _PROBE[:n_rows]
     if n_rows > len(_PROBE):
+        probe = np.resize(_PROBE, n_rows)
         probe += np.linspace(0, 1, n_rows)  # so that the tiles differ
     probe = probe / probe.sum()
     design = Design(n_rows, blocks)
-    with callers_team(design.stored) as team:
+    with team_for(design.stored, n_jobs) as team:
         sums = design.dense.moments(probe, 0, team)[0, 1:]
     if design.sparse_blocks:
         sums = np.concatenate([sums, *(probe @ block for block in design.sparse_blocks)])
@@ -42,8 +39,9 @@ def checksum(n_rows: int, blocks: Sequence[Block]) -> Floats:
 class Design:
     """Blocks of columns, side by side in the order of the feature names."""
 
-    def __init__(self, n_rows: int, blocks: Sequence[Block]) -> None:
+    def __init__(self, n_rows: int, blocks: Sequence[Block], n_jobs: int | None = 1) -> None:
         self.n_rows = n_rows
+        self.n_jobs = n_jobs  # for the checksum
         self.blocks = tuple(blocks)
         self.n_columns: int = sum([block.shape[1] for block in self.blocks])
         self.dense_blocks = [block for block in self.blocks if isinstance(block, np.ndarray)]
@@ -54,7 +52,7 @@ class Design:
 
     @cached_property
     def checksum(self) -> Floats:
-        return checksum(self.n_rows, self.blocks)
+        return checksum(self.n_rows, self.blocks, self.n_jobs)
 
     @cached_property
     def stored(self) -> int:

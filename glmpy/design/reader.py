@@ -32,7 +32,7 @@ def read_plan(plan: Plan, table: Table, arguments: dict[str, Any], reading: Read
     """Choose the rows, learn from them, and build the design. `arguments` have a value a row."""
     limit, impute = reading.memory_limit, reading.na_action == "impute"
     _check_size(plan.runs, table, limit)
-    rows = plan_rows(plan, table, arguments, impute)
+    rows = plan_rows(plan, table, arguments, reading)
     n_rows, refuse = rows.table.n_rows, reading.na_action == "raise"
     check_rows_left(rows.n_input, n_rows, rows.dropped, rows.imputed, refuse)
     weights = rows.weights()
@@ -60,14 +60,15 @@ def read_plan(plan: Plan, table: Table, arguments: dict[str, Any], reading: Read
     pieces = settle(plan, seen, n_rows, baseline=plan.intercept or kind == "survival")
     _check_size(pieces, rows.table, limit)
     spec = make_spec(plan, reading, pieces, outcome, state, table.has_names, labels)
-    data = spec.dataset(rows, scope, y, totals)
+    data = spec.dataset(rows, scope, y, totals, reading.n_jobs)
     warn_of_dropped(rows.n_input, n_rows, rows.dropped)
     return data
 
 
-def plan_rows(plan: Plan, table: Table, arguments: dict[str, Any], impute: bool) -> Rows:
+def plan_rows(plan: Plan, table: Table, arguments: dict[str, Any], reading: Reading) -> Rows:
     predictors, others = columns_of(plan.variables), plan.roles.columns()
-    return complete_rows(table, plan.runs, predictors, others, arguments, impute)
+    impute = reading.na_action == "impute"
+    return complete_rows(table, plan.runs, predictors, others, arguments, impute, reading.n_jobs)
 
 
 def make_spec(

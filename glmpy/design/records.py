@@ -36,6 +36,7 @@ class Reading:
     memory_limit: int = NO_LIMIT
     functions: Functions | None = None
     needs_all_rows: str | None = None  # why the call cannot be streamed, and the way round
+    n_jobs: int | None = 1
 
     @property
     def per_row(self) -> dict[str, Any]:

@@ -72,6 +72,7 @@ def complete_rows(
     others: Sequence[str],
     arguments: dict[str, Any],
     impute: bool,
+    n_jobs: int | None = 1,
 ) -> Rows:
     """Drop the rows with a missing value.
 
@@ -98,7 +99,7 @@ def complete_rows(
                 to_floats(series)  # refuses lists, structs and the like by name
             if (absent := missing_in(series)) is not None:
                 note(series.name, np.flatnonzero(absent), spared)
-    ready = {run.names[0]: Design(table.n_rows, table.blocks(run.names)) for run in runs}
+    ready = {run.names[0]: Design(table.n_rows, table.blocks(run.names), n_jobs) for run in runs}
     for run in runs:
         for name, rows in missing_cells(ready[run.names[0]], run.names):
             note(name, rows, impute)

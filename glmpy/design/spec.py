@@ -196,13 +196,15 @@ class Spec:
         scope = Scope(rows.table, self.roles.functions, self.state)
         return self.outcome.read(RawResponse.of(self.roles, scope, rows.given, surv))
 
-    def dataset(self, rows: Rows, scope: Scope, y: Floats, totals: Floats | None) -> Dataset:
+    def dataset(
+        self, rows: Rows, scope: Scope, y: Floats, totals: Floats | None, n_jobs: int | None = 1
+    ) -> Dataset:
         """Build the design of complete rows, and put it with the rest."""
         n_rows = rows.table.n_rows
         parts = []
         for piece in self.pieces:
             part = rows.ready.get(piece.names[0]) if isinstance(piece, Run) else None
-            parts.append(part or Design(n_rows, piece.blocks(scope)))
+            parts.append(part or Design(n_rows, piece.blocks(scope), n_jobs))
             if isinstance(piece, Term) and not np.isfinite(parts[-1].checksum).all():
                 raise GlmpyError(f"{piece.name} is too large for float64. Rescale its columns.")
         design = join(n_rows, [block for part in parts for block in part.blocks])

@@ -111,7 +111,9 @@ def open_stream(first: Any, second: Any, reading: Reading) -> Dataset | Stream:
         return max(1, n_bytes // (8 * max(width, len(columns))))
 
     width = sum(seen.width for seen in known if not isinstance(seen, Distinct))
-    job = Job(partial(_survey, plan, reading), partial(_add, plan), block_rows(width))
+    # A block may be read on a Dask worker, whose other cores have tasks of their own.
+    visit = partial(_survey, plan, replace(reading, n_jobs=1))
+    job = Job(visit, partial(_add, plan), block_rows(width))
     survey: _Survey = next(iter(source.run(job)), _Survey(0, 0, Counter()))
     n_input, nobs, dropped = survey.n_input, survey.nobs, dict(survey.dropped)
     check_rows_left(n_input, nobs, dropped, {}, reading.na_action == "raise")
@@ -179,7 +181,7 @@ class _Survey:
 
 
 def _survey(plan: Plan, reading: Reading, frame: pl.DataFrame, first_row: int) -> list[_Survey]:
-    rows = plan_rows(plan, FrameTable.of(frame), reading.per_row, impute=False)
+    rows = plan_rows(plan, FrameTable.of(frame), reading.per_row, reading)
     counts = _Survey(rows.n_input, rows.table.n_rows, Counter(rows.dropped))
     if not counts.nobs:
         return [counts]
