@@ -218,7 +218,7 @@ def cv_glmnet(
     ----------
     alpha : float or sequence of float
     nfolds : int
-        Beside `foldid` or `splitter`, which decide the folds, it must not contradict them.
+        Unless `foldid` or `splitter` decides the folds.
     foldid : str or array_like, optional
         A column's name, or a label for each row. By default folds are shuffled by `seed`, and
         stratified by class, event or zero count.
@@ -252,7 +252,8 @@ def cv_glmnet(
     given = _with_data(locals())
     problem, folding, search = _tuning(given)
     folds = make_folds(problem, folding)
-    _refuse_fold_count(given, "nfolds", NFOLDS, len(folds.splits))
+    if nfolds != len(folds.splits):
+        _warn_if_folds_given(given, "nfolds", NFOLDS)
     with Workers(problem.options.n_jobs, problem.options.progress) as workers:
         cv = tune(problem, folds, search, workers)
     _warn_about(cv)
@@ -331,8 +332,8 @@ def nested_cv_glmnet(
     given = _with_data(locals())
     outer = whole("outer_folds", outer_folds, 2), choice("s", s, RULES)
     problem, folding, search = _tuning(given)
-    _refuse_fold_count(given, "outer_folds", OUTER_FOLDS)
-    _refuse_fold_count(given, "nfolds", NFOLDS)
+    _warn_if_folds_given(given, "outer_folds", OUTER_FOLDS)
+    _warn_if_folds_given(given, "nfolds", NFOLDS)
     with Workers(problem.options.n_jobs, problem.options.progress) as workers:
         nested = nest(problem, folding, outer[0], search, outer[1], workers)
     _warn_about(nested.tuned)
@@ -359,28 +360,26 @@ def _with_data(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return given
 
 
-def _refuse_fold_count(given: Mapping[str, Any], name: str, *harmless: int) -> None:
-    """A count of folds has no say beside a `foldid` or a `splitter`."""
+def _warn_if_idle(given: Mapping[str, Any], name: str, default: Any, reason: str) -> None:
+    if given[name] != default:
+        warn(f"{name}={given[name]!r} has no effect: {reason}.", UserWarning)
+
+
+def _warn_if_folds_given(given: Mapping[str, Any], name: str, default: int) -> None:
     for source in ("foldid", "splitter"):
-        if given[source] is not None and given[name] not in harmless:
-            raise GlmpyError(
-                f"{name}={given[name]} has no effect, because {source} decides the folds. "
-                f"Leave {name} out."
-            )
+        if given[source] is not None:
+            _warn_if_idle(given, name, default, f"{source} decides the folds")
 
 
 def _family(given: Mapping[str, Any]) -> Model:
     grouping = choice("type_multinomial", given["type_multinomial"], ("ungrouped", "grouped"))
     ties = choice("cox_ties", given["cox_ties"], ("efron", "breslow"))
     family = families.resolve(given["family"], grouping, ties)
-    # mgaussian is always grouped, so asking for that misleads no one.
-    if grouping == "grouped" and family.response_kind not in ("classes", "multi"):
-        raise GlmpyError(
-            f"type_multinomial needs family='multinomial', and this fit is {family.label}. "
-            "To group each term's columns, use group_terms=True."
-        )
-    if ties == "breslow" and family.response_kind != "survival":
-        raise GlmpyError(f"cox_ties needs family='cox', and this fit is {family.label}.")
+    if family.response_kind not in ("classes", "multi"):  # mgaussian is always grouped
+        reason = "it is for family='multinomial'. To group a term's columns, use group_terms=True"
+        _warn_if_idle(given, "type_multinomial", "ungrouped", reason)
+    if family.response_kind != "survival":
+        _warn_if_idle(given, "cox_ties", "efron", "it is for family='cox'")
     return family
 
 
@@ -431,7 +430,7 @@ def _tuning(given: Mapping[str, Any]) -> tuple[Problem, Folding, Search]:
     folding, search = Folding.checked(given), Search.checked(family, given)
     relax = flag("relax", given["relax"])
     if not relax and fractions("gamma", given["gamma"]) not in (GAMMAS, (1,)):
-        raise GlmpyError("gamma blends relaxed fits, so it needs relax=True.")
+        warn("gamma has no effect: it blends relaxed fits, which need relax=True.", UserWarning)
     return _problem(given, family, search.measure.ranks), folding, search
 
 

@@ -62,11 +62,12 @@ def test_data_that_is_neither_pair_is_refused(placed, named, message):
         (nested_cv_glmnet, {"nfolds": 5, "splitter": KFold(3)}, "nfolds=5.*splitter"),
     ],
 )
-def test_an_option_that_would_have_no_effect_is_refused(call, options, message):
-    with pytest.raises(GlmpyError, match=message):
+def test_an_option_that_would_have_no_effect_warns(call, options, message):
+    with pytest.warns(UserWarning, match=message):
         call(X, Y, **options)
 
 
+@pytest.mark.filterwarnings("error:.*no effect")
 def test_an_option_that_describes_what_happens_anyway_is_accepted():
     cv = cv_glmnet(X, Y, nfolds=4, foldid=FOLDS, gamma=1)
     assert cv.results.equals(cv_glmnet(X, Y, foldid=FOLDS).results)

@@ -79,7 +79,7 @@ def test_fits_in_child_processes(method):
         simulate("cox-intervals", 1200),
         Case(named.X, np.array(list("abc"))[named.y], named.options),
     ]
-    options = QUICK | {"n_jobs": 2, "foldid": rows % 3, "groups": (rows % 30).astype(str)}
+    options = QUICK | {"n_jobs": 2, "nfolds": 3, "foldid": rows % 3, "groups": (rows % 30).astype(str)}
     options |= {"group_terms": list("aabbcc"), "nlambda": 4}
     wanted = [case.cv(**options).results for case in cases]
     with multiprocessing.get_context(method).Pool(1) as pool:
@@ -93,7 +93,7 @@ def test_fits_in_child_processes(method):
 def test_inputs_and_global_state_are_left_alone(name, store, route):
     case = simulate(name, weights=True, offset=True, density=0.35)
     case.X[:, 0] += 1e6
-    options = case.options | QUICK | {"foldid": np.arange(120) % 3, "exclude": [4]}
+    options = case.options | QUICK | {"foldid": np.arange(120) % 4, "exclude": [4]}
     options |= {"penalty_factor": np.arange(6.0), "lambdas": np.array([0.01, 0.1])}
     X, y = store(case.X), case.y.copy()
     given, state = copy.deepcopy(options), np.random.get_state()[1:3]  # noqa: NPY002
