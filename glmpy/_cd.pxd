@@ -8,19 +8,26 @@ from ._runtime cimport Owner, Team
 cdef class Descent(Owner):
     cdef WorkingSet ws
     cdef Team team
+    cdef const double* gradient  # what the model's slopes leave out
+    cdef const double* _first_gradient
     cdef Face _face
     cdef size _capacity
     cdef int _crawling
     cdef bint _cautious
-    cdef size* _all
+    cdef size* _visit  # the groups that a sweep updates
+    cdef size _visits
+    cdef double* _last
     cdef double* _a
     cdef double* _b
     cdef double* _c
     cdef int _make_room(self) except -1 nogil
-    cdef int touch_up(self, Model model) except -1 nogil
-    cdef size solve(
-        self, Model model, const double* origin, const double* gradient, double target, size budget
-    ) except -1 nogil
+    cdef void _list_residuals(self, const double* residual, double least) noexcept nogil
+    cdef void _list_near(self, double least) noexcept nogil
+    cdef int start(self, Model model, const double* origin, const double* gradient) except -1 nogil
+    cdef void _displace(self, Model model, const double* start) noexcept nogil
+    cdef void mend(self, Model model, double least) noexcept nogil
+    cdef size solve(self, Model model, double target, size budget) except -1 nogil
+    cdef int _coast(self, Model model, double momentum) except -1 nogil
     cdef double _update_group(
         self, Model model, const Group* g, const double* gradient
     ) noexcept nogil

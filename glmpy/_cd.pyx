@@ -2,53 +2,75 @@
 
 It minimizes g'(x - x0) + (x - x0)'H(x - x0) / 2 + penalty(x) over a working set. Sweeps find
 which coefficients are non-zero. When they crawl, as on correlated columns, Newton steps on
-that face alternate with them.
+that face alternate with them. Sweeps through X, which are dear, also skip the groups that are far
+from entering, and have momentum.
 """
 
 from libc.math cimport INFINITY, fabs, pow, sqrt
 
-from ._kernels cimport copy, dot, hot
-from ._model cimport move, slope_of
-from ._penalty cimport GRADIENT, LOWER, RESIDUAL, STRICTNESS, UPPER, X, clip, shrink
+from ._kernels cimport axpy, copy, difference, dot, hot, unlikely
+from ._model cimport DenseModel, Hessian, ImplicitModel, Lane, LanePointer
+from ._model cimport close_lane, move, open_lane, slope_of
+from ._penalty cimport L1, L2, LOWER, RESIDUAL, STRICTNESS, UPPER, X, clip, shrink
+
+
+cdef inline double update_each(
+    Descent self, Model model, Hessian hessian, const double* gradient, double negligible
+) noexcept nogil:
+    """x_c = clip(shrink(H_cc x_c - slope_c, l1) / (H_cc + l2))"""
+    cdef double** v = self.ws.v
+    cdef double* x = v[X]
+    cdef const double* diagonal = model.diagonal
+    cdef double a1 = self.ws.a1, a2 = self.ws.a2, worst = 0, stiffness, updated, residual
+    cdef bint bounded = self.ws.penalty.bounded
+    cdef size i, c
+    for i in range(self._visits):
+        c = self._visit[i]
+        if Hessian is not LanePointer:
+            if self.ws.group[c].count > 1:
+                worst = max(worst, self._update_group(model, &self.ws.group[c], gradient))
+                continue
+            c = self.ws.group[c].first
+        stiffness = diagonal[c] + a2 * v[L2][c]
+        if unlikely(not stiffness > 0):
+            continue
+        updated = diagonal[c] * x[c] - gradient[c] - slope_of(hessian, c)
+        updated = shrink(updated, a1 * v[L1][c]) * (1 / stiffness)
+        if unlikely(bounded):
+            updated = clip(updated, v[LOWER][c], v[UPPER][c])
+        residual = fabs(updated - x[c]) * (stiffness * v[STRICTNESS][c])
+        if residual > negligible or (updated == 0) != (x[c] == 0):
+            move(hessian, c, updated - x[c])
+            x[c], worst = updated, max(worst, residual)
+    return worst
 
 
 cdef hot sweep(
-    Descent self, Model model, const double* gradient, double negligible, const double* only,
-    double* largest
+    Descent self, Model model, const double* gradient, double negligible, double* worst
 ) noexcept nogil:
-    """Update each group in turn. `largest` gets the largest residual that a group met.
+    """Update each listed group in turn. `worst` gets the largest residual that one met.
 
-    A move for a `negligible` residual is not made. If the residuals are known as `only`,
-    those groups are not even looked at.
-
-    x_c = clip(shrink(H_cc x_c - slope_c, l1) / (H_cc + l2))
+    A move for a `negligible` residual is not made.
     """
-    cdef double* x = self.ws.v[X]
-    cdef const double* strictness = self.ws.v[STRICTNESS]
-    cdef double worst = 0, h, stiffness, updated, residual
-    cdef const Group* g
-    cdef size i, c
-    for i in range(self.ws.groups):
-        g = &self.ws.group[i]
-        c = g.first
-        if not g.free or only and fabs(only[c]) * strictness[c] <= negligible:
-            continue
-        if g.count > 1:
-            worst = max(worst, self._update_group(model, g, gradient))
-            continue
-        h = model.diagonal[c]
-        stiffness = h + self.ws.a2 * g.l2
-        if not stiffness > 0:
-            continue
-        updated = h * x[c] - gradient[c] - slope_of(model, c)
-        updated = shrink(updated, self.ws.a1 * g.l1) * (1 / stiffness)
-        if self.ws.penalty.bounded:
-            updated = clip(updated, self.ws.v[LOWER][c], self.ws.v[UPPER][c])
-        residual = fabs(updated - x[c]) * stiffness * strictness[c]
-        if residual > negligible or (updated == 0) != (x[c] == 0):
-            move(model, c, updated - x[c])
-            x[c], worst = updated, max(worst, residual)
-    largest[0] = worst
+    cdef Lane lane
+    if model.explicit:
+        worst[0] = update_each(self, model, <DenseModel>model, gradient, negligible)
+    elif self.ws.penalty.outputs > 1 or not self.ws.scalar:
+        worst[0] = update_each(self, model, <ImplicitModel>model, gradient, negligible)
+    else:
+        lane = open_lane(<ImplicitModel>model, model.state, 0)
+        worst[0] = update_each[LanePointer](self, model, &lane, gradient, negligible)
+        close_lane(<ImplicitModel>model, model.state, 0, &lane)
+
+
+cdef hot coast(size n, double momentum, const double* x, double* last, double* out) noexcept nogil:
+    cdef double now
+    cdef size i
+    if momentum == 0:
+        copy(n, x, last)
+    for i in range(n):
+        now = x[i]
+        out[i], last[i] = now + momentum * (now - last[i]), now
 
 
 cdef class Descent(Owner):
@@ -58,31 +80,73 @@ cdef class Descent(Owner):
     cdef int _make_room(self) except -1 nogil:
         if self.ws.capacity > self._capacity:
             self._capacity = self.ws.capacity
-            self.reserve(&self._all, self._capacity, sizeof(size))
+            self.reserve(&self._visit, self._capacity, sizeof(size))
             self.reserve(&self._a, 3 * self._capacity, sizeof(double))
             self._b, self._c = self._a + self._capacity, self._a + 2 * self._capacity
         return 0
 
-    cdef int touch_up(self, Model model) except -1 nogil:
-        """From an evaluated X, one sweep over only the groups that are near or past tolerance."""
-        cdef double worst
+    cdef void _list_residuals(self, const double* residual, double least) noexcept nogil:
+        """Visit the groups whose residual is over `least` tolerances."""
+        cdef const Group* g
+        cdef size count = 0, i, c
+        cdef const double* strictness = self.ws.v[STRICTNESS]
+        cdef size* visit = self._visit
+        cdef bint over
+        for i in range(self.ws.groups if self.ws.scalar else 0):
+            visit[count] = i
+            count += fabs(residual[i]) * strictness[i] > least
+        for i in range(0 if self.ws.scalar else self.ws.groups):
+            g, over = &self.ws.group[i], False
+            for c in range(g.first, g.first + g.count):
+                over |= fabs(residual[c]) * strictness[c] > least
+            visit[count] = i
+            count += over
+        self._visits = count
+
+    cdef void _list_near(self, double least) noexcept nogil:
+        """Visit the free groups that are not zero, or whose score was `least` or more."""
+        cdef const double* score = self.ws.scores(self._first_gradient)
+        cdef const double* x = self.ws.v[X]
+        cdef size* visit = self._visit
+        cdef const Group* g
+        cdef size count = 0, i, c
+        cdef bint near, simple = self.ws.scalar and self.ws.all_free
+        for i in range(self.ws.groups if simple else 0):
+            visit[count] = i
+            count += (score[i] >= least) | (x[i] != 0)
+        for i in range(0 if simple else self.ws.groups):
+            g, near = &self.ws.group[i], score[i] >= least
+            for c in range(g.first, g.first + g.count):
+                near |= x[c] != 0
+            visit[count] = i
+            count += near & g.free
+        self._visits = count
+
+    cdef int start(self, Model model, const double* origin, const double* gradient) except -1 nogil:
+        """Centre the model at `origin`, where the loss has this gradient."""
         self._make_room()
+        self.gradient = self._first_gradient = gradient
         model.reset()
-        sweep(self, model, self.ws.v[GRADIENT], 0.2, self.ws.v[RESIDUAL], &worst)
+        self._displace(model, origin)
         return 0
 
-    cdef size solve(
-        self, Model model, const double* origin, const double* gradient, double target, size budget
-    ) except -1 nogil:
+    cdef void _displace(self, Model model, const double* start) noexcept nogil:
+        """Move the model from `start` to X."""
+        difference(self.ws.count, self.ws.v[X], start, self._a)
+        model.add(model.state, self.ws.every, self.ws.count, self._a)
+
+    cdef void mend(self, Model model, double least) noexcept nogil:
+        """One sweep, over only the groups whose last measured residual is over `least`."""
+        cdef double worst
+        self._list_residuals(self.ws.v[RESIDUAL], least)
+        sweep(self, model, self.gradient, 0.2, &worst)
+
+    cdef size solve(self, Model model, double target, size budget) except -1 nogil:
         """Improve X until its residual is `target` tolerances. Returns the sweeps made."""
-        cdef size m = self.ws.count, sweeps = 0, idle = 0, c
+        cdef size sweeps = 0, idle = 0
         cdef double worst = INFINITY, best = INFINITY, previous, rate
-        self._make_room()
-        for c in range(m):
-            self._all[c], self._a[c] = c, self.ws.v[X][c] - origin[c]
-        model.product(self._all, m, self._a, NULL)
-        model.reset()
-        model.commit(1)
+        cdef const double* gradient = self.gradient
+        self._list_near(-INFINITY if model.explicit else 0.97 * self.ws.a1)
         self._cautious = self._cautious and self._crawling > 1
         self._crawling = max(self._crawling - 1, 0)
         # A solved face leaves tiny residuals, whose moves would cost a product with H.
@@ -94,29 +158,47 @@ cdef class Descent(Owner):
                     worst = self._worst(model, gradient)
                     if sweeps and worst <= target:
                         break
+            elif sweeps and not model.explicit:
+                self._coast(model, min((sweeps - 1.0) / (sweeps + 1), 0.75))
             previous = worst
             if self._cautious and model.explicit:
                 # On nearly equal columns a sweep lets in many that the face then expels one by one.
-                sweep(self, model, gradient, 0.9 * worst, self._b, &worst)
+                self._list_residuals(self._b, 0.9 * worst)
+                sweep(self, model, gradient, 0.9 * worst, &worst)
             else:
-                sweep(self, model, gradient, negligible, NULL, &worst)
+                sweep(self, model, gradient, negligible, &worst)
             sweeps += 1
             self.team.halted(0, model.work)
             if model.explicit:
                 worst = self._worst(model, gradient)
-            rate = worst / previous
+            rate = worst / (previous if model.explicit else best)
             # An implicit model's measure lags a sweep behind.
             if worst * (rate if 0 < rate < 1 and not model.explicit else 1) <= target:
                 break
             if not worst < INFINITY:
                 break
             idle, best = 0 if worst < best else idle + 1, min(best, worst)
-            # An implicit model has no factor to keep up, and its first sweeps say little.
+            # An implicit model has no factor to keep up, and momentum mostly does as well.
             if model.explicit and not self._crawling and worst * pow(rate, 4) > target:
                 self._crawling = 12
-            elif not model.explicit and sweeps > 3 and worst * pow(rate, 12) > target:
-                self._crawling = 2
+            elif not model.explicit and sweeps > 3:
+                if worst * pow(min(rate, 1), 12) > target * (1 if sweeps > 12 else 30):
+                    self._crawling = 2
         return sweeps
+
+    cdef int _coast(self, Model model, double momentum) except -1 nogil:
+        """Nesterov's momentum: carry on past the last sweep's result, away from the one before."""
+        cdef size m = self.ws.count
+        self.reserve(&self._last, self.ws.capacity + model.length, sizeof(double))
+        coast(model.length, momentum, model.state, self._last + m, model.state)
+        if self.ws.scalar and not self.ws.penalty.bounded:
+            # An exact update does not mind where it starts.
+            coast(m, momentum, self.ws.v[X], self._last, self.ws.v[X])
+            return 0
+        coast(m, momentum, self.ws.v[X], self._last, self._a)
+        self.ws.approach(self._a)
+        self._displace(model, self._a)
+        return 0
 
     cdef double _update_group(
         self, Model model, const Group* g, const double* gradient
@@ -124,9 +206,11 @@ cdef class Descent(Owner):
         """A proximal gradient step, exact if the group's block of H is a multiple of I."""
         cdef double* x = self.ws.v[X]
         cdef double residual, curvature
+        cdef const size* coordinates = self.ws.every + g.first
         cdef size c
+        model.read(model.state, coordinates, g.count, self._a + g.first)
         for c in range(g.first, g.first + g.count):
-            self._a[c] = gradient[c] + slope_of(model, c)
+            self._a[c] += gradient[c]
         residual = self.ws.residual(g, x, self._a, self._b)
         if residual == 0:
             return 0
@@ -134,21 +218,19 @@ cdef class Descent(Owner):
         curvature = 0.55 * model.bound(g.first, g.count)
         for c in range(g.first, g.first + g.count):
             curvature = max(curvature, model.diagonal[c])
-        if not curvature + self.ws.a2 * g.l2 > 0:
+        if not curvature + self.ws.a2 * self.ws.v[L2][g.first] > 0:
             return 0
         for c in range(g.first, g.first + g.count):
             self._a[c] = curvature * x[c] - self._a[c]
         self.ws.prox(g, curvature, self._a + g.first)
         for c in range(g.first, g.first + g.count):
-            if self._a[c] != x[c]:
-                move(model, c, self._a[c] - x[c])
-                x[c] = self._a[c]
+            self._b[c], x[c] = self._a[c] - x[c], self._a[c]
+        model.add(model.state, coordinates, g.count, self._b + g.first)
         return residual * self.ws.v[STRICTNESS][g.first]
 
     cdef double _worst(self, Model model, const double* gradient) noexcept nogil:
-        cdef size c
-        for c in range(self.ws.count):
-            self._a[c] = gradient[c] + slope_of(model, c)
+        model.read(model.state, self.ws.every, self.ws.count, self._a)
+        axpy(self.ws.count, 1, gradient, self._a)
         return self.ws.worst(self.ws.v[X], self._a, self._b)
 
     cdef int _solve_face(self, Model model, const double* gradient, double target) except -1 nogil:
@@ -189,7 +271,7 @@ cdef class Descent(Owner):
         cdef const size* face = self._face.coordinate
         cdef double* x = self.ws.v[X]
         cdef double* moved = self._c
-        cdef double change = 0, before, after, growth, inner
+        cdef double change = 0, before, after, growth, inner, l1
         cdef size count = self._face.count, i, c
         cdef const Group* g
         copy(self.ws.count, x, moved)
@@ -199,18 +281,19 @@ cdef class Descent(Owner):
                             self.ws.v[LOWER][c], self.ws.v[UPPER][c])
         for i in range(self.ws.groups):
             g = &self.ws.group[i]
+            l1 = self.ws.a1 * self.ws.v[L1][g.first]
             before = after = growth = inner = 0
             for c in range(g.first, g.first + g.count):
                 inner += x[c] * moved[c]
             for c in range(g.first, g.first + g.count):
-                if inner <= 0 and self.ws.a1 * g.l1 > 0:
+                if inner <= 0 and l1 > 0:
                     moved[c] = 0
                 before += x[c] * x[c]
                 after += moved[c] * moved[c]
                 growth += (moved[c] - x[c]) * (moved[c] + x[c])  # after - before, but exact
             if growth != 0:
                 change += growth * (
-                    self.ws.a1 * g.l1 / (sqrt(before) + sqrt(after)) + self.ws.a2 * g.l2 / 2
+                    l1 / (sqrt(before) + sqrt(after)) + self.ws.a2 * self.ws.v[L2][g.first] / 2
                 )
         for i in range(count):
             self._a[i] = moved[face[i]] - x[face[i]]

@@ -1,15 +1,17 @@
 """Wide and sparse problems: one fit at a time, touching only its working set's columns."""
 
+from libc.math cimport isfinite
+
 from ._gram cimport Gram
-from ._kernels cimport Combination, add_term, begin, copy, finish, size, total
+from ._kernels cimport blend, copy, difference, fill, rotate, size, total
 from ._loss cimport Loss, Rows
 from ._matrix cimport Matrix, stored_dot
 from ._model cimport ImplicitModel
 from ._objective cimport FIRST_STEP, LATER_STEP, SECOND_STEP, URGENT, Need, Objective, Point
-from ._penalty cimport GRADIENT, X
+from ._penalty cimport GRADIENT, ORIGIN, STEP, X
 from ._runtime cimport Team
 from ._sketch cimport Sketch, Survey
-from ._subset cimport Column, Subset, column_axpy, column_dot
+from ._subset cimport Column, Subset
 
 cdef size LARGEST_MODEL = 3000
 
@@ -24,8 +26,9 @@ cdef class ColumnObjective(Objective):
     cdef Subset subset
     cdef ImplicitModel implicit
     cdef Rows rows
-    cdef double* eta
-    cdef double* r_sums
+    cdef size length  # of eta
+    cdef double* eta  # then r, then the sums of r
+    cdef double* past[4]  # the same, at the last points remembered
     cdef double* bound
     cdef double* h  # the curvature behind the stored Hessian, and the loss's scratch with it
     cdef double* raw
@@ -35,75 +38,89 @@ cdef class ColumnObjective(Objective):
     cdef bint exact  # steps have been slow for want of the part of H that only storing gives
 
     def __init__(self, Matrix x, Loss loss, Sketch sketch, Point point, Team team):
-        cdef size length = x.n * loss.outputs
+        cdef size length = x.n * loss.outputs, each = 2 * length + loss.outputs, age
+        self.length = length
         self.x, self.loss, self.team = x, loss, team
         self.survey, self.gram = Survey(x, sketch), Gram(x)
         self.subset = Subset(x, point.ws, point.w)
         self.implicit = ImplicitModel(self.subset, loss.coupled)
         self.quadratic, self.stride = loss.quadratic, 0.8
-        self.reserve(&self.eta, (3 + loss.coupled) * length + loss.scratch_size, sizeof(double))
+        self.reserve(&self.eta, 5 * each + (1 + loss.coupled) * length + loss.scratch_size,
+                     sizeof(double))
+        fill(5 * each, 0, self.eta)
+        for age in range(4):
+            self.past[age] = self.eta + (1 + age) * each
         self.reserve(&self.h, x.n + loss.scratch_size, sizeof(double))
-        self.reserve(&self.r_sums, loss.outputs, sizeof(double))
         self.reserve(&self.bound, x.p * loss.outputs, sizeof(double))
-        self.rows = Rows(0, x.n, x.n, &point.w[0], self.eta, self.eta + length,
-                         self.eta + 2 * length, self.eta + 3 * length,
-                         self.eta + (3 + loss.coupled) * length)
+        fill(x.p * loss.outputs, 0, self.bound)
+        cdef double* h = self.eta + 5 * each
+        self.rows = Rows(0, x.n, x.n, &point.w[0], self.eta, self.eta + length, h, h + length,
+                         h + (1 + loss.coupled) * length)
 
     cdef int evaluate(self, void** points, size count) except -1 nogil:
         return self.evaluate_one(<Point>points[0])
 
     cdef int evaluate_one(self, Point point) except -1 nogil:
-        cdef size n = self.x.n, c, k
+        cdef size n = self.x.n, outputs = self.loss.outputs, m = point.ws.count, c, k
+        cdef double* gradient = point.ws.v[GRADIENT]
+        cdef double* r_sums = self.rows.r + outputs * n
         cdef const Column* z
         self.subset.follow()
-        for k in range(self.loss.outputs):
-            self.link(point.ws.v[X], k, self.eta + k * n)
+        for k in range(outputs):
+            self.loss.start(0, n, k, 0, self.eta + k * n)
+        self.subset.combine(point.ws.every, m, point.ws.v[X], self.eta, True)
         point.loss = self.loss.evaluate(&self.rows)
-        for k in range(self.loss.outputs):
-            self.r_sums[k] = total(n, self.rows.r + k * n)
-        for c in range(point.ws.count):
+        for k in range(outputs):
+            r_sums[k] = total(n, self.rows.r + k * n)
+        self.subset.dots(point.ws.every, m, self.rows.r, gradient)
+        for c in range(m):
             z = &self.subset.column[c]
-            point.ws.v[GRADIENT][c] = z.scale * (
-                column_dot(self.subset, z, self.rows.r + z.output * n)
-                - z.centre * self.r_sums[z.output]
-            )
+            gradient[c] = z.scale * (gradient[c] - z.centre * r_sums[z.output])
         self.team.halted(0, 2 * self.subset.stored + 20 * n)
         return 0
 
-    cdef void link(self, const double* x, size k, double* eta) noexcept nogil:
-        cdef double intercept = 0
-        cdef const Column* z
-        cdef Combination sum
-        cdef size c
-        self.loss.start(0, self.x.n, k, 0, eta)
-        begin(&sum, self.x.n, eta)
-        for c in range(self.subset.count):
-            z = &self.subset.column[c]
-            if x[c] == 0 or z.output != k:
-                continue
-            intercept -= x[c] * z.scale * z.centre
-            if z.dense != NULL:
-                add_term(&sum, x[c] * z.scale, z.dense)
-            else:
-                column_axpy(self.subset, z, x[c] * z.scale, eta)
-        finish(&sum)
-        for c in range(self.x.n):
-            eta[c] += intercept
-
-    cdef double slope(self, Point point, size j, size k) noexcept nogil:
+    cdef double slope(self, Point point, size j, size k, int age) noexcept nogil:
+        cdef const double* r = self.rows.r if age == 0 else self.past[age - 1] + self.length
+        cdef double r_sum = r[self.length + k]
         if j == 0:
-            return self.r_sums[k]
+            return r_sum
         return point.penalty.scale[j] * (
-            stored_dot(self.x, j, self.rows.r + k * self.x.n)
-            - point.penalty.centre[j] * self.r_sums[k]
+            stored_dot(self.x, j, r + k * self.x.n) - point.penalty.centre[j] * r_sum
         )
 
+    cdef int link(self, Point point, double* eta) except -1 nogil:
+        self.subset.follow()
+        copy(self.length, self.eta, eta)
+        self.subset.add_asides(point.ws.v[X], eta)
+        return 0
+
+    cdef void remember(self) noexcept nogil:
+        rotate(self.past, 4)
+        copy(2 * self.length + self.loss.outputs, self.eta, self.past[0])
+
+    cdef bint recentre(self, Point point, const double* weights) except -1 nogil:
+        """eta is linear in the coefficients, so only the few that differ from ORIGIN are read."""
+        cdef double* change = point.ws.v[STEP]
+        if self.quadratic or self.loss.rank or point.model != <void*>self.implicit:
+            return False
+        blend(self.length, weights, <const double**>self.past, self.eta)
+        difference(point.ws.count, point.ws.v[X], point.ws.v[ORIGIN], change)
+        self.subset.combine(point.ws.every, point.ws.count, change, self.eta, True)
+        if not isfinite(self.loss.evaluate(&self.rows)):
+            return False
+        self.implicit.weigh(self.rows.h, self.rows.q)
+        self.implicit.extend()
+        self.implicit.load(self.rows.r)
+        return True
+
     cdef const double* bounds(self, Point point) except NULL nogil:
+        cdef const char* held = NULL
         cdef size k
         for k in range(self.loss.outputs):
-            self.bound[k * self.x.p] = 0
+            if point.penalty.singles:
+                held = point.ws.holds + (0 if point.penalty.tied else k * self.x.p)
             self.survey.bound(self.team, self.rows.r + k * self.x.n, &point.penalty.centre[0],
-                              &point.penalty.scale[0], self.bound + k * self.x.p)
+                              &point.penalty.scale[0], held, self.bound + k * self.x.p)
         return self.bound
 
     cdef bint prepare(self, Point point, Need need) except -1 nogil:
@@ -115,7 +132,7 @@ cdef class ColumnObjective(Objective):
         cdef bint renew = model != point.model or self.version != point.ws.version
         if not self.quadratic:
             self.rent += 0 if need == FIRST_STEP else 0.3 if need == SECOND_STEP else 1
-            renew |= need == URGENT or not store or self.rent >= m / 40.0
+            renew |= need == URGENT or (self.rent >= m / 40.0 if store else need != FIRST_STEP)
         if renew:
             self.rent, self.known = 0, 0
         point.model, self.version = model, point.ws.version

@@ -4,6 +4,8 @@ from ._penalty cimport WorkingSet
 cdef class Extrapolator:
     cdef WorkingSet ws
     cdef int solutions, iterates
+    cdef bint clipped  # the last prediction left X short of ORIGIN
+    cdef double weights[4]  # of the last solutions in that prediction
     cdef double _t[4]
     cdef void add_solution(self, double t) noexcept nogil
     cdef bint predict(self, double t) noexcept nogil

@@ -7,31 +7,24 @@ over the data. Along the path the weights are polynomial; within a lambda they a
 
 from libc.math cimport fabs
 
-from ._kernels cimport Combination, add_term, begin, copy, dot, fill, finish, size
+from ._kernels cimport blend, copy, dot, fill, rotate, size
 from ._penalty cimport (
     GRADIENT,
     ITERATE,
     ITERATE_GRADIENT,
     ITERATE_RESIDUAL,
-    LOWER,
     ORIGIN,
     ORIGIN_GRADIENT,
     RESIDUAL,
     SOLVED,
     SOLVED_GRADIENT,
-    UPPER,
     X,
-    clip,
 )
 
 
 cdef void push(WorkingSet ws, int source, int first, int depth) noexcept nogil:
-    cdef double* oldest = ws.v[first + depth - 1]
-    cdef int i
-    for i in range(first + depth - 1, first, -1):
-        ws.v[i] = ws.v[i - 1]
-    ws.v[first] = oldest
-    copy(ws.count, ws.v[source], oldest)
+    rotate(&ws.v[first], depth)
+    copy(ws.count, ws.v[source], ws.v[first])
 
 
 cdef void lagrange(const double* nodes, int count, double t, double* weights) noexcept nogil:
@@ -58,28 +51,24 @@ cdef class Extrapolator:
     cdef bint predict(self, double t) noexcept nogil:
         """Extrapolate the solutions to ORIGIN, and put a feasible point near it in X.
 
-        The degree is the one that would have predicted the last solution best.
+        The degree is the one that would have predicted the last solution best, or cubic if
+        the path is very smooth.
         """
-        cdef double weights[3]
-        cdef double* x = self.ws.v[X]
-        cdef double flat, linear
+        cdef double flat, linear, curved
         cdef int count = min(self.solutions, 2)
-        cdef size c
-        if count < 2 or not fabs(t - self._t[0]) < 2.5 * fabs(self._t[0] - self._t[1]):
+        if count < 2 or not fabs(t - self._t[0]) < 6 * fabs(self._t[0] - self._t[1]):
             return False
         if self.solutions > 2:
             flat, linear = self._miss(1), self._miss(2)
             if not linear < flat:
                 return False
-            count += self._miss(3) < linear if self.solutions > 3 else linear < 0.1 * flat
-        lagrange(self._t, count, t, weights)
-        self._combine(SOLVED, count, weights, ORIGIN)
-        self._combine(SOLVED_GRADIENT, count, weights, ORIGIN_GRADIENT)
-        for c in range(self.ws.count):
-            x[c] = self.ws.v[ORIGIN][c] if (
-                self.ws.v[ORIGIN][c] * x[c] > 0 or self.ws.a1 == 0 or self.ws.column[c] == 0
-            ) else 0
-            x[c] = clip(x[c], self.ws.v[LOWER][c], self.ws.v[UPPER][c])
+            curved = self._miss(3) if self.solutions > 3 else 10 * linear * (linear / flat)
+            count += (curved < linear) + (self.solutions > 3 and curved < 0.02 * linear)
+        fill(4, 0, self.weights)
+        lagrange(self._t, count, t, self.weights)
+        self._combine(SOLVED, count, self.weights, ORIGIN)
+        self._combine(SOLVED_GRADIENT, count, self.weights, ORIGIN_GRADIENT)
+        self.clipped = self.ws.approach(self.ws.v[ORIGIN])
         return True
 
     cdef double _miss(self, int count) noexcept nogil:
@@ -121,10 +110,10 @@ cdef class Extrapolator:
         return True
 
     cdef void _combine(self, int source, int count, const double* weights, int to) noexcept nogil:
-        cdef Combination sum
+        cdef double padded[4]
+        cdef const double* vectors[4]
         cdef int i
-        fill(self.ws.count, 0, self.ws.v[to])
-        begin(&sum, self.ws.count, self.ws.v[to])
-        for i in range(count):
-            add_term(&sum, weights[i], self.ws.v[source + i])
-        finish(&sum)
+        for i in range(4):
+            padded[i] = weights[i] if i < count else 0
+            vectors[i] = self.ws.v[source + min(i, count - 1)]
+        blend(self.ws.count, padded, vectors, self.ws.v[to])

@@ -8,9 +8,8 @@ which follows the face and is renewed each time that its staleness has cost as m
 
 from libc.math cimport INFINITY, fabs, sqrt
 
-from ._kernels cimport axpy, copy, dot, fill
-from ._model cimport slope_of
-from ._penalty cimport LOWER, STRICTNESS, UPPER, Group
+from ._kernels cimport axpy, copy, dot, fill, largest
+from ._penalty cimport L1, L2, LOWER, STRICTNESS, UPPER, Group, length
 
 cdef size LARGEST_FACTOR = 3000
 cdef double DAMPING = 1e-12
@@ -42,25 +41,26 @@ cdef class Face(Owner):
         self.curved = False
         for i in range(self.ws.groups):
             g = &self.ws.group[i]
-            l1 = self.ws.a1 * g.l1
-            norm = fabs(x[g.first])
-            if g.count > 1:
-                norm = sqrt(dot(g.count, x + g.first, x + g.first))
+            l1 = self.ws.a1 * self.ws.v[L1][g.first]
+            norm = fabs(x[g.first]) if g.count == 1 else length(g.count, x + g.first)
             if not g.free or norm == 0 and l1 > 0:
                 continue
             for c in range(g.first, g.first + g.count):
                 if not self.ws.v[LOWER][c] < x[c] < self.ws.v[UPPER][c]:
                     continue
                 self.coordinate[f], self._group[f] = c, i
-                self._ridge[f] = self.ws.a2 * g.l2
+                self._ridge[f] = self.ws.a2 * self.ws.v[L2][c]
                 self._radial[f] = x[c] / norm if l1 > 0 else 0
                 self._bend[f] = l1 / norm if l1 > 0 and g.count > 1 else 0
                 self.curved |= self._bend[f] > 0
                 self._strictness[f] = self.ws.v[STRICTNESS][c] * sqrt(g.count)
-                self.slope[f] = gradient[c] + slope_of(model, c)
-                self._residual[f] = -(self.slope[f] + self._ridge[f] * x[c] + l1 * self._radial[f])
+                self._residual[f] = -(self._ridge[f] * x[c] + l1 * self._radial[f])
                 f += model.diagonal[c] + self._ridge[f] > 0
         self.count = f
+        model.read(model.state, self.coordinate, f, self.slope)
+        for i in range(f):
+            self.slope[i] += gradient[self.coordinate[i]]
+            self._residual[i] -= self.slope[i]
         return 0
 
     cdef int newton(self, Model model, const double* x, double target) except -1 nogil:
@@ -68,14 +68,12 @@ cdef class Face(Owner):
 
         If the direction is s times the v of the model's last product, `single_product` is s.
         """
-        cdef size f = self.count, iterations = 0, i
+        cdef size f = self.count, iterations = 0
         cdef double first = 0, worst, rz = 0, previous, curvature, step
         fill(f, 0, self.direction)
         while True:
-            worst = 0
-            for i in range(f):
-                worst = max(worst, fabs(self._residual[i]) * self._strictness[i])
-            if worst <= target:
+            worst = largest(f, self._residual, self._strictness)
+            if not worst > target:
                 break
             if iterations == 0:
                 first = worst

@@ -2,7 +2,8 @@
 # x86-64 glibc, with and without AVX2, and the loader picks one. The compiler may not reorder
 # additions, so sums are written over `lanes`, a few doubles side by side.
 
-from libc.stdint cimport uint64_t
+from libc.math cimport fabs
+from libc.stdint cimport int32_t, int64_t, uint64_t
 
 cdef extern from *:
     """
@@ -16,9 +17,11 @@ cdef extern from *:
     #ifdef __GNUC__
     typedef double glmpy_lanes __attribute__((vector_size(32), aligned(8), may_alias));
     #define GLMPY_ACROSS(v) (((v)[0] + (v)[2]) + ((v)[1] + (v)[3]))
+    #define GLMPY_PICK(v, i) ((glmpy_lanes){(v)[(i)[0]], (v)[(i)[1]], (v)[(i)[2]], (v)[(i)[3]]})
     #else
     typedef double glmpy_lanes;
     #define GLMPY_ACROSS(v) (v)
+    #define GLMPY_PICK(v, i) ((v)[*(i)])
     #endif
     static const glmpy_lanes glmpy_zeros = {0};
     """
@@ -27,6 +30,8 @@ cdef extern from *:
     const lanes ZEROS "glmpy_zeros"
     const Py_ssize_t LANES "((Py_ssize_t)(sizeof(glmpy_lanes) / 8))"
     double across "GLMPY_ACROSS"(lanes v) noexcept nogil
+    lanes pick "GLMPY_PICK"(const double* v, const int32_t* places) noexcept nogil
+    bint unlikely(bint condition) noexcept nogil  # Cython's own macro
 
 ctypedef Py_ssize_t size
 
@@ -60,30 +65,69 @@ cdef inline double dot(size n, const double* x, const double* y) noexcept nogil:
     return result
 
 
-# out_j += x_j'y for `count` columns that lie `ld` apart. Four at a time keep more loads in flight.
-cdef inline hot add_dots(
-    size n, size count, const double* x, size ld, const double* y, double* out
-) noexcept nogil:
+cdef inline hot _dot4(size n, const double** x, const double* y, double** out) noexcept nogil:
     cdef const lanes* v = <const lanes*>y
-    cdef lanes a, b, c, d
-    cdef size whole = n // LANES * LANES, i, j, k
-    for j in range(count // 4):
-        a = b = c = d = ZEROS
-        for i in range(n // LANES):
-            a += (<const lanes*>x)[i] * v[i]
-            b += (<const lanes*>(x + ld))[i] * v[i]
-            c += (<const lanes*>(x + 2 * ld))[i] * v[i]
-            d += (<const lanes*>(x + 3 * ld))[i] * v[i]
-        out[4 * j] += across(a)
-        out[4 * j + 1] += across(b)
-        out[4 * j + 2] += across(c)
-        out[4 * j + 3] += across(d)
-        for i in range(whole, n):
-            for k in range(4):
-                out[4 * j + k] += x[k * ld + i] * y[i]
-        x += 4 * ld
-    for j in range(count % 4):
-        out[count // 4 * 4 + j] += dot(n, x + j * ld, y)
+    cdef lanes a = ZEROS, b = ZEROS, c = ZEROS, d = ZEROS
+    cdef size i, k
+    for i in range(n // LANES):
+        a += (<const lanes*>x[0])[i] * v[i]
+        b += (<const lanes*>x[1])[i] * v[i]
+        c += (<const lanes*>x[2])[i] * v[i]
+        d += (<const lanes*>x[3])[i] * v[i]
+    out[0][0] += across(a)
+    out[1][0] += across(b)
+    out[2][0] += across(c)
+    out[3][0] += across(d)
+    for i in range(n // LANES * LANES, n):
+        for k in range(4):
+            out[k][0] += x[k][i] * y[i]
+
+
+# A running out_j += x_j'y that takes four vectors at a time, which keeps more loads in flight.
+cdef struct Dots:
+    size n, waiting
+    const double* y
+    const double* x[4]
+    double* out[4]
+
+
+cdef inline void begin_dots(Dots* d, size n, const double* y) noexcept nogil:
+    d.n, d.y, d.waiting = n, y, 0
+
+
+cdef inline void add_dot(Dots* d, const double* x, double* out) noexcept nogil:
+    d.x[d.waiting] = x
+    d.out[d.waiting] = out
+    d.waiting += 1
+    if d.waiting == 4:
+        _dot4(d.n, d.x, d.y, d.out)
+        d.waiting = 0
+
+
+cdef inline void finish_dots(Dots* d) noexcept nogil:
+    cdef size k
+    for k in range(d.waiting):
+        d.out[k][0] += dot(d.n, d.x[k], d.y)
+    d.waiting = 0
+
+
+cdef inline hot _largest(size n, const double* x, const double* y, double* out) noexcept nogil:
+    # Non-negative doubles sort as their bits do, and a maximum of integers vectorizes.
+    cdef int64_t top = 0
+    cdef Bits bits
+    cdef size i
+    for i in range(n):
+        bits.real = fabs(x[i] * (1 if y == NULL else y[i]))
+        top = max(top, <int64_t>bits.raw)
+    bits.raw = top
+    out[0] = bits.real
+
+
+# max |x_i y_i|, or NaN if there is one. No y is all ones.
+cdef inline double largest(size n, const double* x, const double* y) noexcept nogil:
+    cdef double result
+    _largest(n, x, y, &result)
+    return result
 
 
 cdef inline hot _total(size n, const double* x, double* out) noexcept nogil:
@@ -157,6 +201,15 @@ cdef inline void copy(size n, const double* x, double* y) noexcept nogil:
         y[i] = x[i]
 
 
+# Make the last of some vectors the first
+cdef inline void rotate(double** vectors, int count) noexcept nogil:
+    cdef double* last = vectors[count - 1]
+    cdef int i
+    for i in range(count - 1, 0, -1):
+        vectors[i] = vectors[i - 1]
+    vectors[0] = last
+
+
 # y += a x
 cdef inline hot axpy(size n, double a, const double* x, double* y) noexcept nogil:
     cdef size i
@@ -178,6 +231,21 @@ cdef inline hot multiply(size n, const double* x, const double* y, double* z) no
     cdef size i
     for i in range(n):
         z[i] = x[i] * y[i]
+
+
+# z = x - y
+cdef inline hot difference(size n, const double* x, const double* y, double* z) noexcept nogil:
+    cdef size i
+    for i in range(n):
+        z[i] = x[i] - y[i]
+
+
+# out = the sum of four weighted vectors
+cdef inline hot blend(size n, const double* weights, const double** x, double* out) noexcept nogil:
+    cdef double a = weights[0], b = weights[1], c = weights[2], d = weights[3]
+    cdef size i
+    for i in range(n):
+        out[i] = a * x[0][i] + b * x[1][i] + c * x[2][i] + d * x[3][i]
 
 
 cdef inline hot _axpy4(size n, const double* a, const double** x, double* y) noexcept nogil:

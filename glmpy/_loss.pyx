@@ -2,7 +2,18 @@
 
 from libc.math cimport INFINITY, erfc, expm1, fabs, sqrt
 
-from ._kernels cimport axpy, copy, dot, fill, hot, multiply, total, vector_exp, vector_log
+from ._kernels cimport (
+    axpy,
+    copy,
+    difference,
+    dot,
+    fill,
+    hot,
+    multiply,
+    total,
+    vector_exp,
+    vector_log,
+)
 
 import numpy as np
 
@@ -48,12 +59,6 @@ cdef class Loss:
                     rows.r = &r[fit, 0, 0]
                 result[fit] = self.evaluate(&rows)
         return result.base
-
-
-cdef hot difference(size n, const double* x, const double* y, double* z) noexcept nogil:
-    cdef size i
-    for i in range(n):
-        z[i] = x[i] - y[i]
 
 
 cdef class Squared(Loss):

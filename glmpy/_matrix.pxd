@@ -1,6 +1,6 @@
 from libc.stdint cimport int32_t, int64_t
 
-from ._kernels cimport dot, size
+from ._kernels cimport LANES, ZEROS, across, dot, lanes, pick, size, unlikely
 from ._runtime cimport Owner
 
 
@@ -40,13 +40,19 @@ cdef inline const double* dense_column(Matrix x, size j) noexcept nogil:
 
 # x_j'v
 cdef inline double stored_dot(Matrix x, size j, const double* v) noexcept nogil:
-    if j < x.n_dense:
+    if unlikely(j < x.n_dense):
         return dot(x.n, dense_column(x, j), v)
-    cdef const Compressed* s = &x.by_column
-    cdef int64_t e = s.start[j - x.n_dense], end = s.start[j - x.n_dense + 1]
-    cdef double even = 0, odd = 0
-    while e + 1 < end:
-        even += s.value[e] * v[s.index[e]]
-        odd += s.value[e + 1] * v[s.index[e + 1]]
+    return sparse_dot(x.by_column, j - x.n_dense, v)
+
+
+cdef inline double sparse_dot(Compressed s, size j, const double* v) noexcept nogil:
+    cdef int64_t e = s.start[j], end = s.start[j + 1]
+    cdef lanes sums = ZEROS
+    cdef double rest = 0
+    while e + LANES <= end:
+        sums += (<const lanes*>(s.value + e))[0] * pick(v, s.index + e)
+        e += LANES
+    if e + 2 <= end:
+        rest = s.value[e] * v[s.index[e]] + s.value[e + 1] * v[s.index[e + 1]]
         e += 2
-    return even + odd + (s.value[e] * v[s.index[e]] if e < end else 0)
+    return across(sums) + (rest + s.value[e] * v[s.index[e]] if e < end else rest)

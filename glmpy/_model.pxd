@@ -1,7 +1,7 @@
 from ._kernels cimport axpy, size
 from ._penalty cimport WorkingSet
 from ._runtime cimport Owner
-from ._subset cimport Column, Subset, column_dot, column_weighted_axpy, column_weighted_dot
+from ._subset cimport Column, Quad, Subset, column_dot, column_weighted_axpy, column_weighted_dot
 
 
 cdef class Model(Owner):
@@ -9,13 +9,18 @@ cdef class Model(Owner):
     cdef bint explicit   # `entry` works, and the state holds the slopes
     cdef double work     # the cost of a product with every coordinate
     cdef double* diagonal
-    cdef double* _state  # H d, in the model's own form
+    cdef double* state   # H d, in the model's own form
     cdef double* _trial
-    cdef size _length
-    cdef size* _place    # of each coordinate's slope in the state, if explicit
+    cdef size length
     cdef int _resize(self, size length) except -1 nogil
     cdef void reset(self) noexcept nogil
     cdef void commit(self, double step) noexcept nogil
+    cdef void add(
+        self, double* state, const size* coordinates, size count, const double* v
+    ) noexcept nogil
+    cdef void read(
+        self, const double* state, const size* coordinates, size count, double* out
+    ) noexcept nogil
     cdef void product(
         self, const size* coordinates, size count, const double* v, double* out
     ) noexcept nogil
@@ -27,6 +32,7 @@ cdef class DenseModel(Model):
     cdef const double* _h
     cdef size _ld, _slots, _lanes
     cdef size* slot
+    cdef size* _place  # of each coordinate's slope in the state
     cdef int use(
         self, const double* h, size ld, size slots, size lanes, bint by_column
     ) except -1 nogil
@@ -43,57 +49,116 @@ cdef class ImplicitModel(Model):
     cdef double* _cross
     cdef int weigh(self, const double* h, const double* q) except -1 nogil
     cdef int extend(self) except -1 nogil
+    cdef void load(self, const double* r) noexcept nogil
     cdef const double* _pair(self, size k, size t) noexcept nogil
 
 
-cdef inline void dense_add(DenseModel m, size c, double delta) noexcept nogil:
-    axpy(m._slots, delta, m._h + m.slot[c] * m._ld, m._state + m._place[c] - m.slot[c])
+# One output of an uncoupled implicit model, copied out so that a loop keeps it in registers
+cdef struct Lane:
+    size n, outputs
+    const Column* column
+    const Quad* quad
+    const double* h
+    const double* cross
+    double* state
+    double corner, shift, slope
+
+
+cdef inline Lane open_lane(ImplicitModel m, const double* state, size k) noexcept nogil:
+    cdef size n = m.x.n, outputs = m._outputs
+    return Lane(
+        n, outputs, m.x.column, m.x.quad, m._h + k * n, m._cross + k, <double*>state + k * n,
+        m._corner[k * outputs + k], state[m._sums + k], state[m._sums + outputs + k]
+    )
+
+
+cdef inline void close_lane(
+    ImplicitModel m, double* state, size k, const Lane* lane
+) noexcept nogil:
+    state[m._sums + k], state[m._sums + m._outputs + k] = lane.shift, lane.slope
+
+
+# What d_c += delta does to the intercept
+cdef inline void lane_centre(Lane* m, size c, double delta) noexcept nogil:
+    cdef const Column* z = &m.column[c]
+    m.shift -= delta * (z.scale * z.centre)
+    m.slope += delta * (z.scale * (m.cross[c * m.outputs] - z.centre * m.corner))
+
+
+# (H d)_c, given the uncentred column's product with the state
+cdef inline double lane_slope(const Lane* m, size c, double product) noexcept nogil:
+    cdef const Column* z = &m.column[c]
+    return z.scale * (product + (m.cross[c * m.outputs] * m.shift - z.centre * m.slope))
+
+
+cdef inline void lane_add(Lane* m, size c, double delta) noexcept nogil:
+    lane_centre(m, c, delta)
+    column_weighted_axpy(m.n, m.quad, &m.column[c], delta * m.column[c].scale, m.h, m.state)
+
+
+cdef inline double lane_read(const Lane* m, size c) noexcept nogil:
+    return lane_slope(m, c, column_dot(m.n, m.quad, &m.column[c], m.state))
 
 
 cdef inline void implicit_add(ImplicitModel m, double* state, size c, double delta) noexcept nogil:
     cdef const Column* z = &m.x.column[c]
     cdef size n = m.x.n, outputs = m._outputs, k = z.output, t
     cdef double* shift = state + m._sums
+    cdef Lane lane
+    if not m._coupled:
+        lane = open_lane(m, state, k)
+        lane_add(&lane, c, delta)
+        close_lane(m, state, k, &lane)
+        return
     delta *= z.scale
     shift[k] -= delta * z.centre
-    if not m._coupled:
-        shift[outputs + k] += delta * (
-            m._cross[c * outputs + k] - z.centre * m._corner[k * outputs + k]
-        )
-        column_weighted_axpy(m.x, z, delta, m._h + k * n, state + k * n)
-        return
     for t in range(outputs):
         shift[outputs + t] += delta * (
             m._cross[c * outputs + t] - z.centre * m._corner[k * outputs + t]
         )
-    column_weighted_axpy(m.x, z, delta, m._q + (outputs + k) * n, state + k * n)
-    column_weighted_axpy(m.x, z, delta, m._q + k * n, state + outputs * n)
+    column_weighted_axpy(n, m.x.quad, z, delta, m._q + (outputs + k) * n, state + k * n)
+    column_weighted_axpy(n, m.x.quad, z, delta, m._q + k * n, state + outputs * n)
 
 
 cdef inline double implicit_read(ImplicitModel m, const double* state, size c) noexcept nogil:
     cdef const Column* z = &m.x.column[c]
     cdef size n = m.x.n, outputs = m._outputs, k = z.output, t
     cdef const double* shift = state + m._sums
-    cdef double result = column_dot(m.x, z, state + k * n) - z.centre * shift[outputs + k]
+    cdef Lane lane
     if not m._coupled:
-        return z.scale * (result + m._cross[c * outputs + k] * shift[k])
+        lane = open_lane(m, state, k)
+        return lane_read(&lane, c)
+    cdef double result = column_dot(n, m.x.quad, z, state + k * n) - z.centre * shift[outputs + k]
     for t in range(outputs):
         result += m._cross[c * outputs + t] * shift[t]
-    return z.scale * (result - column_weighted_dot(m.x, z, m._q + k * n, state + outputs * n))
+    result -= column_weighted_dot(n, m.x.quad, z, m._q + k * n, state + outputs * n)
+    return z.scale * result
 
 
-# A sweep calls the next two for each coordinate, so they are inlined and not methods.
+# A sweep calls the next two for each coordinate, so they are chosen when it is compiled.
+ctypedef Lane* LanePointer
+
+ctypedef fused Hessian:
+    DenseModel
+    ImplicitModel
+    LanePointer
+
 
 # (H d)_c
-cdef inline double slope_of(Model model, size c) noexcept nogil:
-    if model.explicit:
-        return model._state[model._place[c]]
-    return implicit_read(<ImplicitModel>model, model._state, c)
+cdef inline double slope_of(Hessian m, size c) noexcept nogil:
+    if Hessian is DenseModel:
+        return m.state[m._place[c]]
+    elif Hessian is ImplicitModel:
+        return implicit_read(m, m.state, c)
+    else:
+        return lane_read(m, c)
 
 
 # d_c += delta
-cdef inline void move(Model model, size c, double delta) noexcept nogil:
-    if model.explicit:
-        dense_add(<DenseModel>model, c, delta)
+cdef inline void move(Hessian m, size c, double delta) noexcept nogil:
+    if Hessian is DenseModel:
+        axpy(m._slots, delta, m._h + m.slot[c] * m._ld, m.state + m._place[c] - m.slot[c])
+    elif Hessian is ImplicitModel:
+        implicit_add(m, m.state, c, delta)
     else:
-        implicit_add(<ImplicitModel>model, model._state, c, delta)
+        lane_add(m, c, delta)

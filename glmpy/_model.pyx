@@ -5,29 +5,54 @@ A model tracks H d for a displacement d that changes one coordinate at a time.
 
 from libc.math cimport fabs
 
-from ._kernels cimport Combination, add_term, axpy, begin, copy, fill, finish, multiply, total
+from ._kernels cimport (
+    Combination,
+    add_term,
+    axpy,
+    begin,
+    copy,
+    fill,
+    finish,
+    hot,
+    multiply,
+    total,
+    weighted_axpy,
+)
 from ._subset cimport Column, column_dot, column_moments
 
 
 cdef class Model(Owner):
     cdef int _resize(self, size length) except -1 nogil:
-        self._length = length
-        self.reserve(&self._state, length, sizeof(double))
+        self.length = length
+        self.reserve(&self.state, length, sizeof(double))
         self.reserve(&self._trial, length, sizeof(double))
         return self.reserve(&self.diagonal, self.ws.capacity, sizeof(double))
 
     cdef void reset(self) noexcept nogil:
         """d = 0."""
-        fill(self._length, 0, self._state)
+        fill(self.length, 0, self.state)
 
     cdef void commit(self, double step) noexcept nogil:
         """d += step v, for the v of the last `product`."""
-        axpy(self._length, step, self._trial, self._state)
+        axpy(self.length, step, self._trial, self.state)
+
+    cdef void add(
+        self, double* state, const size* coordinates, size count, const double* v
+    ) noexcept nogil:
+        """Move the displacement that `state` tracks by v, on these coordinates."""
+
+    cdef void read(
+        self, const double* state, const size* coordinates, size count, double* out
+    ) noexcept nogil:
+        """out = H d on these coordinates, for the displacement d that `state` tracks."""
 
     cdef void product(
         self, const size* coordinates, size count, const double* v, double* out
     ) noexcept nogil:
-        """out = H v on these coordinates, unless `out` is NULL."""
+        """out = H v on these coordinates."""
+        fill(self.length, 0, self._trial)
+        self.add(self._trial, coordinates, count, v)
+        self.read(self._trial, coordinates, count, out)
 
     cdef double entry(self, size a, size b) noexcept nogil:
         return 0
@@ -59,21 +84,25 @@ cdef class DenseModel(Model):
             self.diagonal[c] = h[self.slot[c] * (ld + 1)]
         return 0
 
-    cdef void product(
-        self, const size* coordinates, size count, const double* v, double* out
+    cdef void add(
+        self, double* state, const size* coordinates, size count, const double* v
     ) noexcept nogil:
         cdef Combination sum
         cdef size lane, i, c
-        fill(self._length, 0, self._trial)
         for lane in range(self._lanes):
-            begin(&sum, self._slots, self._trial + lane * self._slots)
+            begin(&sum, self._slots, state + lane * self._slots)
             for i in range(count):
                 c = coordinates[i]
                 if v[i] != 0 and self._place[c] - self.slot[c] == lane * self._slots:
                     add_term(&sum, v[i], self._h + self.slot[c] * self._ld)
             finish(&sum)
-        for i in range(count if out != NULL else 0):
-            out[i] = self._trial[self._place[coordinates[i]]]
+
+    cdef void read(
+        self, const double* state, const size* coordinates, size count, double* out
+    ) noexcept nogil:
+        cdef size i
+        for i in range(count):
+            out[i] = state[self._place[coordinates[i]]]
 
     cdef double entry(self, size a, size b) noexcept nogil:
         if self._place[a] - self.slot[a] != self._place[b] - self.slot[b]:
@@ -92,6 +121,20 @@ cdef class DenseModel(Model):
         return result
 
 
+# For each new coordinate, its product with its own intercept, and with itself
+cdef hot learn_diagonal(ImplicitModel m) noexcept nogil:
+    cdef size n = m.x.n, outputs = m._outputs, c
+    cdef const Column* z
+    cdef double sums[2]
+    for c in range(m._known, m.x.count):
+        z = &m.x.column[c]
+        column_moments(n, m.x.quad, z, m._h + z.output * n, sums)
+        m._cross[c * outputs + z.output] = sums[0]
+        m.diagonal[c] = z.scale * z.scale * max(1e-14 * sums[1], sums[1] - z.centre * (
+            2 * sums[0] - z.centre * m._corner[z.output * (outputs + 1)]
+        ))
+
+
 cdef class ImplicitModel(Model):
     """H = Z'WZ with Z never formed, so that a coordinate costs its column's non-zeros.
 
@@ -106,7 +149,7 @@ cdef class ImplicitModel(Model):
         self._sums = (self._outputs + coupled) * x.n
         self.reserve(&self._h, self._outputs * x.n, sizeof(double))
         self.reserve(&self._q, 2 * self._outputs * x.n if coupled else 0, sizeof(double))
-        self.reserve(&self._weights, x.n if coupled else 0, sizeof(double))
+        self.reserve(&self._weights, x.n, sizeof(double))
         self.reserve(&self._corner, self._outputs * self._outputs, sizeof(double))
 
     cdef const double* _pair(self, size k, size t) noexcept nogil:
@@ -136,18 +179,10 @@ cdef class ImplicitModel(Model):
         """Learn the coordinates that are new to the subset."""
         cdef size outputs = self._outputs, count = self.x.count, c, k, t
         cdef const Column* z
-        cdef double sums[2]
         self.work = 2 * self.x.stored
         self._resize(self._sums + 2 * outputs)
         self.reserve(&self._cross, self.ws.capacity * outputs, sizeof(double))
-        fill((count - self._known) * outputs, 0, self._cross + self._known * outputs)
-        for c in range(self._known, count):
-            z = &self.x.column[c]
-            column_moments(self.x, z, self._h + z.output * self.x.n, sums)
-            self._cross[c * outputs + z.output] = sums[0]
-            self.diagonal[c] = z.scale * z.scale * max(1e-14 * sums[1], sums[1] - z.centre * (
-                2 * sums[0] - z.centre * self._corner[z.output * (outputs + 1)]
-            ))
+        learn_diagonal(self)
         for k in range(outputs if self._coupled else 0):
             for t in range(k):
                 self._pair(k, t)
@@ -155,21 +190,50 @@ cdef class ImplicitModel(Model):
                     z = &self.x.column[c]
                     if z.output == k or z.output == t:
                         self._cross[c * outputs + k + t - z.output] = -column_dot(
-                            self.x, z, self._weights
+                            self.x.n, self.x.quad, z, self._weights
                         )
         self._known = count
         return 0
 
-    cdef void product(
-        self, const size* coordinates, size count, const double* v, double* out
+    cdef void load(self, const double* r) noexcept nogil:
+        """d = 0, and from now on the slopes include the gradient Z'r."""
+        cdef size n = self.x.n, k
+        self.reset()
+        copy(self._outputs * n, r, self.state)
+        for k in range(self._outputs):
+            self.state[self._sums + self._outputs + k] = total(n, r + k * n)
+
+    cdef void add(
+        self, double* state, const size* coordinates, size count, const double* v
     ) noexcept nogil:
-        cdef size i
-        fill(self._length, 0, self._trial)
+        cdef size n = self.x.n, i
+        cdef Lane lane
+        # Weighing the sum of the columns, not each one, pays if they have more entries than rows.
+        if self._outputs > 1 or count * self.x.stored < 2 * n * self.x.count:
+            for i in range(count):
+                if v[i] != 0:
+                    implicit_add(self, state, coordinates[i], v[i])
+            return
+        fill(n, 0, self._weights)
+        self.x.combine(coordinates, count, v, self._weights, False)
+        weighted_axpy(n, 1, self._h, self._weights, state)
+        lane = open_lane(self, state, 0)
         for i in range(count):
-            if v[i] != 0:
-                implicit_add(self, self._trial, coordinates[i], v[i])
-        for i in range(count if out != NULL else 0):
-            out[i] = implicit_read(self, self._trial, coordinates[i])
+            lane_centre(&lane, coordinates[i], v[i])
+        close_lane(self, state, 0, &lane)
+
+    cdef void read(
+        self, const double* state, const size* coordinates, size count, double* out
+    ) noexcept nogil:
+        cdef Lane lane = open_lane(self, state, 0)
+        cdef size i
+        if self._outputs > 1:
+            for i in range(count):
+                out[i] = implicit_read(self, state, coordinates[i])
+            return
+        self.x.dots(coordinates, count, state, out)
+        for i in range(count):
+            out[i] = lane_slope(&lane, coordinates[i], out[i])
 
     cdef double bound(self, size first, size count) noexcept nogil:
         # The trace over columns; within a column the outputs' rows are diagonally dominant.

@@ -38,13 +38,15 @@ cdef class Newton(Owner):
     cdef double _value, _ratio, _best, _length, _noise, _slack, _first_stiffness, _behind, _loss
     cdef void restart(self, bint may_stay) noexcept nogil
     cdef int leap(self, double t) except -1 nogil
+    cdef bint guessed(self) noexcept nogil
     cdef int advance(self) except -1 nogil
-    cdef double _measure(self) noexcept nogil
+    cdef double _measure(self, int gradient=*) noexcept nogil
     cdef int _step(self, double ratio) except -1 nogil
     cdef int _propose(self) noexcept nogil
     cdef double _largest(self, int vector) noexcept nogil
     cdef int _prepare(self) except -1 nogil
-    cdef int _descend(self, int origin, int gradient, double ratio) except -1 nogil
+    cdef int _descend_from_guess(self, double ratio) except -1 nogil
+    cdef int _descend(self, double ratio) except -1 nogil
     cdef int _retreat(self, double rise) noexcept nogil
     cdef int _conclude(self, bint failed) noexcept nogil
     cdef int _probe(self) noexcept nogil

@@ -6,7 +6,7 @@ that a driver can evaluate the points of many fits in one pass over the data.
 
 from libc.math cimport INFINITY, fabs, isfinite, isnan, sqrt
 
-from ._kernels cimport copy, hot, total
+from ._kernels cimport copy, difference, hot, largest, total
 from ._model cimport Model
 from ._objective cimport FIRST_STEP, LATER_STEP, SECOND_STEP, URGENT, Need
 from ._penalty cimport (
@@ -14,6 +14,7 @@ from ._penalty cimport (
     GRADIENT,
     LOWER,
     MARK,
+    NOTHING,
     ORIGIN,
     ORIGIN_GRADIENT,
     RESIDUAL,
@@ -69,22 +70,31 @@ cdef class Newton(Owner):
     cdef int leap(self, double t) except -1 nogil:
         """After `restart`, with X the evaluated solution of the last lambda: head for position t.
         """
-        cdef bint steps_first = self.objective.complete or self.objective.quadratic
-        cdef double ratio = self._measure() if steps_first or self._moved else INFINITY
+        cdef double ratio = self._measure() if self._moved else INFINITY
         copy(self.ws.count, self.ws.v[X], self.ws.v[BASE])
         self._value = self.point.loss + self.ws.value(self.ws.v[X])
-        if self._moved and ratio <= 1:
+        if ratio <= 1:
             return self.advance()
-        if steps_first:
-            self._prepare()
         if self.unpenalized or not self.history.predict(t):
-            return self._step(ratio if steps_first else self._measure())
-        self._trial = GUESS
-        if self.objective.complete:
-            self._descend(ORIGIN, ORIGIN_GRADIENT, ratio)
-        elif self.objective.quadratic:
-            self._descend(BASE, GRADIENT, ratio)
+            return self._step(self._measure())
+        self._trial, ratio = GUESS, self._measure(ORIGIN_GRADIENT)
+        if ratio > 0.8 or self.history.clipped:
+            self._prepare()
+            self._descend_from_guess(ratio)
         return self._propose()
+
+    cdef int _descend_from_guess(self, double ratio) except -1 nogil:
+        """The guess is worst where the path has a kink, so those few groups are mended first."""
+        self.descent.start(<Model>self.point.model, self.ws.v[ORIGIN], self.ws.v[ORIGIN_GRADIENT])
+        if not (<Model>self.point.model).explicit:
+            self.descent.mend(<Model>self.point.model, max(0.1 * ratio, 1))
+        if not self.objective.recentre(self.point, self.history.weights):
+            return self._descend(ratio)
+        self.descent.gradient = self.ws.v[NOTHING]
+        return self._descend(0)  # the model is now exact to second order
+
+    cdef bint guessed(self) noexcept nogil:
+        return self._trial == GUESS and not self._steps
 
     cdef int advance(self) except -1 nogil:
         """Take in the evaluation of X. Returns a Status; if RUNNING, X is to be evaluated."""
@@ -122,7 +132,7 @@ cdef class Newton(Owner):
             return NOT_CONVERGED
         return self._step(ratio)
 
-    cdef double _measure(self) noexcept nogil:
+    cdef double _measure(self, int gradient=GRADIENT) noexcept nogil:
         """Set each group's tolerance, and return the worst KKT residual at X as a multiple of it.
         """
         cdef const double* x = self.ws.v[X]
@@ -136,7 +146,7 @@ cdef class Newton(Owner):
         self._noise = FLOOR * self._slack * (fabs(self.point.loss) + self.stiffness * eta * eta)
         strictness(self.ws.count, self.ws.v[UNIT], self.tolerance, self.unit_tolerance, floor,
                    self.ws.v[STRICTNESS])
-        return self.ws.worst(x, self.ws.v[GRADIENT], self.ws.v[RESIDUAL])
+        return self.ws.worst(x, self.ws.v[gradient], self.ws.v[RESIDUAL])
 
     cdef int _step(self, double ratio) except -1 nogil:
         """From X, which is BASE, minimize the quadratic model."""
@@ -149,25 +159,26 @@ cdef class Newton(Owner):
         if self._touched:
             # Sweeps through X are dear, and a near miss is mostly in a few coordinates.
             self._trial = NEWTON
-            self.descent.touch_up(<Model>self.point.model)
+            self.descent.start(<Model>self.point.model, self.ws.v[BASE], self.ws.v[GRADIENT])
+            self.descent.mend(<Model>self.point.model, 0.2)
             return self._propose()
         self.history.add_iterate()
         if not self.objective.quadratic and self.history.mix():
             self._trial = GUESS
-            self._descend(ORIGIN, ORIGIN_GRADIENT, ratio)
+            self.descent.start(<Model>self.point.model, self.ws.v[ORIGIN],
+                               self.ws.v[ORIGIN_GRADIENT])
         else:
             self._trial = NEWTON
-            self._descend(BASE, GRADIENT, ratio)
+            self.descent.start(<Model>self.point.model, self.ws.v[BASE], self.ws.v[GRADIENT])
+        self._descend(ratio)
         return self._propose()
 
     cdef int _propose(self) noexcept nogil:
         """Offer X, unless it is far: where curvature has vanished, the model's minimum is wild."""
-        cdef size c
         self._moved, self._length = True, 1
         if self.objective.quadratic:
             return RUNNING
-        for c in range(self.ws.count):
-            self.ws.v[STEP][c] = self.ws.v[X][c] - self.ws.v[BASE][c]
+        difference(self.ws.count, self.ws.v[X], self.ws.v[BASE], self.ws.v[STEP])
         cdef double length = self._largest(STEP)
         if length > 4 and length > 4 + self._largest(BASE):
             self._go(self._trial, (4 + self._largest(BASE)) / length)
@@ -175,11 +186,7 @@ cdef class Newton(Owner):
 
     cdef double _largest(self, int vector) noexcept nogil:
         """The most that one of its coordinates adds to eta's root mean square."""
-        cdef double result = 0
-        cdef size c
-        for c in range(self.ws.count):
-            result = max(result, fabs(self.ws.v[vector][c]) * self.ws.v[UNIT][c])
-        return result
+        return largest(self.ws.count, self.ws.v[vector], self.ws.v[UNIT])
 
     cdef int _prepare(self) except -1 nogil:
         cdef Need need = LATER_STEP
@@ -202,18 +209,17 @@ cdef class Newton(Owner):
             self.stiffness = max(stiffness, 1e-3 * self._first_stiffness)
         return 0
 
-    cdef int _descend(self, int origin, int gradient, double ratio) except -1 nogil:
-        # Sweeps through X are as dear as evaluations, so they leave less margin.
+    cdef int _descend(self, double ratio) except -1 nogil:
+        # Sweeps through X are as dear as evaluations, so they leave less margin, at first.
         cdef bint explicit = (<Model>self.point.model).explicit
-        cdef double target = 0.3 if explicit else 0.8
+        cdef double target = 0.3 if explicit else 0.8 / max(self._steps, 1)
         if self.objective.quadratic:
-            target = max(target, 0.5)
+            target = 0.5 if explicit else target
         else:
             target = max(target, (1e-4 if explicit else 0.02) * ratio)
         self._steps += 1
         self._sweeps += self.descent.solve(
-            <Model>self.point.model, self.ws.v[origin], self.ws.v[gradient], target,
-            min(self.maxit - self._sweeps, 200)
+            <Model>self.point.model, target, min(self.maxit - self._sweeps, 200)
         )
         return 0
 

@@ -33,4 +33,7 @@ cdef class Objective(Task):
     cdef int evaluate(self, void** points, size count) except -1 nogil
     cdef bint prepare(self, Point point, Need need) except -1 nogil
     cdef const double* bounds(self, Point point) except NULL nogil
-    cdef double slope(self, Point point, size j, size k) noexcept nogil
+    cdef double slope(self, Point point, size j, size k, int age) noexcept nogil
+    cdef bint recentre(self, Point point, const double* weights) except -1 nogil
+    cdef int link(self, Point point, double* eta) except -1 nogil
+    cdef void remember(self) noexcept nogil

@@ -53,9 +53,23 @@ cdef class Objective(Task):
         with gil:
             raise NotImplementedError
 
-    cdef double slope(self, Point point, size j, size k) noexcept nogil:
-        """The gradient for column j and output k."""
+    cdef double slope(self, Point point, size j, size k, int age) noexcept nogil:
+        """The gradient for column j and output k; at age 1 and 2, at the last points remembered."""
         return 0
+
+    cdef bint recentre(self, Point point, const double* weights) except -1 nogil:
+        """Centre the model at X, with the gradient inside its state, if that is cheap.
+
+        ORIGIN is the last points remembered, combined by these weights.
+        """
+        return False
+
+    cdef int link(self, Point point, double* eta) except -1 nogil:
+        """eta[output, row], in the rows of zero weight too."""
+        raise NotImplementedError
+
+    cdef void remember(self) noexcept nogil:
+        pass
 
 
 cdef class GramPoint(Point):

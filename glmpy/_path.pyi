@@ -5,6 +5,8 @@ from glmpy._arrays import Floats, Indices
 from glmpy._objective import Objective, Point
 
 class Sequence:
+    done: int
+    def log_links(self, links: Floats) -> None: ...
     def results(
         self, order: Indices | None = None
     ) -> tuple[Indices, Floats, Floats, Floats, NDArray[np.int8]]: ...

@@ -1,9 +1,9 @@
 """Sequences of fits, each started from the last: over lambdas, or over sets of free columns."""
 
-from libc.math cimport fabs, log, sqrt
+from libc.math cimport fabs, log
 from libc.string cimport memset
 
-from ._kernels cimport copy, dot, fill, size
+from ._kernels cimport axpy, copy, dot, fill, size
 from ._newton cimport NO_FINITE_FIT, OK, RUNNING, Newton
 from ._objective cimport Objective, Point
 from ._penalty cimport GRADIENT, LOWER, RESIDUAL, SOLVED, STEP, UPPER, Group, WorkingSet, X, clip
@@ -13,14 +13,15 @@ from ._screen cimport Screen
 import numpy as np
 
 
-cdef struct Entry:
-    int column, output
-    double value
+cdef struct Use:
+    int slot  # the column's place in the log's rows
+    int last  # 1 + the last fit that it was in
 
 
 cdef struct Record:
-    size end, status
+    size status
     double loss, kkt
+    size start, slots  # of its row of the log
 
 
 cdef class Sequence(Owner):
@@ -30,20 +31,23 @@ cdef class Sequence(Owner):
     cdef Point point
     cdef WorkingSet ws
     cdef Newton newton
-    cdef size planned, done, logged, room, nonzero
+    cdef readonly size done
+    cdef size planned, slots, logged, room, nonzero
+    cdef size first  # of the fits whose coefficients are logged
+    cdef double[:, :, ::1] links
     cdef Record* records
-    cdef Entry* entries
+    cdef Use* uses
+    cdef double* log  # X[fit, slot, output], with the slots that each fit knew
     cdef double* speed
-    cdef size* last_used  # for each column, 1 + the last fit that it was in
 
     def __init__(self, Objective objective, Point point, const double[:, ::1] start, size planned,
                  size maxit, double rounding, double stiffness):
         self.objective, self.point, self.ws, self.planned = objective, point, point.ws, planned
         self.newton = Newton(objective, point, maxit, rounding, stiffness)
         self.reserve(&self.records, planned, sizeof(Record))
-        self.reserve(&self.last_used, point.penalty.p, sizeof(size))
+        self.reserve(&self.uses, point.penalty.p, sizeof(Use))
         with nogil:
-            memset(self.last_used, 0, point.penalty.p * sizeof(size))
+            memset(self.uses, 0, point.penalty.p * sizeof(Use))
             self.load(start)
 
     cdef int load(self, const double[:, ::1] start) except -1 nogil:
@@ -81,68 +85,99 @@ cdef class Sequence(Owner):
         """Take in the evaluation of the point. True if there is another to evaluate."""
         raise NotImplementedError
 
+    def log_links(self, double[:, :, ::1] links):
+        """Fill links[fit, output, row], and keep only the last fit's coefficients."""
+        self.links, self.first = links, self.planned
+
     cdef int record(self, int status) except -1 nogil:
-        """Log X as the next fit, with the intercepts first."""
-        cdef size outputs = self.point.penalty.outputs, first = self.logged, c, j, k
-        cdef const double* x = self.ws.v[X]
-        cdef const double* e = self.ws.v[RESIDUAL]
-        cdef double kkt = 0, value
-        cdef const Group* g
-        if first + outputs + self.ws.count > self.room:
-            self.room = 2 * (first + outputs + self.ws.count)
-            self.reserve(&self.entries, self.room, sizeof(Entry))
-        for k in range(outputs):
-            self.entries[first + k] = Entry(0, k, 0)
-        self.logged, self.nonzero = first + outputs, 0
-        for c in range(self.ws.count if status == OK else 0):
-            if x[c] == 0:
-                continue
-            j, k = self.ws.column[c], self.ws.output[c]
-            value = x[c] * self.point.penalty.scale[j]
-            self.entries[first + k].value += value * ((j == 0) - self.point.penalty.centre[j])
-            if j != 0:
-                self.entries[self.logged] = Entry(j, k, value)
-                self.logged += 1
-                self.nonzero += self.last_used[j] <= self.done
-                self.last_used[j] = self.done + 1
-        for k in range(self.ws.groups):
-            g = &self.ws.group[k]
-            value = e[g.first] * e[g.first]
-            kkt = max(kkt, value if g.count == 1 else dot(g.count, e + g.first, e + g.first))
+        """Log X as the next fit."""
+        cdef size fit = self.done
+        if fit < self.first and status == OK:
+            self.objective.link(self.point, &self.links[fit, 0, 0])
+        if status != OK or fit + 1 == self.planned:
+            self.first = min(self.first, fit)
+        self.records[fit] = Record(status, self.point.loss, 0, self.logged, 0)
+        if fit >= self.first:
+            self.records[fit].kkt = self.ws.longest(self.ws.v[RESIDUAL])
+        if fit >= self.first and status == OK:
+            self.log_coefficients()
         if status == NO_FINITE_FIT:
             self.note_divergence()
-        self.records[self.done] = Record(self.logged, status, self.point.loss, sqrt(kkt))
         self.done += 1
         self.objective.team.fits_done += 1
         return 0
 
+    cdef int log_coefficients(self) except -1 nogil:
+        cdef size outputs = self.point.penalty.outputs, fit = self.done, nonzero = 0, c
+        cdef size most = min(self.slots + self.ws.count, self.point.penalty.p) * outputs
+        cdef const double* x = self.ws.v[X]
+        cdef double* row
+        cdef Use* use
+        if self.logged + most > self.room:
+            self.room = min(2 * (self.logged + most),
+                            self.logged + (self.planned - fit) * self.point.penalty.p * outputs)
+            self.reserve(&self.log, self.room, sizeof(double))
+        row = self.log + self.logged
+        fill(most, 0, row)
+        for c in range(self.ws.count):
+            if x[c] == 0:
+                continue
+            use = &self.uses[self.ws.column[c]]
+            if use.last == 0:
+                use.slot = self.slots
+                self.slots += 1
+            row[use.slot * outputs + self.ws.output[c]] = x[c]
+            nonzero += (use.last <= fit) & (use != self.uses)
+            use.last = fit + 1
+        self.records[fit].slots, self.nonzero = self.slots, nonzero
+        self.logged += self.slots * outputs
+        return 0
+
     def results(self, const size[::1] order=None):
-        """(columns, values[column, fit, output], loss, kkt, status).
+        """(columns, values[column, fit, output], loss, kkt, status), in the stored columns.
 
         The columns that some fit uses come in the `order` given, which starts at the intercept.
         This empties the log, so it can be called only once.
         """
-        cdef size p = self.point.penalty.p, used = 0, e = 0, fit, j
-        cdef size[::1] columns = np.empty(p, dtype=np.intp)
-        for j in range(p):
-            j = j if order is None else order[j]
-            if j == 0 or self.last_used[j]:
-                columns[used], self.last_used[j] = j, used
-                used += 1
-        cdef double[:, :, ::1] values = np.zeros((used, self.done, self.point.penalty.outputs))
-        cdef double[::1] loss = np.empty(self.done), kkt = np.empty(self.done)
-        cdef signed char[::1] status = np.empty(self.done, dtype=np.int8)
-        cdef const Entry* entry
+        cdef size outputs = self.point.penalty.outputs, fits = self.done - self.first
+        cdef size count = self.slots + (self.uses[0].last == 0), used = 0, i, j
+        cdef size[::1] columns = np.empty(count, dtype=np.intp), places = np.empty_like(columns)
+        cdef double[:, :, ::1] values = np.empty((count, fits, outputs))
+        cdef double[::1] loss = np.empty(fits), kkt = np.empty(fits)
+        cdef signed char[::1] status = np.empty(fits, dtype=np.int8)
+        cdef const Record* records = self.records + self.first
+        values[0] = 0
         with nogil:
-            for fit in range(self.done):
-                loss[fit], kkt[fit] = self.records[fit].loss, self.records[fit].kkt
-                status[fit] = self.records[fit].status
-                while e < self.records[fit].end:
-                    entry = &self.entries[e]
-                    values[self.last_used[entry.column], fit, entry.output] = entry.value
-                    e += 1
-        self.reserve(&self.entries, 0, 1)
-        return columns.base[:used].copy(), values.base, loss.base, kkt.base, status.base
+            for i in range(fits):
+                loss[i], kkt[i], status[i] = records[i].loss, records[i].kkt, records[i].status
+            for i in range(self.point.penalty.p):
+                j = i if order is None else order[i]
+                if self.uses[j].last:
+                    places[self.uses[j].slot] = used
+                if j == 0 or self.uses[j].last:
+                    columns[used] = j
+                    used += 1
+            for i in range(self.slots if fits else 0):
+                self.unstandardize(i, columns[places[i]], &values[places[i], 0, 0],
+                                   &values[0, 0, 0])
+        self.reserve(&self.log, 0, 1)
+        return columns.base, values.base, loss.base, kkt.base, status.base
+
+    cdef void unstandardize(
+        self, size slot, size j, double* values, double* intercepts
+    ) noexcept nogil:
+        """Column j's values[fit, output], and their part of the intercepts."""
+        cdef size outputs = self.point.penalty.outputs, fits = self.done - self.first, i, k
+        cdef const Record* records = self.records + self.first
+        cdef double scale = self.point.penalty.scale[j], value
+        for k in range(outputs):
+            for i in range(fits):
+                value = 0
+                if slot < records[i].slots:
+                    value = scale * self.log[records[i].start + slot * outputs + k]
+                values[i * outputs + k] = value if j else value + values[i * outputs + k]
+        if j:
+            axpy(fits * outputs, -self.point.penalty.centre[j], values, intercepts)
 
     cdef int note_divergence(self) except -1 nogil:
         cdef size c, j
@@ -166,7 +201,7 @@ cdef class Sequence(Owner):
                 result[self.ws.output[c], self.ws.column[c]] = self.ws.v[GRADIENT][c]
             for k in range(0 if self.objective.complete else result.shape[0]):
                 for j in range(1, result.shape[1]):
-                    result[k, j] = self.objective.slope(self.point, j, k)
+                    result[k, j] = self.objective.slope(self.point, j, k, 0)
         return result.base
 
 
@@ -182,6 +217,7 @@ cdef class Refits(Sequence):
         """`supports[fit, b]` says whether `blocks[b]` is free."""
         Sequence.__init__(self, objective, point, start, len(supports), maxit, rounding, stiffness)
         self.blocks, self.supports, self.newton.unpenalized = blocks, supports, True
+        self.ws.all_free = False
         copy(self.ws.count, self.ws.v[X], self.ws.v[SOLVED])
         self.begin()
 
@@ -289,7 +325,10 @@ cdef class Path(Sequence):
         while status == OK:
             if self.current == self.lambdas[self.done] and self.finished():
                 return False
-            self.newton.history.add_solution(self.position())
+            # A guess that needed no step would only crowd out the solutions that it came from.
+            if not self.newton.guessed():
+                self.newton.history.add_solution(self.position())
+                self.objective.remember()
             if self.newton.screen is not None and self.alpha > 0:
                 self.newton.screen.prune()
             self.aim()

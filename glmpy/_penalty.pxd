@@ -1,3 +1,5 @@
+from libc.math cimport sqrt
+
 from ._kernels cimport size
 from ._runtime cimport Owner
 
@@ -20,7 +22,10 @@ cdef enum:
     ITERATE_RESIDUAL = 24
     UNIT = 27              # the root mean square of the group's columns
     STRICTNESS = 28        # 1 / the group's tolerance
-    VECTORS = 29
+    L1 = 29                # the group's factor of lambda alpha
+    L2 = 30                # and of lambda (1 - alpha)
+    NOTHING = 31           # zeros
+    VECTORS = 32
 
 
 cdef class Penalty:
@@ -29,11 +34,10 @@ cdef class Penalty:
     cdef const double[::1] centre, scale, unit, l1, l2
     cdef const double[:, ::1] lower, upper
     cdef const size[::1] start, members
-    cdef bint singles
+    cdef bint singles  # each block is one column
 
 
 cdef struct Group:
-    double l1, l2  # factors of lambda alpha and lambda (1 - alpha)
     int id, first, count
     bint free
 
@@ -41,12 +45,16 @@ cdef struct Group:
 cdef class WorkingSet(Owner):
     cdef Penalty penalty
     cdef size count, groups, capacity, version
+    cdef bint scalar    # each group is one coordinate
+    cdef bint all_free
     cdef double a1, a2  # lambda alpha, lambda (1 - alpha)
     cdef Group* group
+    cdef size* every    # 0, 1, 2, ...
     cdef size* column
     cdef size* output
     cdef double* v[VECTORS]
     cdef char* holds
+    cdef double* _work
     cdef int grow(self, size capacity) except -1 nogil
     cdef int add(self, size id) except -1 nogil
     cdef void keep(self, const char* wanted) noexcept nogil
@@ -55,7 +63,19 @@ cdef class WorkingSet(Owner):
         self, const Group* g, const double* x, const double* slope, double* out
     ) noexcept nogil
     cdef double worst(self, const double* x, const double* slope, double* out) noexcept nogil
+    cdef double longest(self, const double* vector) noexcept nogil
+    cdef const double* scores(self, const double* slope) noexcept nogil
+    cdef bint approach(self, const double* goal) noexcept nogil
     cdef void prox(self, const Group* g, double curvature, double* u) noexcept nogil
+
+
+# The norm of a group, which is mostly too short for `dot` to pay
+cdef inline double length(size n, const double* x) noexcept nogil:
+    cdef double squares = 0
+    cdef size i
+    for i in range(n):
+        squares += x[i] * x[i]
+    return sqrt(squares)
 
 
 cdef inline double clip(double u, double lower, double upper) noexcept nogil:

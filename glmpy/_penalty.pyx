@@ -2,9 +2,9 @@
 """
 
 from libc.math cimport INFINITY, fabs, isfinite, sqrt
-from libc.string cimport memset
+from libc.string cimport memcmp, memset
 
-from ._kernels cimport dot, fill, total
+from ._kernels cimport fill, hot, largest, total
 
 
 cdef class Penalty:
@@ -25,17 +25,62 @@ cdef class Penalty:
         self.groups = self.blocks * (1 if self.tied else outputs)
 
 
+cdef hot scalar_values(WorkingSet ws, const double* x, double* out) noexcept nogil:
+    cdef const double* l1 = ws.v[L1]
+    cdef const double* l2 = ws.v[L2]
+    cdef double a1 = ws.a1, half = ws.a2 / 2
+    cdef size c
+    for c in range(ws.count):
+        out[c] = a1 * l1[c] * fabs(x[c]) + half * l2[c] * x[c] * x[c]
+
+
+# `WorkingSet.residual` for groups of one without limits, with no branch on x == 0
+cdef hot scalar_residuals(
+    WorkingSet ws, const double* x, const double* slope, double* out
+) noexcept nogil:
+    cdef const double* l1 = ws.v[L1]
+    cdef const double* l2 = ws.v[L2]
+    cdef double a1 = ws.a1, a2 = ws.a2, nearest
+    cdef size c
+    for c in range(ws.count):
+        nearest = clip(x[c] * 1e300 * 1e300 - slope[c], -a1 * l1[c], a1 * l1[c])
+        out[c] = slope[c] + a2 * l2[c] * x[c] + nearest
+
+
+cdef hot scalar_scores(size n, const double* slope, const double* l1, double* out) noexcept nogil:
+    cdef double score
+    cdef size c
+    for c in range(n):
+        score = fabs(slope[c]) / l1[c]
+        out[c] = score if l1[c] > 0 else INFINITY
+
+
+cdef hot scalar_approach(WorkingSet ws, const double* goal) noexcept nogil:
+    cdef const double* l1 = ws.v[L1]
+    cdef double* x = ws.v[X]
+    cdef double a1 = ws.a1
+    cdef size c
+    for c in range(ws.count):
+        x[c] = goal[c] if (goal[c] * x[c] > 0) | (a1 * l1[c] == 0) else 0
+
+
 cdef class WorkingSet(Owner):
     """The groups that a fit may move, with their coordinates side by side."""
 
     def __init__(self, Penalty penalty):
-        self.penalty = penalty
+        self.penalty, self.scalar = penalty, penalty.singles and not penalty.tied
+        self.all_free = True
         self.reserve(&self.holds, penalty.groups, 1)
         memset(self.holds, 0, penalty.groups)
         self.grow(min(penalty.p * penalty.outputs, 512))
 
     cdef int grow(self, size capacity) except -1 nogil:
+        cdef size c
+        self.reserve(&self.every, capacity, sizeof(size))
+        for c in range(self.capacity, capacity):
+            self.every[c] = c
         self.capacity = capacity
+        self.reserve(&self._work, capacity, sizeof(double))
         self.reserve(&self.group, capacity, sizeof(Group))
         self.reserve(&self.column, capacity, sizeof(size))
         self.reserve(&self.output, capacity, sizeof(size))
@@ -66,15 +111,14 @@ cdef class WorkingSet(Owner):
                 for i in range(VECTORS):
                     self.v[i][c] = 0
                 self.v[LOWER][c], self.v[UPPER][c] = -INFINITY, INFINITY
+                self.v[L1][c], self.v[L2][c] = self.penalty.l1[block], self.penalty.l2[block]
                 if self.penalty.bounded:
                     self.v[LOWER][c] = self.penalty.lower[lane + k, j]
                     self.v[UPPER][c] = self.penalty.upper[lane + k, j]
                 squares += self.penalty.unit[j] * self.penalty.unit[j]
         if self.count > first:
             self.holds[id] = True
-            self.group[self.groups] = Group(
-                self.penalty.l1[block], self.penalty.l2[block], id, first, self.count - first, True
-            )
+            self.group[self.groups] = Group(id, first, self.count - first, True)
             fill(self.count - first, sqrt(squares / (self.count - first)), self.v[UNIT] + first)
             self.groups += 1
         return 0
@@ -100,26 +144,23 @@ cdef class WorkingSet(Owner):
                 self.count += 1
 
     cdef double value(self, const double* x) noexcept nogil:
-        cdef double norms = 0, squares = 0, square
-        cdef const Group* g
-        cdef size i
+        cdef double result = 0, norm
+        cdef size i, c
+        if self.scalar:
+            scalar_values(self, x, self._work)
+            return total(self.count, self._work)
         for i in range(self.groups):
-            g = &self.group[i]
-            if g.count == 1:
-                square = x[g.first] * x[g.first]
-                norms += g.l1 * fabs(x[g.first])
-            else:
-                square = dot(g.count, x + g.first, x + g.first)
-                norms += g.l1 * sqrt(square)
-            squares += g.l2 * square
-        return self.a1 * norms + self.a2 * squares / 2
+            c = self.group[i].first
+            norm = length(self.group[i].count, x + c)
+            result += norm * (self.a1 * self.v[L1][c] + self.a2 / 2 * self.v[L2][c] * norm)
+        return result
 
     cdef double residual(
         self, const Group* g, const double* x, const double* slope, double* out
     ) noexcept nogil:
         """The norm of the group's smallest subgradient of loss + penalty, which goes to `out`."""
-        cdef double l1 = self.a1 * g.l1, pull = self.a2 * g.l2, squares = 0, e
-        cdef double norm = sqrt(dot(g.count, x + g.first, x + g.first))
+        cdef double l1 = self.a1 * self.v[L1][g.first], pull = self.a2 * self.v[L2][g.first]
+        cdef double norm = length(g.count, x + g.first), squares = 0, e
         cdef size c
         if norm > 0:
             pull += l1 / norm
@@ -138,24 +179,58 @@ cdef class WorkingSet(Owner):
 
     cdef double worst(self, const double* x, const double* slope, double* out) noexcept nogil:
         """The largest KKT residual of a free group, as a multiple of its tolerance."""
-        cdef double result = 0, e, l1
+        cdef bint simple = self.scalar and not self.penalty.bounded
+        cdef double result = 0
         cdef const Group* g
-        cdef size i, c
-        for i in range(self.groups):
+        cdef size i
+        if simple:
+            scalar_residuals(self, x, slope, out)
+        for i in range(0 if simple and self.all_free else self.groups):
             g = &self.group[i]
-            c = g.first
             if not g.free:
-                memset(out + c, 0, g.count * sizeof(double))
-                continue
-            if g.count > 1 or self.penalty.bounded:
-                e = self.residual(g, x, slope, out)
-            else:
-                # The subgradient of l1 |x| nearest to -slope, without a branch on x == 0.
-                l1 = self.a1 * g.l1
-                e = clip(x[c] * 1e300 * 1e300 - slope[c], -l1, l1)
-                e = out[c] = slope[c] + self.a2 * g.l2 * x[c] + e
-            result = max(result, fabs(e) * self.v[STRICTNESS][c])
-        return result if isfinite(total(self.count, slope)) else INFINITY
+                fill(g.count, 0, out + g.first)
+            elif not simple:
+                result = max(result, self.residual(g, x, slope, out) * self.v[STRICTNESS][g.first])
+        if simple:
+            result = largest(self.count, out, self.v[STRICTNESS])
+        return result if isfinite(result + total(self.count, slope)) else INFINITY
+
+    cdef double longest(self, const double* vector) noexcept nogil:
+        """The largest of its groups' norms."""
+        cdef double result = largest(self.count, vector, NULL)
+        cdef size i
+        for i in range(0 if self.scalar else self.groups):
+            result = max(result, length(self.group[i].count, vector + self.group[i].first))
+        return result
+
+    cdef const double* scores(self, const double* slope) noexcept nogil:
+        """For each group, the a1 above which these slopes would hold it at zero."""
+        cdef size i, c
+        if self.scalar:
+            scalar_scores(self.count, slope, self.v[L1], self._work)
+        for i in range(0 if self.scalar else self.groups):
+            c = self.group[i].first
+            self._work[i] = INFINITY
+            if self.v[L1][c] > 0:
+                self._work[i] = length(self.group[i].count, slope + c) / self.v[L1][c]
+        return self._work
+
+    cdef bint approach(self, const double* goal) noexcept nogil:
+        """Move X to the goal, but stop at limits, and at a group's kink. True if it fell short."""
+        cdef double* x = self.v[X]
+        cdef size first, end, i, c
+        cdef double inner
+        if self.scalar:
+            scalar_approach(self, goal)
+        for i in range(0 if self.scalar else self.groups):
+            first, end, inner = self.group[i].first, self.group[i].first + self.group[i].count, 0
+            for c in range(first, end):
+                inner += goal[c] * x[c]
+            for c in range(first, end):
+                x[c] = goal[c] if inner > 0 or self.a1 * self.v[L1][c] == 0 else 0
+        for c in range(self.count if self.penalty.bounded else 0):
+            x[c] = clip(x[c], self.v[LOWER][c], self.v[UPPER][c])
+        return memcmp(x, goal, self.count * sizeof(double)) != 0
 
     cdef void prox(self, const Group* g, double curvature, double* u) noexcept nogil:
         """Replace u by argmin_b curvature |b|^2 / 2 - u'b + penalty(b), within the limits.
@@ -164,13 +239,14 @@ cdef class WorkingSet(Owner):
         """
         cdef const double* lower = self.v[LOWER] + g.first
         cdef const double* upper = self.v[UPPER] + g.first
-        cdef double l1 = self.a1 * g.l1, stiffness = curvature + self.a2 * g.l2
+        cdef double l1 = self.a1 * self.v[L1][g.first]
+        cdef double stiffness = curvature + self.a2 * self.v[L2][g.first]
         cdef double norm, t = 0, low = 0, high = 0
         cdef size c, _
         for c in range(g.count):
             if lower[c] == 0 and u[c] < 0 or upper[c] == 0 and u[c] > 0:
                 u[c] = 0
-        norm = sqrt(dot(g.count, u, u))
+        norm = length(g.count, u)
         if norm > l1:
             t = low = high = (1 - l1 / norm) / stiffness
             for c in range(g.count):

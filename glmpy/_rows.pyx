@@ -10,13 +10,16 @@ from ._blas cimport gemm
 from ._gram cimport Gram
 from ._kernels cimport (
     Combination,
-    add_dots,
+    Dots,
+    add_dot,
     add_term,
     axpy,
     begin,
+    begin_dots,
     copy,
     fill,
     finish,
+    finish_dots,
     hot,
     multiply,
     size,
@@ -190,16 +193,19 @@ cdef class RowSums(Task):
     cdef void gradient(
         self, size first, size count, const double* r, double* sums, double* across
     ) noexcept nogil:
-        cdef size p = self.x.p, dense = self.x.n_dense, width = self.width, ld = self.ld, k
+        cdef size p = self.x.p, dense = self.x.n_dense, width = self.width, ld = self.ld, j, k
+        cdef Dots dots
         for k in range(width):
             sums[k * p] += total(count, r + k * ld)
         if width > 3 and dense > 1:
             gemm(b"TN", dense - 1, width, count, self.x.block + first, self.x.n,
                  r, ld, 1, sums + 1, p)
         else:
-            for k in range(width if dense > 1 else 0):
-                add_dots(count, dense - 1, self.x.block + first, self.x.n, r + k * ld,
-                         sums + k * p + 1)
+            for k in range(width):
+                begin_dots(&dots, count, r + k * ld)
+                for j in range(1, dense):
+                    add_dot(&dots, dense_column(self.x, j) + first, sums + k * p + j)
+                finish_dots(&dots)
         if p > dense:
             fill(count * width, 0, across)
             add_transposed(count, width, r, ld, across, width)

@@ -6,8 +6,21 @@ so only the best are taken: about as many as are non-zero already.
 
 from libc.math cimport INFINITY, sqrt
 
-from ._kernels cimport dot
-from ._penalty cimport GRADIENT, SOLVED, Group, X
+from ._kernels cimport hot
+from ._penalty cimport GRADIENT, SOLVED, SOLVED_GRADIENT, WorkingSet, X
+
+
+cdef hot mark_used(WorkingSet ws, double* score) noexcept nogil:
+    cdef const double* x = ws.v[X]
+    cdef const double* earlier = ws.v[SOLVED + 2]
+    cdef size i, c
+    if ws.scalar:
+        for c in range(ws.count):
+            score[c] = INFINITY if (x[c] != 0) | (earlier[c] != 0) else score[c]
+        return
+    for i in range(ws.groups):
+        for c in range(ws.group[i].first, ws.group[i].first + ws.group[i].count):
+            score[i] = INFINITY if x[c] != 0 or earlier[c] != 0 else score[i]
 
 
 cdef class Screen(Owner):
@@ -21,26 +34,29 @@ cdef class Screen(Owner):
         that violate the KKT conditions are in.
         """
         cdef size groups = self.point.ws.groups, known = self.point.ws.count, room = 64, count, c
-        cdef double score
+        cdef const double* score
+        cdef int age
         self.complete, self._bar = True, 0
         if groups == self.point.penalty.groups:
             return 0
         count = self._collect()
+        score = self._idle_scores()
         for c in range(groups):  # members at zero compete for the room too
-            score = self._idle_score(c)
-            room += score == INFINITY
-            if self.cutoff < score < INFINITY:
-                self._candidates[count] = Candidate(self.point.ws.group[c].id, score)
-                count += 1
+            self._candidates[count] = Candidate(self.point.ws.group[c].id, score[c])
+            count += (self.cutoff < score[c]) & (score[c] < INFINITY)
+            room += score[c] == INFINITY
         if self.cutoff > 0 and limited:
             count = keep_best(self._candidates, count, room, &self._bar)
         self.complete = self._bar <= self.point.ws.a1
         for c in range(count):
             self.point.ws.add(self._candidates[c].id)
         for c in range(known, self.point.ws.count):
-            self.point.ws.v[GRADIENT][c] = self.objective.slope(
-                self.point, self.point.ws.column[c], self.point.ws.output[c]
-            )
+            for age in range(4):  # the past too, from which the next solution is extrapolated
+                self.point.ws.v[SOLVED_GRADIENT + age - 1 if age else GRADIENT][c] = (
+                    self.objective.slope(
+                        self.point, self.point.ws.column[c], self.point.ws.output[c], age
+                    )
+                )
         return self.point.ws.groups - groups
 
     cdef size _collect(self) except -1 nogil:
@@ -49,10 +65,10 @@ cdef class Screen(Owner):
         cdef const double* l1 = &self.point.penalty.l1[0]
         cdef const double* bounds = self.objective.bounds(self.point)
         cdef const char* held = self.point.ws.holds
-        cdef bint simple = self.point.penalty.singles and not self.point.penalty.tied
+        cdef bint simple = self.point.ws.scalar
         cdef double cutoff = self.cutoff, score
         cdef size lane, block
-        self.reserve(&self._candidates, self.point.penalty.groups, sizeof(Candidate))
+        self.reserve(&self._candidates, self.point.penalty.groups + 1, sizeof(Candidate))
         for lane in range(self.point.penalty.groups // blocks):
             for block in range(1, blocks):
                 # One test, which seldom fails and so is seldom mispredicted.
@@ -78,28 +94,27 @@ cdef class Screen(Owner):
         for i in range(first, end):
             j = i if self.point.penalty.singles else self.point.penalty.members[i]
             for k in range(lane, lane + outputs):
-                g = bounds[k * p + j] if bounds else self.objective.slope(self.point, j, k)
+                g = bounds[k * p + j] if bounds else self.objective.slope(self.point, j, k, 0)
                 result += g * g
         return sqrt(result)
 
-    cdef double _idle_score(self, size group) noexcept nogil:
-        """A member's score, or infinity if it is unpenalized or has lately been non-zero."""
-        cdef const Group* g = &self.point.ws.group[group]
-        cdef const double* slope = self.point.ws.v[GRADIENT] + g.first
-        cdef size c
-        for c in range(g.first, g.first + g.count):
-            if self.point.ws.v[X][c] != 0 or self.point.ws.v[SOLVED + 2][c] != 0:
-                return INFINITY
-        return sqrt(dot(g.count, slope, slope)) / g.l1 if g.l1 > 0 else INFINITY
+    cdef const double* _idle_scores(self) noexcept nogil:
+        """Each member's score, or infinity if it is unpenalized or has lately been non-zero."""
+        cdef double* score = <double*>self.point.ws.scores(self.point.ws.v[GRADIENT])
+        mark_used(self.point.ws, score)
+        return score
 
     cdef int prune(self) except -1 nogil:
         """Drop the members that would not be admitted now, if they are many."""
         cdef size groups = self.point.ws.groups, idle = 0, i
         cdef double least = max(0.95 * self.cutoff, min(self._bar, self.point.ws.a1))
+        cdef const double* score = self._idle_scores()
+        cdef char* wanted
         self.reserve(&self._wanted, self.point.ws.capacity, 1)
+        wanted = self._wanted
         for i in range(groups):
-            self._wanted[i] = self._idle_score(i) > least
-            idle += not self._wanted[i]
+            wanted[i] = score[i] > least
+            idle += not score[i] > least
         if idle > 8 + groups // 4:
             self.point.ws.keep(self._wanted)
         return 0

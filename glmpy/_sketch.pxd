@@ -21,10 +21,12 @@ cdef class Survey(Task):
     cdef const double* _r
     cdef const double* _centre
     cdef const double* _scale
+    cdef const char* _held
     cdef double* _bound
     cdef int16_t* _codes
     cdef double _sum, _norm, _step, _error
     cdef int bound(
-        self, Team team, const double* r, const double* centre, const double* scale, double* out
+        self, Team team, const double* r, const double* centre, const double* scale,
+        const char* held, double* out
     ) except -1 nogil
     cdef void _sketched(self, size first, size end) noexcept nogil

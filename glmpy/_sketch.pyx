@@ -13,7 +13,7 @@ from libc.stdint cimport int32_t, uint64_t
 from libc.string cimport memset
 
 from ._kernels cimport Bits, dot, hot, total
-from ._matrix cimport stored_dot, dense_column
+from ._matrix cimport Compressed, dense_column, sparse_dot, stored_dot
 from ._runtime cimport share
 
 cdef double ROUNDER = 6755399441055744.0
@@ -123,6 +123,19 @@ cdef hot assemble(
         )
 
 
+cdef hot sparse_bounds(Survey s, size first, size end) noexcept nogil:
+    # Skipping the columns held would cost more, in cache misses, than it saves.
+    cdef Compressed sparse = s.x.by_column
+    cdef const double* r = s._r
+    cdef const double* centre = s._centre
+    cdef const double* scale = s._scale
+    cdef double* bound = s._bound
+    cdef double r_sum = s._sum
+    cdef size dense = s.x.n_dense, j
+    for j in range(first, end):
+        bound[j] = scale[j] * fabs(sparse_dot(sparse, j - dense, r) - centre[j] * r_sum)
+
+
 cdef class Survey(Task):
     """One fit's pass over all columns. Without a sketch the bounds are the exact values."""
 
@@ -133,14 +146,15 @@ cdef class Survey(Task):
             memset(self._codes, 0, sketch.stride * sizeof(int16_t))
 
     cdef int bound(
-        self, Team team, const double* r, const double* centre, const double* scale, double* out
+        self, Team team, const double* r, const double* centre, const double* scale,
+        const char* held, double* out
     ) except -1 nogil:
-        """out_j >= scale_j |(x_j - centre_j)'r|, for j > 0."""
+        """out_j >= scale_j |(x_j - centre_j)'r|, for j > 0. It may skip the columns `held`."""
         cdef size n = self.x.n, first = 0, count
         cdef double rest[CHUNK]
         cdef double reach, squares = 0, work = self.x.stored
         self._r, self._centre, self._scale, self._bound = r, centre, scale, out
-        self._sum = total(n, r)
+        self._held, self._sum = held, total(n, r)
         if self.sketch is not None:
             largest_deviation(n, r, 0, &reach)
             self._step = reach / min(32000, 16_000_000 // n)  # so that q'c fits in 32 bits
@@ -157,18 +171,16 @@ cdef class Survey(Task):
 
     cdef int run(self, Team team, int part, int parts) except -1 nogil:
         cdef size dense = self.x.n_dense - 1, sparse = self.x.p - self.x.n_dense, j
-        cdef size first[2]
-        cdef size end[2]
-        first[0], end[0] = 1 + share(dense, part, parts), 1 + share(dense, part + 1, parts)
-        first[1] = 1 + dense + share(sparse, part, parts)
-        end[1] = 1 + dense + share(sparse, part + 1, parts)
+        cdef size first = 1 + share(dense, part, parts), end = 1 + share(dense, part + 1, parts)
         if self.sketch is not None:
-            self._sketched(first[0], end[0])
-        for kind in range(<int>(self.sketch is not None), 2):
-            for j in range(first[kind], end[kind]):
+            self._sketched(first, end)
+        for j in range(first, end if self.sketch is None else first):
+            if self._held == NULL or not self._held[j]:
                 self._bound[j] = self._scale[j] * fabs(
                     stored_dot(self.x, j, self._r) - self._centre[j] * self._sum
                 )
+        sparse_bounds(self, 1 + dense + share(sparse, part, parts),
+                      1 + dense + share(sparse, part + 1, parts))
         return 0
 
     cdef void _sketched(self, size first, size end) noexcept nogil:

@@ -1,6 +1,18 @@
 from libc.stdint cimport int32_t
 
-from ._kernels cimport axpy, dot, size, weighted_axpy, weighted_dot, weighted_moments
+from ._kernels cimport (
+    LANES,
+    ZEROS,
+    across,
+    dot,
+    lanes,
+    pick,
+    size,
+    unlikely,
+    weighted_axpy,
+    weighted_dot,
+    weighted_moments,
+)
 from ._matrix cimport Matrix
 from ._penalty cimport WorkingSet
 from ._runtime cimport Owner
@@ -20,89 +32,95 @@ cdef struct Column:
     double centre, scale
 
 
+# An entry of a sparse column in a row of zero weight, times the column's scale
+cdef struct Aside:
+    size coordinate, place  # in eta
+    double value
+
+
 cdef class Subset(Owner):
     cdef Matrix x
     cdef WorkingSet ws
-    cdef size n, count, stored, _version, _quads, _room
+    cdef size n, count, stored, _version, _quads, _room, _asides, _aside_room
+    cdef Aside* _aside
+    cdef bint _skips  # some entries
     cdef Column* column
     cdef Quad* quad
     cdef const double[::1] w
     cdef int follow(self) except -1 nogil
     cdef int _append(self, size j) except -1 nogil
+    cdef int _set_aside(self, size c, size j) except -1 nogil
+    cdef void add_asides(self, const double* a, double* v) noexcept nogil
+    cdef void dots(
+        self, const size* coordinates, size count, const double* v, double* out
+    ) noexcept nogil
+    cdef void combine(
+        self, const size* coordinates, size count, const double* a, double* v, bint centred
+    ) noexcept nogil
 
+
+# The functions below take the rows n and the quads of a subset, so that a caller's loop can keep
+# them in registers. A dense column costs so much that it may as well be the unlikely case.
 
 # x'v
-cdef inline double column_dot(Subset s, const Column* z, const double* v) noexcept nogil:
-    cdef double even = 0, odd = 0
-    cdef const Quad* q
-    cdef size i
-    if z.dense != NULL:
-        return dot(s.n, z.dense, v)
+cdef inline double column_dot(
+    size n, const Quad* quad, const Column* z, const double* v
+) noexcept nogil:
+    cdef lanes sums = ZEROS
+    cdef size i, k
+    if unlikely(z.dense != NULL):
+        return dot(n, z.dense, v)
     for i in range(z.first, z.end):
-        q = &s.quad[i]
-        even += q.value[0] * v[q.row[0]] + q.value[2] * v[q.row[2]]
-        odd += q.value[1] * v[q.row[1]] + q.value[3] * v[q.row[3]]
-    return even + odd
+        for k in range(4 // LANES):
+            sums += (<const lanes*>quad[i].value)[k] * pick(v, quad[i].row + k)
+    return across(sums)
 
 
 # x'(w v)
 cdef inline double column_weighted_dot(
-    Subset s, const Column* z, const double* w, const double* v
+    size n, const Quad* quad, const Column* z, const double* w, const double* v
 ) noexcept nogil:
+    cdef lanes sums = ZEROS
     cdef double result = 0
-    cdef const Quad* q
     cdef size i, k
-    if z.dense != NULL:
-        weighted_dot(s.n, z.dense, w, v, &result)
+    if unlikely(z.dense != NULL):
+        weighted_dot(n, z.dense, w, v, &result)
     for i in range(z.first, z.end):
-        q = &s.quad[i]
-        for k in range(4):
-            result += q.value[k] * w[q.row[k]] * v[q.row[k]]
-    return result
-
-
-# v += a x
-cdef inline void column_axpy(Subset s, const Column* z, double a, double* v) noexcept nogil:
-    cdef const Quad* q
-    cdef size i, k
-    if z.dense != NULL:
-        axpy(s.n, a, z.dense, v)
-    for i in range(z.first, z.end):
-        q = &s.quad[i]
-        for k in range(4):
-            v[q.row[k]] += a * q.value[k]
+        for k in range(4 // LANES):
+            sums += (
+                (<const lanes*>quad[i].value)[k] * pick(w, quad[i].row + k)
+                * pick(v, quad[i].row + k)
+            )
+    return result + across(sums)
 
 
 # v += a w x
 cdef inline void column_weighted_axpy(
-    Subset s, const Column* z, double a, const double* w, double* v
+    size n, const Quad* quad, const Column* z, double a, const double* w, double* v
 ) noexcept nogil:
     cdef const Quad* q
     cdef size i, k, row
-    if z.dense != NULL:
-        weighted_axpy(s.n, a, w, z.dense, v)
+    if unlikely(z.dense != NULL):
+        weighted_axpy(n, a, w, z.dense, v)
     for i in range(z.first, z.end):
-        q = &s.quad[i]
+        q = &quad[i]
         for k in range(4):
             row = q.row[k]
-            v[row] += a * q.value[k] * w[row]
+            v[row] += a * (q.value[k] * w[row])
 
 
 # out = (sum w x, sum w x^2)
 cdef inline void column_moments(
-    Subset s, const Column* z, const double* w, double* out
+    size n, const Quad* quad, const Column* z, const double* w, double* out
 ) noexcept nogil:
-    cdef double first = 0, second = 0
-    cdef double t[4]
-    cdef const Quad* q
+    cdef lanes first = ZEROS, second = ZEROS, t
     cdef size i, k
-    if z.dense != NULL:
-        weighted_moments(s.n, z.dense, 0, w, out)
+    if unlikely(z.dense != NULL):
+        weighted_moments(n, z.dense, 0, w, out)
         return
     for i in range(z.first, z.end):
-        q = &s.quad[i]
-        for k in range(4):
-            t[k] = q.value[k] * w[q.row[k]]
-        first += (t[0] + t[1]) + (t[2] + t[3])
-        second += (t[0] * q.value[0] + t[1] * q.value[1]) + (t[2] * q.value[2] + t[3] * q.value[3])
-    out[0], out[1] = first, second
+        for k in range(4 // LANES):
+            t = (<const lanes*>quad[i].value)[k] * pick(w, quad[i].row + k)
+            first += t
+            second += t * (<const lanes*>quad[i].value)[k]
+    out[0], out[1] = across(first), across(second)

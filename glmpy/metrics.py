@@ -16,7 +16,7 @@ from glmpy.errors import GlmpyError
 from glmpy.families import Binomial
 from glmpy.families.base import Model, x_log_x
 from glmpy.options import choice
-from glmpy.solver.coefficients import Coefficients
+from glmpy.solver.coefficients import Coefficients, Links
 
 RowLoss = Callable[[Floats, Floats], Any]
 
@@ -65,12 +65,12 @@ class Measure:
         data: Dataset,
         design: Design,
         rows: Indices,
-        fits: Coefficients,
+        fits: Coefficients | Links,
         team: Team,
     ) -> Floats:
         """For each fit, the measure over `rows` times their weight."""
         rows = rows[data.weights[rows] > 0]
-        outputs, result = fits.intercepts.shape[1], np.zeros(len(fits))
+        outputs, result = data.spec.outcome.n_outputs or 1, np.zeros(len(fits))
         if self.ranks or family.response_kind == "survival" or self.function is not None:
             row_step = max(len(rows), 1)
         else:

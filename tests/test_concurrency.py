@@ -79,7 +79,12 @@ def test_fits_in_child_processes(method):
         simulate("cox-intervals", 1200),
         Case(named.X, np.array(list("abc"))[named.y], named.options),
     ]
-    options = QUICK | {"n_jobs": 2, "nfolds": 3, "foldid": rows % 3, "groups": (rows % 30).astype(str)}
+    options = QUICK | {
+        "n_jobs": 2,
+        "nfolds": 3,
+        "foldid": rows % 3,
+        "groups": (rows % 30).astype(str),
+    }
     options |= {"group_terms": list("aabbcc"), "nlambda": 4}
     wanted = [case.cv(**options).results for case in cases]
     with multiprocessing.get_context(method).Pool(1) as pool:

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 import reference
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import MAIN, Case, simulate
 
@@ -258,7 +259,8 @@ def precise(noise):
 @pytest.mark.parametrize("alpha", [0, 1])
 @pytest.mark.parametrize("relax", [False, True])
 def test_the_grid_grows_while_the_loss_falls(alpha, relax, route):
-    case, shared = precise(0.1), {"alpha": alpha, "relax": relax, "gamma": [0.9, 1], "tol": 1e-10}
+    case, shared = precise(0.1), {"alpha": alpha, "relax": relax, "tol": 1e-10}
+    shared["gamma"] = [0.9, 1] if relax else 1
     cv, default = case.cv(foldid=FOLDS, **shared), case.fit(alpha=alpha).lambdas
     lambdas = cv.fit.lambdas
     cvm = cv.results["cvm"].to_numpy().reshape(-1, len(lambdas)).min(axis=0)
@@ -352,3 +354,32 @@ def test_a_users_measure_must_give_a_number_for_each_row():
     for measure in (lambda y, mu: 1.0, lambda y, mu: y * np.nan, "auc", 3):
         with pytest.raises(GlmpyError, match="type_measure"):
             case.cv(type_measure=measure)
+
+
+@pytest.mark.parametrize("name", [n for n in MEASURES if n in MAIN[:-1] or "group" in n])
+@pytest.mark.parametrize("store", [np.array, scipy.sparse.csc_array])
+def test_wide_folds_scored_from_their_links_equal_separate_fits(name, store):
+    case = simulate(name, n=30, p=130, weights=True, offset=True, density=0.25)
+    case.X[:, 0] += 3
+    folds, measure = np.arange(30) % 3, MEASURES[name][0]
+    options = {"lambdas": np.geomspace(3, 0.1, 25), "tol": 1e-8}
+    options["penalty_factor"] = 1 + np.arange(130) % 3
+    if name == "mgaussian":
+        options["standardize_response"] = True
+    cv = glmpy.cv_glmnet(
+        store(case.X), case.y, alpha=[0, 0.5], foldid=folds, **case.options | options
+    )
+    for (alpha, k), rows in cv.fold_results.group_by("alpha", "fold"):
+        fit = case[k != folds].fit(alpha=alpha, **options)
+        losses = [fold_loss(case, fit, s, k == folds, measure, 1) for s in rows["lambda"]]
+        assert_allclose(rows["loss"], losses, rtol=1e-5)
+
+
+def test_a_wide_fold_that_fails_keeps_the_losses_before_it():
+    case, folds = simulate("binomial", n=30, p=90, density=0.25), np.arange(30) % 3
+    options = {"alpha": 1, "foldid": folds, "tol": 1e-8}
+    with pytest.warns(ConvergenceWarning):
+        failing = case.cv(lambdas=[0.2, 0.1, 0.05, 0], **options).results
+    assert failing["status"].to_list() == ["ok", "ok", "ok", "no_finite_fit"]
+    wanted = case.cv(lambdas=[0.2, 0.1, 0.05], **options).results
+    assert_allclose(failing["cvm"][:3], wanted["cvm"], rtol=1e-6)

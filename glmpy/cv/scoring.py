@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -16,7 +16,7 @@ from glmpy.errors import GlmpyError
 from glmpy.families.base import Model
 from glmpy.metrics import Measure
 from glmpy.paths import Attempt
-from glmpy.solver.coefficients import Coefficients
+from glmpy.solver.coefficients import Coefficients, Links
 from glmpy.solver.engine import Engine, Solved
 from glmpy.solver.gram import GramRoute
 from glmpy.solver.problem import Job, Problem, Split
@@ -52,10 +52,14 @@ class Scorer:
 
     def run(self, jobs: Sequence[Job], team: Team) -> list[Attempt | Scored]:
         """A job on all rows gives its Attempt."""
+        problem = self.engine.problem
+        # Links lack the level that is customary for Cox and for classes, which `keep` would show.
+        if not (self.keep or problem.options.relax or problem.is_cox):
+            jobs = [replace(job, links_suffice=job.split.partition is not None) for job in jobs]
         solved = self.engine.solve(jobs, team)
         if not self.needs_passes:
             return [self._finish(one, None, team) for one in solved]
-        problem, paths = self.engine.problem, list(solved)
+        paths = list(solved)
         held_out = [one for one in paths if one.job.split.partition is not None]
         fits = [(one.job.split, self._blends(one)) for one in held_out]
         assert isinstance(problem.data, Stream)
@@ -73,6 +77,7 @@ class Scorer:
         if split.partition is None:
             return Attempt.of(solved, self.training, team)
         fits, eta = self._blends(solved), None
+        run = fits.links or fits
         if (
             totals is None
             and isinstance(route, GramRoute)
@@ -86,27 +91,31 @@ class Scorer:
                 totals = None
         if totals is None:
             assert route.design is not None
-            totals = held_out_totals(problem, self.measure, route.design, split, fits, team)
+            totals = held_out_totals(problem, self.measure, route.design, split, run, team)
         if self.keep and route.design is not None:
             data = problem.dataset
             eta = fits.link(route.design, data.offset, split.test_rows(data), team)
             eta[fits.status > 0] = np.nan
             eta = eta.reshape(len(self.gammas), -1, *eta.shape[1:])
         weight, shape = float(totals[-1]), (len(self.gammas), -1)
-        losses = np.where(fits.status, np.nan, totals[:-1] / (weight or 1)).reshape(shape)
-        return Scored(
-            weight, losses, fits.status.reshape(shape), fits.cause, solved.fits[[-1]], eta
-        )
+        losses = np.where(run.status, np.nan, totals[:-1] / (weight or 1)).reshape(shape)
+        return Scored(weight, losses, run.status.reshape(shape), fits.cause, solved.fits[[-1]], eta)
 
 
 def held_out_totals(
-    problem: Problem, measure: Measure, design: Design, split: Split, fits: Coefficients, team: Team
+    problem: Problem,
+    measure: Measure,
+    design: Design,
+    split: Split,
+    fits: Coefficients | Links,
+    team: Team,
 ) -> Floats:
     """Each fit's measure times the weight held out, and last, that weight."""
     data, rows = problem.dataset, split.test_rows(problem.dataset)
     totals_over = partial(measure.totals, problem.family, data, design, fits=fits, team=team)
     if problem.is_cox and measure == Measure("deviance"):
         # A fold alone has risk sets too small to judge by: take all rows less the training rows.
+        assert isinstance(fits, Coefficients)
         w = split.weights(data)
         known = np.isfinite(fits.loss[fits.status == 0]).all()
         training = 2 * fits.loss * w.sum() if known else totals_over(rows=np.flatnonzero(w))

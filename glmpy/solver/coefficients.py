@@ -23,8 +23,28 @@ def failure(status: int, message: str) -> GlmpyError:
 
 
 @dataclass(frozen=True, eq=False)
+class Links:
+    """Fits known by their linear predictors, which on wide data are the fewer numbers."""
+
+    eta: Floats  # [fit, output, row], with the offset
+    status: NDArray[np.int8]
+
+    def __len__(self) -> int:
+        return len(self.status)
+
+    def __getitem__(self, fits: slice) -> Links:
+        return Links(self.eta[fits], self.status[fits])
+
+    def link(self, design: Design, offset: Floats | None, rows: Indices, team: Team) -> Floats:
+        return self.eta.take(rows, axis=2)
+
+
+@dataclass(frozen=True, eq=False)
 class Coefficients:
-    """Only the `columns` that some fit uses are stored. `cause` explains the first failure."""
+    """Only the `columns` that some fit uses are stored. `cause` explains the first failure.
+
+    If there are `links`, they hold the whole run, and the rest is only its end.
+    """
 
     columns: Indices  # ascending
     beta: Floats  # [column, fit, output]
@@ -33,6 +53,7 @@ class Coefficients:
     kkt: Floats
     status: NDArray[np.int8]
     cause: str = ""
+    links: Links | None = None
 
     @classmethod
     def failed(cls, fits: int, outputs: int, status: int, cause: str) -> Coefficients:

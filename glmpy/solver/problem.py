@@ -94,3 +94,4 @@ class Job:
     start: Coefficients | None = None
     start_lambda: float = np.inf
     guide: Coefficients | None = None  # the fit to all rows at these lambdas, if it is known
+    links_suffice: bool = False  # so a route may give `Links` for all but the last fit

@@ -46,19 +46,18 @@ def in_row_space(
     free = np.flatnonzero((factors == 0) & (sample.usable_scale > 0))
     free = free[free > 0]
     weight = sample.usable_scale / np.sqrt(np.where(factors > 0, factors, np.inf))
-    uneven = (factors[1:] != 1).any()
 
     def chunks() -> Iterator[tuple[slice, Floats]]:
         width = max(40_000 // n, 256)
         for first in range(1, layout.p, width):
             part = slice(first, min(first + width, layout.p))
-            a = layout.dense_copy(first, part.stop) - sample.centre[part]
-            a *= weight[part]
-            yield part, a
+            yield part, layout.dense_copy(first, part.stop)
             team.check(n * n * width / 16)
 
     kernel = np.zeros((n, n))
-    for _, a in chunks():
+    for part, x in chunks():
+        a = x - sample.centre[part]
+        a *= weight[part]
         kernel += a @ a.T
     square = kernel[np.ix_(train, train)]
     square.flat[:: len(train) + 1] *= 1 + 1e-11  # centring made it singular
@@ -83,7 +82,7 @@ def in_row_space(
     start[:, 0] = sample.null[:, 0] + sample.null @ sample.centre
     start[:, 1:edge] = sample.null[:, free] / sample.scale[free]
     # A residual of r in each of n coordinates is at most sqrt(n) r in any original one.
-    tol = problem.options.tol / np.sqrt(len(train) * max(factors.max(), 1))
+    tol = problem.options.tol / np.sqrt(len(train) * problem.outputs * max(factors.max(), 1))
     null_loss = sample.null_loss if job.stop_early else 0
     path = _path.Path(
         objective, point, start, np.inf, job.lambdas, 0, np.inf, tol, sample.gradient, np.inf,
@@ -100,30 +99,41 @@ def in_row_space(
     c = np.zeros((n, t.shape[1]))
     c[train] = solve_triangular(factor, t[edge:], trans="T", lower=True, check_finite=False)
     eta = np.ascontiguousarray((t[0] + z[:, : len(free)] @ t[1:edge] + kernel @ c).T)
-    r = _loss_gradient(sample, eta.reshape(*shape, n)).reshape(-1, n).T
+    eta = eta.reshape(*shape, n)
+    r = _loss_gradient(sample, eta).reshape(-1, n).T
     lambdas = job.lambdas[: shape[0]]
     # A penalized column's KKT residual is its product with r + lambda c.
     pulled = r + c * np.repeat(lambdas / sample.ridge_divisor, shape[1])
     kkt = np.abs(np.vstack([r.sum(axis=0) * problem.intercept, z[:, : len(free)].T @ r]))
-    kkt, b = kkt.max(axis=0), np.empty((layout.p, t.shape[1]))
-    for part, a in chunks():
-        np.matmul(a.T, c, out=b[part])
-        b[part] *= weight[part, None]
-        residual = a.T @ pulled
-        if uneven:
-            residual *= np.sqrt(factors[part, None])
-        kkt = np.maximum(kkt, np.abs(residual, out=residual).max(axis=0))
-    largest_group = np.diff(sample.blocks[0]).max() if sample.blocks else 1
-    kkt = np.linalg.norm(kkt.reshape(shape), axis=1) * np.sqrt(largest_group)
+    kkt = kkt.max(axis=0)
+
+    # Where only links are wanted, the norm of those products stands in for the largest.
+    first = shape[0] - 1 if job.links_suffice else 0
+    bounded, exact = slice(first * shape[1]), slice(first * shape[1], None)
+    squares = (pulled[:, bounded] * (kernel @ pulled[:, bounded])).sum(axis=0)
+    kkt[bounded] = np.maximum(kkt[bounded], np.sqrt(np.abs(squares) * factors.max()))
+    b, c, t = np.empty((layout.p, t[0, exact].size)), c[:, exact], t[:, exact]
+    both = np.hstack([c, pulled[:, exact]])
+    sums, scale = both.sum(axis=0), sample.usable_scale * (factors > 0)
+    for part, x in chunks():
+        products = x.T @ both
+        products -= sample.centre[part, None] * sums
+        np.multiply(products[:, : c.shape[1]], weight[part, None] ** 2, out=b[part])
+        residual = np.abs(products[:, c.shape[1] :] * scale[part, None]).max(axis=0)
+        kkt[exact] = np.maximum(kkt[exact], residual)
+    kkt[exact] *= np.sqrt(np.diff(sample.blocks[0]).max() if sample.blocks else 1)
+    kkt = np.linalg.norm(kkt.reshape(shape), axis=1)
     if not (kkt <= problem.options.tol * np.minimum(sample.gradient, 100 * lambdas)).all():
         return None
     b[free] = t[1:edge] * sample.scale[free, None]
     b[0] = t[0] - sample.centre[1:] @ b[1:]
-    results = np.arange(layout.p), b.reshape(layout.p, *shape), loss, kkt, status
-    return sample.to_user(results, lambdas == 0)
+    records = loss[first:], kkt[first:], status[first:]
+    fits = sample.to_user((np.arange(layout.p), b.reshape(layout.p, -1, shape[1]), *records), False)
+    return sample.with_links(fits, eta) if job.links_suffice else fits
 
 
 def _loss_gradient(sample: Sample, eta: Floats) -> Floats:
+    """It adds the offset to eta, if the loss expects one."""
     offset, r = sample.problem.dataset.offset, np.empty_like(eta)
     if offset is not None and not sample.problem.family.least_squares:
         eta += offset.T

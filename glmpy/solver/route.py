@@ -177,9 +177,8 @@ class Route(ABC):
             yield self.collect(job, sample, sequence)
 
     def collect(self, job: Job, sample: Sample, sequence: _path.Sequence) -> Coefficients:
-        results = sequence.results(self.columns.ascending)
-        done = len(results[-1])
-        fits = sample.to_user(results, job.lambdas[:done] == 0)
+        results, done = sequence.results(self.columns.ascending), sequence.done
+        fits = sample.to_user(results, job.lambdas[done - len(results[-1]) : done] == 0)
         if not (done and fits.status[-1]):
             return fits
         subject = f"The fit at alpha={job.alpha:g}, lambda={job.lambdas[done - 1]:g}"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from glmpy._penalty import Penalty
 from glmpy.errors import GlmpyError
 from glmpy.families.base import Start
 from glmpy.penalties import Penalties
-from glmpy.solver.coefficients import OK, Coefficients
+from glmpy.solver.coefficients import OK, Coefficients, Links
 from glmpy.solver.layout import Columns
 from glmpy.solver.problem import Problem, Split
 
@@ -176,6 +176,14 @@ class Sample:
             lower, upper = self.penalties.lower[columns], self.penalties.upper[columns]
             beta = np.clip(beta, lower[:, None, None], upper[:, None, None])  # against rounding
         return Coefficients(columns, beta, intercepts, loss, kkt, status, cause)
+
+    def with_links(self, end: Coefficients, eta: Floats) -> Coefficients:
+        """The end of a run, with the solver's eta[fit, output, row] for the whole of it."""
+        if self.y_shift is not None and self.y_scale is not None:
+            offset = self.problem.dataset.offset
+            eta *= self.y_scale[:, None]
+            eta += self.y_shift[:, None] + (0 if offset is None else offset.T)
+        return replace(end, links=Links(eta, np.pad(end.status, (len(eta) - len(end), 0))))
 
     def _centre_classes(self, stored: Indices, beta: Floats, free: Any) -> None:
         """Where no penalty or limit settles the level of a feature's coefficients, make it 0."""
