@@ -8,10 +8,10 @@ from entering, and have momentum.
 
 from libc.math cimport INFINITY, fabs, pow, sqrt
 
-from ._kernels cimport axpy, copy, difference, dot, hot, unlikely
+from ._kernels cimport axpy, copy, difference, dot, hot, largest, unlikely
 from ._model cimport DenseModel, Hessian, ImplicitModel, Lane, LanePointer
 from ._model cimport close_lane, move, open_lane, slope_of
-from ._penalty cimport L1, L2, LOWER, RESIDUAL, STRICTNESS, UPPER, X, clip, shrink
+from ._penalty cimport CURVATURE, L1, L2, LOWER, RESIDUAL, STRICTNESS, UPPER, X, clip, shrink
 
 
 cdef inline double update_each(
@@ -39,7 +39,7 @@ cdef inline double update_each(
         if unlikely(bounded):
             updated = clip(updated, v[LOWER][c], v[UPPER][c])
         residual = fabs(updated - x[c]) * (stiffness * v[STRICTNESS][c])
-        if residual > negligible or (updated == 0) != (x[c] == 0):
+        if residual > negligible or (updated * x[c] <= 0 and updated != x[c]):
             move(hessian, c, updated - x[c])
             x[c], worst = updated, max(worst, residual)
     return worst
@@ -146,7 +146,7 @@ cdef class Descent(Owner):
         cdef size sweeps = 0, idle = 0
         cdef double worst = INFINITY, best = INFINITY, previous, rate
         cdef const double* gradient = self.gradient
-        self._list_near(-INFINITY if model.explicit else 0.97 * self.ws.a1)
+        self._list_near(-INFINITY if model.explicit else 0.985 * self.ws.a1)
         self._cautious = self._cautious and self._crawling > 1
         self._crawling = max(self._crawling - 1, 0)
         # A solved face leaves tiny residuals, whose moves would cost a product with H.
@@ -168,6 +168,7 @@ cdef class Descent(Owner):
             else:
                 sweep(self, model, gradient, negligible, &worst)
             sweeps += 1
+            model.passes += 1
             self.team.halted(0, model.work)
             if model.explicit:
                 worst = self._worst(model, gradient)
@@ -203,29 +204,41 @@ cdef class Descent(Owner):
     cdef double _update_group(
         self, Model model, const Group* g, const double* gradient
     ) noexcept nogil:
-        """A proximal gradient step, exact if the group's block of H is a multiple of I."""
-        cdef double* x = self.ws.v[X]
-        cdef double residual, curvature
+        """A proximal gradient step, exact if the group's block of H is a multiple of I.
+
+        It descends if its curvature is over half of what it meets. A bound on the block ensures
+        that but can be far too large, so a model that tells what was met is trusted to repeat it.
+        """
         cdef const size* coordinates = self.ws.every + g.first
-        cdef size c
-        model.read(model.state, coordinates, g.count, self._a + g.first)
-        for c in range(g.first, g.first + g.count):
-            self._a[c] += gradient[c]
-        residual = self.ws.residual(g, x, self._a, self._b)
+        cdef double* x = self.ws.v[X] + g.first
+        cdef double* known = self.ws.v[CURVATURE] + g.first
+        cdef double* step = self._b + g.first
+        cdef double* u = self._a + g.first
+        cdef double residual, curvature = known[0], met
+        cdef size count = g.count, c
+        model.read(model.state, coordinates, count, u)
+        for c in range(count):
+            u[c] += gradient[g.first + c]
+        residual = self.ws.residual(g, self.ws.v[X], self._a, self._b)
         if residual == 0:
             return 0
-        # The step descends if its curvature is over half the block's largest eigenvalue.
-        curvature = 0.55 * model.bound(g.first, g.count)
-        for c in range(g.first, g.first + g.count):
-            curvature = max(curvature, model.diagonal[c])
+        if curvature == 0:
+            curvature = max(0.55 * model.bound(g.first, count),
+                            largest(count, model.diagonal + g.first, NULL))
         if not curvature + self.ws.a2 * self.ws.v[L2][g.first] > 0:
             return 0
-        for c in range(g.first, g.first + g.count):
-            self._a[c] = curvature * x[c] - self._a[c]
-        self.ws.prox(g, curvature, self._a + g.first)
-        for c in range(g.first, g.first + g.count):
-            self._b[c], x[c] = self._a[c] - x[c], self._a[c]
-        model.add(model.state, coordinates, g.count, self._b + g.first)
+        for c in range(count):
+            u[c] = curvature * x[c] - u[c]
+        self.ws.prox(g, curvature, u)
+        for c in range(count):
+            step[c], x[c] = u[c] - x[c], u[c]
+        met = model.step(coordinates, count, step, u)
+        known[0] = max(1.1 * met, 0.7 * curvature) if met > 0 else 0
+        if met > 1.8 * curvature:
+            for c in range(count):
+                step[c] *= curvature / met - 1
+                x[c] += step[c]
+            model.add(model.state, coordinates, count, step)
         return residual * self.ws.v[STRICTNESS][g.first]
 
     cdef double _worst(self, Model model, const double* gradient) noexcept nogil:

@@ -35,6 +35,7 @@ cdef class ColumnObjective(Objective):
     cdef size* columns
     cdef size known, ld, version
     cdef double rent
+    cdef double waste  # passes over the working set, beyond the few that each lambda needs
     cdef bint exact  # steps have been slow for want of the part of H that only storing gives
 
     def __init__(self, Matrix x, Loss loss, Sketch sketch, Point point, Team team):
@@ -127,7 +128,7 @@ cdef class ColumnObjective(Objective):
         cdef size m = point.ws.count // self.loss.outputs
         self.subset.follow()
         self.exact |= need >= LATER_STEP and self.loss.rank > 0
-        cdef bint store = self.worth_storing(m)
+        cdef bint store = self.worth_storing(m, point.model == <void*>point.dense, need)
         cdef void* model = <void*>point.dense if store else <void*>self.implicit
         cdef bint renew = model != point.model or self.version != point.ws.version
         if not self.quadratic:
@@ -144,14 +145,21 @@ cdef class ColumnObjective(Objective):
             self.implicit.extend()
         return renew or self.quadratic
 
-    cdef bint worth_storing(self, double m) noexcept nogil:
-        """Whether a sweep is no dearer that way, and building it costs under 100 sweeps."""
+    cdef bint worth_storing(self, double m, bint stored_now, Need need) noexcept nogil:
+        """Whether a sweep is little dearer that way, and the passes that it would have saved over
+        the last few lambdas pay for it. That evidence fades, so the choice is tried again.
+        """
         cdef double stored = self.subset.stored / self.loss.outputs
+        self.waste += self.implicit.passes
+        self.implicit.passes = 0
+        if need == FIRST_STEP:
+            self.waste = 0.97 * self.waste if stored_now else max(0.8 * (self.waste - 8), 0)
         if self.loss.coupled or m > LARGEST_MODEL:
             return False
         if self.exact and m <= 1000 and self.x.n * m <= 4e6:
             return True
-        return m * m <= 1.6 * stored and self.x.n * m * (4 + m / 16) <= 200 * stored
+        cdef double price = 25 + self.x.n * m * (4 + m / 16) / (2 * self.subset.stored)
+        return m * m <= 3 * stored and price <= self.waste * (1.5 if stored_now else 1)
 
     cdef int store(self, Point point, size m) except -1 nogil:
         """Extend the stored Hessian to the m columns of the working set.

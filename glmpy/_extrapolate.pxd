@@ -8,7 +8,7 @@ cdef class Extrapolator:
     cdef double weights[4]  # of the last solutions in that prediction
     cdef double _t[4]
     cdef void add_solution(self, double t) noexcept nogil
-    cdef bint predict(self, double t) noexcept nogil
+    cdef bint predict(self, double t, bint bends) noexcept nogil
     cdef void add_iterate(self) noexcept nogil
     cdef bint mix(self) noexcept nogil
     cdef void _combine(self, int source, int count, const double* weights, int to) noexcept nogil

@@ -48,11 +48,12 @@ cdef class Extrapolator:
         self._t[3], self._t[2], self._t[1], self._t[0] = self._t[2], self._t[1], self._t[0], t
         self.solutions = min(self.solutions + 1, 4)
 
-    cdef bint predict(self, double t) noexcept nogil:
+    cdef bint predict(self, double t, bint bends) noexcept nogil:
         """Extrapolate the solutions to ORIGIN, and put a feasible point near it in X.
 
         The degree is the one that would have predicted the last solution best, or cubic if
-        the path is very smooth.
+        the path is very smooth. If the gradient `bends` and cannot be had otherwise, it is
+        at least quadratic: a poor ORIGIN costs only sweeps, but a poor gradient an evaluation.
         """
         cdef double flat, linear, curved
         cdef int count = min(self.solutions, 2)
@@ -63,7 +64,7 @@ cdef class Extrapolator:
             if not linear < flat:
                 return False
             curved = self._miss(3) if self.solutions > 3 else 10 * linear * (linear / flat)
-            count += (curved < linear) + (self.solutions > 3 and curved < 0.02 * linear)
+            count += (bends or curved < linear) + (self.solutions > 3 and curved < 0.02 * linear)
         fill(4, 0, self.weights)
         lagrange(self._t, count, t, self.weights)
         self._combine(SOLVED, count, self.weights, ORIGIN)

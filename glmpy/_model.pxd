@@ -8,6 +8,7 @@ cdef class Model(Owner):
     cdef WorkingSet ws
     cdef bint explicit   # `entry` works, and the state holds the slopes
     cdef double work     # the cost of a product with every coordinate
+    cdef size passes     # sweeps and products, for whoever wants to count them
     cdef double* diagonal
     cdef double* state   # H d, in the model's own form
     cdef double* _trial
@@ -20,6 +21,9 @@ cdef class Model(Owner):
     ) noexcept nogil
     cdef void read(
         self, const double* state, const size* coordinates, size count, double* out
+    ) noexcept nogil
+    cdef double step(
+        self, const size* coordinates, size count, const double* v, double* work
     ) noexcept nogil
     cdef void product(
         self, const size* coordinates, size count, const double* v, double* out
@@ -50,6 +54,7 @@ cdef class ImplicitModel(Model):
     cdef int weigh(self, const double* h, const double* q) except -1 nogil
     cdef int extend(self) except -1 nogil
     cdef void load(self, const double* r) noexcept nogil
+    cdef bint _sums_first(self, size count) noexcept nogil
     cdef const double* _pair(self, size k, size t) noexcept nogil
 
 

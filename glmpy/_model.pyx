@@ -11,12 +11,14 @@ from ._kernels cimport (
     axpy,
     begin,
     copy,
+    dot,
     fill,
     finish,
     hot,
     multiply,
     total,
     weighted_axpy,
+    weighted_dot,
 )
 from ._subset cimport Column, column_dot, column_moments
 
@@ -46,10 +48,18 @@ cdef class Model(Owner):
     ) noexcept nogil:
         """out = H d on these coordinates, for the displacement d that `state` tracks."""
 
+    cdef double step(
+        self, const size* coordinates, size count, const double* v, double* work
+    ) noexcept nogil:
+        """d += v. Returns v'Hv / v'v where `bound` is loose and that is cheap, and otherwise 0."""
+        self.add(self.state, coordinates, count, v)
+        return 0
+
     cdef void product(
         self, const size* coordinates, size count, const double* v, double* out
     ) noexcept nogil:
         """out = H v on these coordinates."""
+        self.passes += 1
         fill(self.length, 0, self._trial)
         self.add(self._trial, coordinates, count, v)
         self.read(self._trial, coordinates, count, out)
@@ -208,8 +218,7 @@ cdef class ImplicitModel(Model):
     ) noexcept nogil:
         cdef size n = self.x.n, i
         cdef Lane lane
-        # Weighing the sum of the columns, not each one, pays if they have more entries than rows.
-        if self._outputs > 1 or count * self.x.stored < 2 * n * self.x.count:
+        if not self._sums_first(count):
             for i in range(count):
                 if v[i] != 0:
                     implicit_add(self, state, coordinates[i], v[i])
@@ -221,6 +230,29 @@ cdef class ImplicitModel(Model):
         for i in range(count):
             lane_centre(&lane, coordinates[i], v[i])
         close_lane(self, state, 0, &lane)
+
+    cdef bint _sums_first(self, size count) noexcept nogil:
+        """Weighing the sum of some columns, not each, pays if they have more entries than rows."""
+        return self._outputs == 1 and count * self.x.stored >= 2 * self.x.n * self.x.count
+
+    cdef double step(
+        self, const size* coordinates, size count, const double* v, double* work
+    ) noexcept nogil:
+        cdef double shift = self.state[self._sums], slope = self.state[self._sums + 1], along
+        if self._outputs > 1:
+            return Model.step(self, coordinates, count, v, work)
+        if self._sums_first(count):
+            self.add(self.state, coordinates, count, v)
+            shift, slope = self.state[self._sums] - shift, self.state[self._sums + 1] - slope
+            weighted_dot(self.x.n, self._weights, self._h, self._weights, &along)
+            along += shift * (2 * slope - shift * self._corner[0])
+        else:
+            self.read(self.state, coordinates, count, work)
+            along = -dot(count, v, work)
+            self.add(self.state, coordinates, count, v)
+            self.read(self.state, coordinates, count, work)
+            along += dot(count, v, work)
+        return along / dot(count, v, v)
 
     cdef void read(
         self, const double* state, const size* coordinates, size count, double* out

@@ -75,7 +75,8 @@ cdef class Newton(Owner):
         self._value = self.point.loss + self.ws.value(self.ws.v[X])
         if ratio <= 1:
             return self.advance()
-        if self.unpenalized or not self.history.predict(t):
+        cdef bint stored = self.point.model == <void*>self.point.dense
+        if self.unpenalized or not self.history.predict(t, stored and not self.objective.quadratic):
             return self._step(self._measure())
         self._trial, ratio = GUESS, self._measure(ORIGIN_GRADIENT)
         if ratio > 0.8 or self.history.clipped:
@@ -87,7 +88,7 @@ cdef class Newton(Owner):
         """The guess is worst where the path has a kink, so those few groups are mended first."""
         self.descent.start(<Model>self.point.model, self.ws.v[ORIGIN], self.ws.v[ORIGIN_GRADIENT])
         if not (<Model>self.point.model).explicit:
-            self.descent.mend(<Model>self.point.model, max(0.1 * ratio, 1))
+            self.descent.mend(<Model>self.point.model, max(0.1 * ratio, 0.5))
         if not self.objective.recentre(self.point, self.history.weights):
             return self._descend(ratio)
         self.descent.gradient = self.ws.v[NOTHING]
@@ -151,7 +152,7 @@ cdef class Newton(Owner):
     cdef int _step(self, double ratio) except -1 nogil:
         """From X, which is BASE, minimize the quadratic model."""
         cdef bint slow = ratio > 0.5 * self._ratio and self._stale >= 3
-        self._urgent |= slow
+        self._urgent |= slow or self._idle >= 3
         self._ratio = ratio
         self._prepare()
         cdef bint implicit = not (<Model>self.point.model).explicit

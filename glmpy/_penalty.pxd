@@ -25,7 +25,8 @@ cdef enum:
     L1 = 29                # the group's factor of lambda alpha
     L2 = 30                # and of lambda (1 - alpha)
     NOTHING = 31           # zeros
-    VECTORS = 32
+    CURVATURE = 32         # for the group's next step, or 0 if that is unknown
+    VECTORS = 33
 
 
 cdef class Penalty:

@@ -124,7 +124,6 @@ cdef hot assemble(
 
 
 cdef hot sparse_bounds(Survey s, size first, size end) noexcept nogil:
-    # Skipping the columns held would cost more, in cache misses, than it saves.
     cdef Compressed sparse = s.x.by_column
     cdef const double* r = s._r
     cdef const double* centre = s._centre
@@ -133,6 +132,9 @@ cdef hot sparse_bounds(Survey s, size first, size end) noexcept nogil:
     cdef double r_sum = s._sum
     cdef size dense = s.x.n_dense, j
     for j in range(first, end):
+        # Skipping a short column would cost more, in cache misses, than it saves.
+        if sparse.start[j - dense + 1] - sparse.start[j - dense] > 40 and s._held and s._held[j]:
+            continue
         bound[j] = scale[j] * fabs(sparse_dot(sparse, j - dense, r) - centre[j] * r_sum)
 
 

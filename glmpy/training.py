@@ -35,7 +35,7 @@ class Training:
             nobs, sums = data.nobs, np.empty(0)
         else:
             nobs = len(data.weights)
-            sums = np.concatenate([data.design.checksum, checksum(nobs, [_beside(data)])])
+            sums = np.concatenate([data.design.checksum, checksum(nobs, _beside(data))])
         counts = nobs, data.n_input, data.dropped, data.imputed
         moments = given(sample.mean + sample.columns.shift), given(sample.sd)
         null = sample.null_loss, sample.null_fit(), sample.lasso_max
@@ -45,13 +45,13 @@ class Training:
         if isinstance(data, Stream) or not len(self.checksum):
             return
         n_rows, p, beside = len(data.weights), len(self.sd), _beside(data)
-        now = np.concatenate([checksum(n_rows, data.design.blocks), checksum(n_rows, [beside])])
+        now = np.concatenate([checksum(n_rows, data.design.blocks), checksum(n_rows, beside)])
         if n_rows != self.nobs or now.shape != self.checksum.shape:
             raise _changed()
         # Another machine may add up in another order.
         slack = 1e-13 * np.abs(now)
         slack[:p] += 1e-12 * self.sd
-        slack[p:] += 1e-13 * np.abs(beside).mean(axis=0)
+        slack[p:] += 1e-13 * np.abs(np.hstack(beside)).mean(axis=0)
         if not (np.abs(now - self.checksum) <= slack).all():
             raise _changed()
 
@@ -73,13 +73,13 @@ class Training:
             raise _changed()
 
 
-def _beside(data: Dataset) -> Floats:
-    """The response, weights, offset and strata, as columns."""
+def _beside(data: Dataset) -> list[Floats]:
+    """The response, weights, offset and strata, as blocks of columns."""
     y = data.response.y
     if data.spec.response_kind == "survival":
         y = np.where(np.isfinite(y), y, 0)
-    others = (data.weights, data.offset, data.response.strata)
-    return np.vstack([y.T, *(a.T for a in others if a is not None)], dtype=float).T
+    arrays = (y, data.weights, data.offset, data.response.strata)
+    return [np.asarray(a, float).reshape(len(y), -1) for a in arrays if a is not None]
 
 
 def _changed() -> GlmpyError:

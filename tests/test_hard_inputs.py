@@ -100,6 +100,14 @@ def test_near_separation(name, route):
     converges(Case(simulate("binomial").X, y, case.options))
 
 
+@pytest.mark.parametrize("seed", [15, 19])
+def test_nearly_separated_folds_converge_though_their_shared_hessian_misleads(seed):
+    case = simulate("cloglog", seed=seed)
+    y = (case.X[:, 0] > np.median(case.X[:, 0])) * 1
+    y[np.argsort(case.X[:, 0])[[58, 61]]] = 1, 0
+    converges(Case(case.X, y, case.options), group_terms=np.arange(6) // 3)
+
+
 @pytest.mark.parametrize("name", ["poisson", "negative-binomial", "tweedie", "gamma"])
 def test_counts_up_to_a_billion(name, route):
     X = simulate(name).X

@@ -82,6 +82,7 @@ class Scorer:
             totals is None
             and isinstance(route, GramRoute)
             and self.measure.is_squared_error(problem.family)
+            and route.sums_are_cheaper(split)
         ):
             sums = route.held_out_sums(split, team)
             totals = np.append(route.squared_error(sums, fits), sums[0, 0])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -96,6 +97,8 @@ class Scope:
     def _check_finite(self, node: Node, value: Any) -> None:
         # In text, NaN marks a row where the test of an ifelse() is undefined.
         bad = value != value if is_text(value) else ~np.isfinite(value)
+        if not bad.any():
+            return
         bad = bad.any(axis=1) if bad.ndim == 2 else bad
         if self.missing is not None:
             bad &= ~self.missing
@@ -166,6 +169,7 @@ class Scope:
         if any(_is_rowwise(arg) for arg in (*node.args[1:], *(v for _, v in node.keywords))):
             raise ValueError("only its first argument can be a column")
 
+        @cache
         def training() -> Floats:
             self.learnt.update(node.columns())
             return args[0][self.training_weights(node.text) > 0]

@@ -23,11 +23,12 @@ def checksum(n_rows: int, blocks: Sequence[Block], n_jobs: int | None = 1) -> Fl
     """One number per column, which changes with its values and is not finite if one is not."""
     if not (n_rows and blocks):
         return np.zeros(sum(block.shape[1] for block in blocks))
-    probe = _PROBE[:n_rows]
+    probe = _PROBE[:n_rows].copy()
     if n_rows > len(_PROBE):
-        probe = np.resize(_PROBE, n_rows)
-        probe += np.linspace(0, 1, n_rows)  # so that the tiles differ
-    probe = probe / probe.sum()
+        # Tiles of it, on a ramp so that they differ.
+        firsts, within = np.arange(0, n_rows, len(probe)), np.arange(len(probe))
+        probe = (firsts[:, None] / (n_rows - 1) + (probe + within / (n_rows - 1))).ravel()[:n_rows]
+    probe *= 1 / probe.sum()
     design = Design(n_rows, blocks)
     with team_for(design.stored, n_jobs) as team:
         sums = design.dense.moments(probe, 0, team)[0, 1:]

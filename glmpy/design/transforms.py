@@ -91,7 +91,7 @@ def _knots(x: Training, df: Any, least_df: int, knots: Any, bounds: Any) -> list
             low = low if low < inner[0] else inner[0] - margin
             high = high if high > inner[-1] else inner[-1] + margin
     elif df is not None and (count := _whole("df", df, max(least_df, 1)) - least_df):
-        inside = x()[(x() >= low) & (x() <= high)]
+        inside = np.sort(x()[(x() >= low) & (x() <= high)])  # faster than several selections
         levels = np.linspace(0, 1, count + 2)[1:-1]
         inner = np.quantile(inside if len(inside) else [low, high], levels)
         # Tied values put quantiles on a bound; like R, move those an eighth of a step inwards.

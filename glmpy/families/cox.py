@@ -33,7 +33,8 @@ class RiskSets:
         self.event_start = np.append(first, len(events))
         self.times: Floats = stop[self.events[first]]
         self.strata_start = np.searchsorted(keys, np.arange(strata.max() + 2) * (len(clock) + 1))
-        self.enter = np.searchsorted(keys, key(start), side="right").astype(np.int32)
+        entering = key(start) if np.isfinite(start).any() else strata * (len(clock) + 1)
+        self.enter = np.searchsorted(keys, entering, side="right").astype(np.int32)
         self.leave = np.searchsorted(keys, leaving, side="right").astype(np.int32)
         self.delayed = bool((self.enter > self.strata_start[strata]).any())
 

@@ -80,8 +80,10 @@ class Engine:
         self.partitions, self.learns = partitions if by_cell else [], data.learns
         grams = len(partitions) if by_cell else count
         self.name = cheapest_route(problem, design, max(grams, 1), fits * count)
-        each = square if self.name == "gram" else design.n_rows * 2 + 12 * design.n_columns
-        self.keeps = count == 1 or count * (each + 2 * data.learns * design.stored) <= spare
+        own = data.learns * design.stored  # a fold's own design, which other routes also pack
+        gram = self.name == "gram"
+        each = square + own if gram else 2 * (design.n_rows + own) + 12 * design.n_columns
+        self.keeps = count == 1 or count * each <= spare
         self.pass_work = design.stored + 10.0 * design.n_rows
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -27,11 +27,11 @@ class RowReader:
     """Cross products of [1, y - offset, X] over chosen rows, each column less a typical value."""
 
     def __init__(self, data: Dataset, design: Design, with_response: bool = True) -> None:
-        self.data, self.layout = data, Layout(design, data.weights)
+        self.w = data.weights if data.weighted else None
+        self.data, self.layout = data, Layout(design, self.w)
         y = data.response.y if data.offset is None else data.response.y - data.offset
         self.matrix = self.layout.shifted([y.reshape(len(y), -1)] if with_response else [])
         self.shift = np.concatenate([[0], self.layout.extra_shift, self.layout.shift[1:]])
-        self.w = data.weights if data.weighted else None
 
     def cell_sums(self, cell: NDArray[Any] | None, cells: int, team: Team) -> Floats:
         """[cell, column, column]. A row whose cell is negative is left out."""
@@ -85,6 +85,7 @@ class GramRoute(Route):
         super().__init__(problem, design, 0)
         self.columns, self.y_shift, self.cells, self.reader = columns, y_shift, cells, reader
         self.count_rows = count_rows
+        self._latest: tuple[Split, Floats] | None = None
         self.batch = min(max(100_000 // columns.p**2, 1), 16)  # small fits leave the GIL together
 
     @classmethod
@@ -147,8 +148,16 @@ class GramRoute(Route):
         chosen = np.concatenate([[0], columns])
         return sample.data[0][np.ix_(chosen, chosen)]
 
+    def sums_are_cheaper(self, split: Split) -> bool:
+        """For scoring fits, than the rows that are held out."""
+        assert split.partition is not None
+        return self.design is None or self.design.stored > split.partition.cells * self.columns.p**2
+
     def held_out_sums(self, split: Split, team: Team) -> Floats:
-        return self._sums(split, False, team)
+        latest = self._latest  # a fold's alphas mostly come together
+        if latest is None or latest[0] is not split:
+            latest = self._latest = split, self._sums(split, False, team)
+        return latest[1]
 
     def squared_error(self, sums: Floats, fits: Coefficients) -> Floats:
         """Each fit's weighted sum of squared residuals, v'Sv with v = (b0, -1, b)."""

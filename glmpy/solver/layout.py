@@ -59,15 +59,19 @@ class Columns:
 class Layout(Columns):
     """Dense columns, then the sparse ones that are not empty. No column is copied until packed."""
 
-    def __init__(self, design: Design, w: Floats, by_length: bool = False) -> None:
+    def __init__(self, design: Design, w: Floats | None, by_length: bool = False) -> None:
         """Sorting sparse columns `by_length` makes the loops over them predictable."""
         self.n, self.blocks = design.n_rows, list(design.dense_blocks)
         self.csc = order = None
         if design.sparse_blocks:
             order = self._arrange(design, by_length)
         # Rows picked in proportion to their weight, whose median lies within the data's bulk.
-        running = np.cumsum(w)
-        self.typical_rows = np.searchsorted(running, (np.arange(9) + 0.5) * (running[-1] / 9))
+        shares = (np.arange(9) + 0.5) / 9
+        if w is None:
+            self.typical_rows = (shares * self.n).astype(np.intp)
+        else:
+            running = np.cumsum(w)
+            self.typical_rows = np.searchsorted(running, shares * running[-1])
         self.middle, self.far = Matrix(self.n, self.blocks).typical(self.typical_rows)
         sparse_columns = 0 if self.csc is None else self.csc.shape[1]
         super().__init__(design.n_columns, order, np.zeros(len(self.middle) + sparse_columns))
