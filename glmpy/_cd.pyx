@@ -152,6 +152,8 @@ cdef class Descent(Owner):
         # A solved face leaves tiny residuals, whose moves would cost a product with H.
         cdef double negligible = 0.1 * target * (model.explicit and not self.ws.penalty.bounded)
         while sweeps < budget and idle < (200 if self._cautious else 30):
+            if sweeps and model.passes > 500 and not model.explicit:
+                break  # so that the objective can think again about storing it
             if self._crawling:
                 sweeps += self._solve_face(model, gradient, target) // 2
                 if model.explicit and (sweeps or self._cautious):
@@ -176,7 +178,7 @@ cdef class Descent(Owner):
             # An implicit model's measure lags a sweep behind.
             if worst * (rate if 0 < rate < 1 and not model.explicit else 1) <= target:
                 break
-            if not worst < INFINITY:
+            if not worst < 1e12 * best:  # rounding error has made the model unbounded
                 break
             idle, best = 0 if worst < best else idle + 1, min(best, worst)
             # An implicit model has no factor to keep up, and momentum mostly does as well.

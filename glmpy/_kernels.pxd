@@ -105,7 +105,10 @@ cdef inline void add_dot(Dots* d, const double* x, double* out) noexcept nogil:
 
 
 cdef inline void finish_dots(Dots* d) noexcept nogil:
+    cdef double spare = 0
     cdef size k
+    if d.waiting == 3:
+        add_dot(d, d.y, &spare)
     for k in range(d.waiting):
         d.out[k][0] += dot(d.n, d.x[k], d.y)
     d.waiting = 0

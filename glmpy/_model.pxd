@@ -101,10 +101,6 @@ cdef inline void lane_add(Lane* m, size c, double delta) noexcept nogil:
     column_weighted_axpy(m.n, m.quad, &m.column[c], delta * m.column[c].scale, m.h, m.state)
 
 
-cdef inline double lane_read(const Lane* m, size c) noexcept nogil:
-    return lane_slope(m, c, column_dot(m.n, m.quad, &m.column[c], m.state))
-
-
 cdef inline void implicit_add(ImplicitModel m, double* state, size c, double delta) noexcept nogil:
     cdef const Column* z = &m.x.column[c]
     cdef size n = m.x.n, outputs = m._outputs, k = z.output, t
@@ -125,19 +121,22 @@ cdef inline void implicit_add(ImplicitModel m, double* state, size c, double del
     column_weighted_axpy(n, m.x.quad, z, delta, m._q + k * n, state + outputs * n)
 
 
-cdef inline double implicit_read(ImplicitModel m, const double* state, size c) noexcept nogil:
+# (H d)_c, given the uncentred column's product with its output's part of the state
+cdef inline double implicit_slope(
+    ImplicitModel m, const double* state, size c, double product
+) noexcept nogil:
     cdef const Column* z = &m.x.column[c]
     cdef size n = m.x.n, outputs = m._outputs, k = z.output, t
     cdef const double* shift = state + m._sums
     cdef Lane lane
     if not m._coupled:
         lane = open_lane(m, state, k)
-        return lane_read(&lane, c)
-    cdef double result = column_dot(n, m.x.quad, z, state + k * n) - z.centre * shift[outputs + k]
+        return lane_slope(&lane, c, product)
+    product -= z.centre * shift[outputs + k]
     for t in range(outputs):
-        result += m._cross[c * outputs + t] * shift[t]
-    result -= column_weighted_dot(n, m.x.quad, z, m._q + k * n, state + outputs * n)
-    return z.scale * result
+        product += m._cross[c * outputs + t] * shift[t]
+    product -= column_weighted_dot(n, m.x.quad, z, m._q + k * n, state + outputs * n)
+    return z.scale * product
 
 
 # A sweep calls the next two for each coordinate, so they are chosen when it is compiled.
@@ -154,9 +153,11 @@ cdef inline double slope_of(Hessian m, size c) noexcept nogil:
     if Hessian is DenseModel:
         return m.state[m._place[c]]
     elif Hessian is ImplicitModel:
-        return implicit_read(m, m.state, c)
+        return implicit_slope(m, m.state, c, column_dot(
+            m.x.n, m.x.quad, &m.x.column[c], m.state + m.x.column[c].output * m.x.n
+        ))
     else:
-        return lane_read(m, c)
+        return lane_slope(m, c, column_dot(m.n, m.quad, &m.column[c], m.state))
 
 
 # d_c += delta

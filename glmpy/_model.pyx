@@ -257,15 +257,10 @@ cdef class ImplicitModel(Model):
     cdef void read(
         self, const double* state, const size* coordinates, size count, double* out
     ) noexcept nogil:
-        cdef Lane lane = open_lane(self, state, 0)
         cdef size i
-        if self._outputs > 1:
-            for i in range(count):
-                out[i] = implicit_read(self, state, coordinates[i])
-            return
         self.x.dots(coordinates, count, state, out)
         for i in range(count):
-            out[i] = lane_slope(&lane, coordinates[i], out[i])
+            out[i] = implicit_slope(self, state, coordinates[i], out[i])
 
     cdef double bound(self, size first, size count) noexcept nogil:
         # The trace over columns; within a column the outputs' rows are diagonally dominant.

@@ -161,12 +161,13 @@ cdef class WorkingSet(Owner):
         """The norm of the group's smallest subgradient of loss + penalty, which goes to `out`."""
         cdef double l1 = self.a1 * self.v[L1][g.first], pull = self.a2 * self.v[L2][g.first]
         cdef double norm = length(g.count, x + g.first), squares = 0, e
+        cdef bint bounded = self.penalty.bounded
         cdef size c
         if norm > 0:
             pull += l1 / norm
         for c in range(g.first, g.first + g.count):
             e = slope[c] + pull * x[c]
-            if x[c] <= self.v[LOWER][c] and e > 0 or x[c] >= self.v[UPPER][c] and e < 0:
+            if bounded and (x[c] <= self.v[LOWER][c] if e > 0 else x[c] >= self.v[UPPER][c]):
                 e = 0
             out[c] = e
             squares += e * e
@@ -242,14 +243,14 @@ cdef class WorkingSet(Owner):
         cdef double l1 = self.a1 * self.v[L1][g.first]
         cdef double stiffness = curvature + self.a2 * self.v[L2][g.first]
         cdef double norm, t = 0, low = 0, high = 0
-        cdef size c, _
-        for c in range(g.count):
+        cdef size limited = g.count if self.penalty.bounded else 0, c, _
+        for c in range(limited):
             if lower[c] == 0 and u[c] < 0 or upper[c] == 0 and u[c] > 0:
                 u[c] = 0
         norm = length(g.count, u)
         if norm > l1:
-            t = low = high = (1 - l1 / norm) / stiffness
-            for c in range(g.count):
+            t = low = high = (norm - l1) / (norm * stiffness)
+            for c in range(limited):
                 if not lower[c] <= t * u[c] <= upper[c]:
                     low = 0
         for _ in range(60 if low < high else 0):
@@ -261,4 +262,4 @@ cdef class WorkingSet(Owner):
             else:
                 low = t
         for c in range(g.count):
-            u[c] = clip(t * u[c], lower[c], upper[c])
+            u[c] = clip(t * u[c], lower[c], upper[c]) if limited else t * u[c]

@@ -29,16 +29,23 @@ cdef hot take_dots(
     cdef const Quad* quad = s.quad
     cdef const Column* z
     cdef size n = s.n, i
+    cdef const double* shared
+    cdef const double* own
     cdef Dots dots
+    # Neighbours share the vector of their output or, if outputs are tied, their column.
+    cdef bint tied = s.ws.penalty.tied
     begin_dots(&dots, n, v)
     for i in range(count):
         z = &column[coordinates[i]]
         if unlikely(z.dense != NULL):
-            if dots.y != v + z.output * n:
+            shared, own = v + z.output * n, z.dense
+            if tied:
+                shared, own = own, shared
+            if dots.y != shared:
                 finish_dots(&dots)
-                begin_dots(&dots, n, v + z.output * n)
+                begin_dots(&dots, n, shared)
             out[i] = 0
-            add_dot(&dots, z.dense, out + i)
+            add_dot(&dots, own, out + i)
         else:
             out[i] = column_dot(n, quad, z, v + z.output * n)
     finish_dots(&dots)
