@@ -9,14 +9,14 @@ cdef class Descent(Owner):
     cdef WorkingSet ws
     cdef Team team
     cdef const double* gradient  # what the model's slopes leave out
-    cdef const double* _first_gradient
+    cdef const double* _first_gradient  # at the origin, even if the model has been recentred
     cdef Face _face
     cdef size _capacity
-    cdef int _crawling
-    cdef bint _cautious
+    cdef int _crawling   # for how many more solves to use the face from the start
+    cdef bint _cautious  # groups enter and leave a few at a time
     cdef size* _visit  # the groups that a sweep updates
     cdef size _visits
-    cdef double* _last
+    cdef double* _last  # X and the model's state, after the sweep before
     cdef double* _a
     cdef double* _b
     cdef double* _c
@@ -25,12 +25,15 @@ cdef class Descent(Owner):
     cdef void _list_near(self, double least) noexcept nogil
     cdef int start(self, Model model, const double* origin, const double* gradient) except -1 nogil
     cdef void _displace(self, Model model, const double* start) noexcept nogil
-    cdef void mend(self, Model model, double least) noexcept nogil
+    cdef int mend(self, Model model, double least) except -1 nogil
     cdef size solve(self, Model model, double target, size budget) except -1 nogil
+    cdef size _solve_stored(self, Model model, double target, size budget) except -1 nogil
+    cdef size _solve_implicit(self, Model model, double target, size budget) except -1 nogil
+    cdef double _sweep(self, Model model, double negligible) except? -1 nogil
     cdef int _coast(self, Model model, double momentum) except -1 nogil
     cdef double _update_group(
         self, Model model, const Group* g, const double* gradient
     ) noexcept nogil
-    cdef double _worst(self, Model model, const double* gradient) noexcept nogil
-    cdef int _solve_face(self, Model model, const double* gradient, double target) except -1 nogil
+    cdef double _worst(self, Model model) noexcept nogil
+    cdef int _solve_face(self, Model model, double target) except -1 nogil
     cdef bint _try_step(self, Model model, double step) noexcept nogil

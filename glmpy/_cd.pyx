@@ -2,8 +2,7 @@
 
 It minimizes g'(x - x0) + (x - x0)'H(x - x0) / 2 + penalty(x) over a working set. Sweeps find
 which coefficients are non-zero. When they crawl, as on correlated columns, Newton steps on
-that face alternate with them. Sweeps through X, which are dear, also skip the groups that are far
-from entering, and have momentum.
+that face alternate with them.
 """
 
 from libc.math cimport INFINITY, fabs, pow, sqrt
@@ -12,6 +11,8 @@ from ._kernels cimport axpy, copy, difference, dot, hot, largest, unlikely
 from ._model cimport DenseModel, Hessian, ImplicitModel, Lane, LanePointer
 from ._model cimport close_lane, move, open_lane, slope_of
 from ._penalty cimport CURVATURE, L1, L2, LOWER, RESIDUAL, STRICTNESS, UPPER, X, clip, shrink
+
+cdef double RUNAWAY = 1e12  # a residual that grows so much shows a model broken by rounding error
 
 
 cdef inline double update_each(
@@ -135,59 +136,77 @@ cdef class Descent(Owner):
         difference(self.ws.count, self.ws.v[X], start, self._a)
         model.add(model.state, self.ws.every, self.ws.count, self._a)
 
-    cdef void mend(self, Model model, double least) noexcept nogil:
+    cdef int mend(self, Model model, double least) except -1 nogil:
         """One sweep, over only the groups whose last measured residual is over `least`."""
-        cdef double worst
         self._list_residuals(self.ws.v[RESIDUAL], least)
-        sweep(self, model, self.gradient, 0.2, &worst)
+        self._sweep(model, 0.2)
+        return 0
 
     cdef size solve(self, Model model, double target, size budget) except -1 nogil:
         """Improve X until its residual is `target` tolerances. Returns the sweeps made."""
-        cdef size sweeps = 0, idle = 0
-        cdef double worst = INFINITY, best = INFINITY, previous, rate
-        cdef const double* gradient = self.gradient
-        self._list_near(-INFINITY if model.explicit else 0.985 * self.ws.a1)
-        self._cautious = self._cautious and self._crawling > 1
+        self._cautious = self._cautious and self._crawling > 1 and model.explicit
         self._crawling = max(self._crawling - 1, 0)
+        if model.explicit:
+            return self._solve_stored(model, target, budget)
+        return self._solve_implicit(model, target, budget)
+
+    cdef size _solve_stored(self, Model model, double target, size budget) except -1 nogil:
+        """Slopes are free here, and a face has a factor, so it soon takes over."""
+        cdef size sweeps = 0, idle = 0
+        cdef double worst = INFINITY, best = INFINITY, previous
         # A solved face leaves tiny residuals, whose moves would cost a product with H.
-        cdef double negligible = 0.1 * target * (model.explicit and not self.ws.penalty.bounded)
+        cdef double negligible = 0 if self.ws.penalty.bounded else 0.1 * target
+        self._list_near(-INFINITY)
         while sweeps < budget and idle < (200 if self._cautious else 30):
-            if sweeps and model.passes > 500 and not model.explicit:
-                break  # so that the objective can think again about storing it
             if self._crawling:
-                sweeps += self._solve_face(model, gradient, target) // 2
-                if model.explicit and (sweeps or self._cautious):
-                    worst = self._worst(model, gradient)
+                sweeps += self._solve_face(model, target) // 2
+                if sweeps or self._cautious:
+                    worst = self._worst(model)
                     if sweeps and worst <= target:
                         break
-            elif sweeps and not model.explicit:
-                self._coast(model, min((sweeps - 1.0) / (sweeps + 1), 0.75))
-            previous = worst
-            if self._cautious and model.explicit:
+            if self._cautious:
                 # On nearly equal columns a sweep lets in many that the face then expels one by one.
                 self._list_residuals(self._b, 0.9 * worst)
-                sweep(self, model, gradient, 0.9 * worst, &worst)
-            else:
-                sweep(self, model, gradient, negligible, &worst)
+            self._sweep(model, 0.9 * worst if self._cautious else negligible)
             sweeps += 1
-            model.passes += 1
-            self.team.halted(0, model.work)
-            if model.explicit:
-                worst = self._worst(model, gradient)
-            rate = worst / (previous if model.explicit else best)
-            # An implicit model's measure lags a sweep behind.
-            if worst * (rate if 0 < rate < 1 and not model.explicit else 1) <= target:
-                break
-            if not worst < 1e12 * best:  # rounding error has made the model unbounded
+            previous, worst = worst, self._worst(model)
+            if not target < worst < RUNAWAY * best:
                 break
             idle, best = 0 if worst < best else idle + 1, min(best, worst)
-            # An implicit model has no factor to keep up, and momentum mostly does as well.
-            if model.explicit and not self._crawling and worst * pow(rate, 4) > target:
+            if not self._crawling and worst * pow(worst / previous, 4) > target:
                 self._crawling = 12
-            elif not model.explicit and sweeps > 3:
-                if worst * pow(min(rate, 1), 12) > target * (1 if sweeps > 12 else 30):
-                    self._crawling = 2
         return sweeps
+
+    cdef size _solve_implicit(self, Model model, double target, size budget) except -1 nogil:
+        """Each slope is a pass over a column. So groups far from entering are skipped, and the
+        residuals that a sweep met stand in for those that it leaves.
+        """
+        cdef size sweeps = 0, idle = 0
+        cdef double worst, best = INFINITY, rate
+        self._list_near(0.985 * self.ws.a1)
+        # After many passes, the objective may prefer to store the model.
+        while sweeps < budget and idle < 30 and not (sweeps and model.passes > 500):
+            if self._crawling:
+                sweeps += self._solve_face(model, target) // 2
+            elif sweeps:
+                self._coast(model, min((sweeps - 1.0) / (sweeps + 1), 0.75))
+            worst = self._sweep(model, 0)
+            sweeps += 1
+            rate = worst / best if 0 < worst < best < INFINITY else 1
+            if not (target < worst * rate and worst < RUNAWAY * best):
+                break
+            idle, best = 0 if worst < best else idle + 1, min(best, worst)
+            # With no factor, the face's steps mostly do no better than momentum.
+            if sweeps > 3 and worst * pow(rate, 12) > target * (1 if sweeps > 12 else 30):
+                self._crawling = 2
+        return sweeps
+
+    cdef double _sweep(self, Model model, double negligible) except? -1 nogil:
+        cdef double worst
+        sweep(self, model, self.gradient, negligible, &worst)
+        model.passes += 1
+        self.team.halted(0, model.work)
+        return worst
 
     cdef int _coast(self, Model model, double momentum) except -1 nogil:
         """Nesterov's momentum: carry on past the last sweep's result, away from the one before."""
@@ -243,12 +262,12 @@ cdef class Descent(Owner):
             model.add(model.state, coordinates, count, step)
         return residual * self.ws.v[STRICTNESS][g.first]
 
-    cdef double _worst(self, Model model, const double* gradient) noexcept nogil:
+    cdef double _worst(self, Model model) noexcept nogil:
         model.read(model.state, self.ws.every, self.ws.count, self._a)
-        axpy(self.ws.count, 1, gradient, self._a)
+        axpy(self.ws.count, 1, self.gradient, self._a)
         return self.ws.worst(self.ws.v[X], self._a, self._b)
 
-    cdef int _solve_face(self, Model model, const double* gradient, double target) except -1 nogil:
+    cdef int _solve_face(self, Model model, double target) except -1 nogil:
         """Take Newton steps, each on what is left of the face, until one meets no kink.
 
         Returns the number of steps after the first.
@@ -257,8 +276,8 @@ cdef class Descent(Owner):
         cdef double kink, step
         cdef size rounds = 0, i
         for rounds in range(self.ws.count + 20 if model.explicit else 20):
-            self._cautious |= rounds > 8 and not self._face.curved
-            self._face.find(model, x, gradient)
+            self._cautious |= rounds > 8 and model.explicit and not self._face.curved
+            self._face.find(model, x, self.gradient)
             if self._face.newton(model, x, target / 2) == 0:
                 break
             kink = self._face.first_kink(x)
@@ -268,7 +287,7 @@ cdef class Descent(Owner):
                 model.commit(self._face.single_product)
                 break
             # Past a kink the step is projected, which may not descend; up to it, it must.
-            step = min(kink, 1) if self._cautious and model.explicit else 1
+            step = min(kink, 1) if self._cautious else 1
             while not self._try_step(model, step):
                 if step > kink:
                     step = step / 3 if step > 0.1 and step / 3 > kink else kink

@@ -17,7 +17,7 @@ cdef size LARGEST_MODEL = 3000
 
 
 cdef class ColumnObjective(Objective):
-    """The objective of one point. It stores the working set's Hessian while that is cheaper."""
+    """The objective of one point. It stores the working set's Hessian while sweeps are slow."""
 
     cdef Matrix x
     cdef Loss loss
@@ -153,7 +153,7 @@ cdef class ColumnObjective(Objective):
         self.waste += self.implicit.passes
         self.implicit.passes = 0
         if need == FIRST_STEP:
-            self.waste = 0.97 * self.waste if stored_now else max(0.8 * (self.waste - 8), 0)
+            self.waste = 0.97 * self.waste if stored_now else max(0.8 * (self.waste - 9), 0)
         if self.subset.ws.a1 == self.subset.ws.a2 == 0:
             self.waste = max(self.waste, 100)  # such a fit is solved to rounding error
         if self.loss.coupled or m > LARGEST_MODEL:
