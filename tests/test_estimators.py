@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose
@@ -181,6 +182,34 @@ def test_weights_reach_an_estimator_in_a_grid_search_over_a_pipeline(cls):
     search.fit(X, y, **{f"{step}__sample_weight": w})
     alone = cls(alpha=search.best_params_[f"{step}__alpha"]).fit(scaler.fit_transform(X), y, w)
     assert_allclose(search.best_estimator_[-1].coef_, alone.coef_)
+
+
+@pytest.mark.parametrize("cls", [ElasticNet, GlmnetRegressor, GlmnetClassifier])
+@pytest.mark.parametrize("missing", [None, np.nan, pd.NA])
+def test_a_missing_target_of_any_kind_is_named(cls, missing):
+    with pytest.raises(GlmpyError, match="y contains NaN"):
+        cls().fit(data()[0], pd.Series([0, 1, missing] * 20, dtype=object))
+
+
+def test_errors_advise_what_an_estimator_can_do():
+    X, y, _ = data()
+    with pytest.raises(GlmpyError, match="or use na_action='impute'"):
+        GlmnetRegressor().fit(pd.DataFrame(X).mask(X > 5), y)
+    with pytest.raises(GlmpyError, match="l1_ratio"):
+        GlmnetRegressor(alpha=[0.1, 10]).fit(X, y)
+
+
+def test_a_frame_without_names_has_the_names_of_an_array():
+    X, y, _ = data()
+    frame, array = (GlmnetRegressor("x0 + x2", alpha=1).fit(x, y) for x in (pd.DataFrame(X), X))
+    assert_allclose(frame.predict(pd.DataFrame(X)), array.predict(X))
+
+
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+def test_a_fit_to_factors_predicts_from_the_frames_array():
+    X = BIRDS.drop("body_mass_g").to_pandas().astype({"island": "category"})
+    model = GlmnetRegressor(alpha=0).fit(X, BIRDS["body_mass_g"])
+    assert_allclose(model.predict(X.to_numpy()), model.predict(X))
 
 
 def test_importing_glmpy_loads_nothing_slow_and_estimators_need_no_scikit_learn():

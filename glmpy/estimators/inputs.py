@@ -32,7 +32,14 @@ def target(estimator: Any, y: ArrayLike | None) -> NDArray[Any]:
         raise GlmpyError("Complex data not supported: y must be real.")
     if values.dtype.kind == "f" and not np.isfinite(values).all():
         raise GlmpyError("Input y contains NaN or infinity.")
+    if values.dtype == object and any(map(_is_missing, values.flat)):
+        raise GlmpyError("Input y contains NaN or null.")
     return values
+
+
+def _is_missing(value: Any) -> bool:
+    # A comparison with pandas' NA has no truth value.
+    return value is None or type(value).__name__ == "NAType" or value != value
 
 
 def weights(sample_weight: ArrayLike | None, n_rows: int) -> NDArray[np.float64] | None:

@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike, NDArray
 from glmpy.api import ALPHAS, cv_glmnet
 from glmpy.cv.result import RULES, CVGlmnetFit
 from glmpy.cv.selection import Choice
-from glmpy.design.convert import is_frame, to_frame
+from glmpy.design.convert import is_a, is_frame, to_frame, to_series
 from glmpy.errors import GlmpyError
 from glmpy.estimators import inputs
 from glmpy.estimators.base import (
@@ -33,7 +33,7 @@ from glmpy.estimators.base import (
 from glmpy.families import Family
 from glmpy.fit import GlmnetFit, PredictionType
 from glmpy.metrics import RowLoss
-from glmpy.options import Functions, PerColumn, choice, whole
+from glmpy.options import Functions, PerColumn, choice, numbers, whole
 
 
 class _Tuned(BaseEstimator):
@@ -63,6 +63,12 @@ class _Tuned(BaseEstimator):
         if named and is_frame(X):
             validate_data(self, X, reset=reset, skip_check_array=True)
             frame = to_frame(X)[0]
+            if reset and is_a(getattr(X, "columns", None), "pandas", "RangeIndex"):  # no names
+                frame.columns = [f"x{j}" for j in range(frame.width)]
+        elif named and not reset and isinstance(X, np.ndarray) and X.dtype == "O" and X.ndim == 2:
+            # What `to_numpy` makes of a frame with factors.
+            validate_data(self, X, reset=False, skip_check_array=True)
+            frame = pl.DataFrame([to_series(f"x{j}", column) for j, column in enumerate(X.T)])
         else:
             X = inputs.matrix(self, X, reset=reset, finite=self.na_action != "impute")
             if not named:
@@ -82,6 +88,11 @@ class _Tuned(BaseEstimator):
         formula, cv = options.pop("formula"), options.pop("cv")
         choice("s", options.pop("s"), RULES)
         choice("na_action", self.na_action, ("raise", "impute"))
+        if numbers("alpha", options["alpha"]).max(initial=0) > 1:
+            raise GlmpyError(
+                f"alpha must be between 0 and 1, got {options['alpha']!r}. It is the mix, "
+                "scikit-learn's l1_ratio; the strength is tuned, over lambdas= if given."
+            )
         if len(y) != X.shape[0]:
             raise GlmpyError(f"y has {len(y):,} values, but X has {X.shape[0]:,} rows.")
         weights = inputs.weights(sample_weight, len(y))
@@ -94,7 +105,11 @@ class _Tuned(BaseEstimator):
             options["nfolds"] = min(whole("nfolds", options["nfolds"], 2), max(rows, 2))
         self._columns = X.columns if isinstance(X, pl.DataFrame) else []
         given = (X, y) if formula is None else _with_response(formula, X, y)
-        tuned = cv_glmnet(*given, weights=weights, groups=groups, splitter=cv, **options)
+        try:
+            tuned = cv_glmnet(*given, weights=weights, groups=groups, splitter=cv, **options)
+        except GlmpyError as error:  # an estimator drops no rows, so it must not advise that
+            error.args = (str(error).replace("na_action='drop' or ", "na_action="),)
+            raise
         self.cv_ = _finished(tuned, self.s)
 
         chosen = self.cv_.choose(self.s)
@@ -324,8 +339,6 @@ class GlmnetClassifier(ClassifierMixin, _Tuned):
         """
         X = self._features(X, reset=True)
         labels = column_or_1d(inputs.target(self, y), warn=True)
-        if labels.dtype == object and any(label is None or label != label for label in labels):
-            raise GlmpyError("Input y contains NaN or null.")
         check_classification_targets(labels)
         self.classes_, codes = np.unique(labels, return_inverse=True)
         # An Enum keeps the outputs in the order of `classes_`, whatever the labels' type.
