@@ -14,8 +14,9 @@ import scipy.sparse
 
 from glmpy._arrays import Floats, Indices
 from glmpy.design import Dataset, Design, Spec
-from glmpy.design.convert import is_a
+from glmpy.design.convert import is_a, to_series
 from glmpy.design.factors import label_codes
+from glmpy.design.missing import missing_in
 from glmpy.errors import GlmpyError, suggestion
 from glmpy.options import flag, numbers
 
@@ -148,12 +149,19 @@ def _same_call(name: Any, terms: Iterable[str]) -> list[str]:
     return [term for term in terms if "(" in term and term.replace(" ", "") == squeezed]
 
 
+def _in_design_order(spec: Spec, values: Any) -> Any:
+    """A pandas Series whose index names every column is matched by name, and not by position."""
+    if is_a(values, "pandas", "Series") and set(values.index) == set(spec.feature_names):
+        return values.loc[list(spec.feature_names)]
+    return values
+
+
 def _chosen(spec: Spec, selection: Any) -> Indices:
     """The columns that names, positions or a mask select."""
     if selection is None:
         return np.empty(0, np.intp)
     items = (
-        list(selection)
+        list(_in_design_order(spec, selection))
         if isinstance(selection, Iterable) and not isinstance(selection, str)
         else [selection]
     )
@@ -177,16 +185,24 @@ def _groups(spec: Spec, group_terms: Any) -> Indices | None:
             raise GlmpyError("A matrix has no terms: give group_terms a label for each column.")
         groups = spec.term_of if group_terms else None
     else:
-        labels = None
-        with suppress(ValueError):  # a ragged list
-            labels = pl.Series(group_terms, strict=False) if np.ndim(group_terms) == 1 else None
-        if labels is None or len(labels) != spec.n_columns or labels.null_count():
+        labels = _labels(_in_design_order(spec, group_terms))
+        if labels is None or len(labels) != spec.n_columns:
             raise GlmpyError(
                 f"group_terms must be True, False, or a label for each of the {spec.n_columns} "
                 f"columns; got {group_terms!r}"
             )
         groups = label_codes(labels.to_numpy())[1]
     return None if groups is None or groups.max(initial=-1) + 1 == len(groups) else groups
+
+
+def _labels(values: Any) -> pl.Series | None:
+    """None unless the values are a flat sequence of labels, with none missing."""
+    with suppress(ValueError):  # a ragged list, or an infinity
+        if np.ndim(values) == 1:
+            labels = to_series("group_terms", values)
+            plain = not (labels.dtype.is_nested() or labels.dtype == pl.Object)
+            return labels if plain and missing_in(labels) is None else None
+    return None
 
 
 def _arity(function: Callable[..., Any]) -> int:

@@ -81,3 +81,26 @@ def test_a_count_may_be_written_as_a_float():
     for bad in (2.5, np.inf, np.nan):
         with pytest.raises(GlmpyError, match="whole number"):
             glmnet(X, Y, maxit=bad)
+
+
+@pytest.mark.parametrize("labels", [[0, np.nan, np.nan], ["a", np.nan, np.nan], [{}, {}, {}]])
+def test_a_group_label_that_is_missing_or_no_label_is_refused(labels):
+    with pytest.raises(GlmpyError, match="a label for each of the 3 columns"):
+        glmnet(X, Y, group_terms=labels)
+
+
+def test_group_labels_may_be_categorical():
+    pd = pytest.importorskip("pandas")
+    wanted = glmnet(X, Y, group_terms=[0, 0, 1]).beta
+    assert_array_equal(glmnet(X, Y, group_terms=pd.Categorical(list("aab"))).beta, wanted)
+
+
+@pytest.mark.parametrize(
+    ("option", "values"),
+    [("group_terms", [0, 0, 1]), ("exclude", [False, False, True]), ("penalty_factor", [1, 2, 3])],
+)
+def test_a_pandas_series_over_the_columns_is_matched_by_name(option, values):
+    pd = pytest.importorskip("pandas")
+    backwards = pd.Series(values, FRAME.columns[:3]).iloc[::-1]
+    wanted = glmnet("y ~ .", FRAME, **{option: values}).beta
+    assert_array_equal(glmnet("y ~ .", FRAME, **{option: backwards}).beta, wanted)
