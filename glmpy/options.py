@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from glmpy._arrays import Floats
+from glmpy.design.records import NO_LIMIT
 from glmpy.errors import GlmpyError, suggestion
 
 PerColumn = ArrayLike | Mapping[str, float] | None
@@ -82,7 +83,7 @@ def penalty_strengths(name: str, value: Any) -> Floats:
 @functools.cache
 def machine_memory() -> int:
     """Half of the least of the physical memory and the container's limit."""
-    limits = [2**62 if hasattr(os, "sysconf") else 2**34]
+    limits = [NO_LIMIT if hasattr(os, "sysconf") else 2**34]
     with suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     with suppress(ValueError, OSError):
@@ -107,7 +108,7 @@ class Options:
     relax: bool = False
     tol: float = 1e-4
     maxit: int = 10_000
-    memory_limit: int = 2**62
+    memory_limit: int = NO_LIMIT
     n_jobs: int | None = None
     progress: bool | None = None
     fit_constants: bool = False  # without an intercept, a constant column stands in for one
@@ -122,6 +123,7 @@ class Options:
             return None if given[name] is None else check(name, given[name], *arguments)
 
         lambdas = optional("lambdas", penalty_strengths)
+        dfmax = optional("dfmax", whole, 0)
         limit = optional("memory_limit", number, "a positive number of bytes", lambda x: x >= 1)
         if (n_jobs := optional("n_jobs", whole, -1024)) == 0:
             raise GlmpyError("n_jobs must be positive, or negative to count back from all cores")
@@ -131,11 +133,11 @@ class Options:
             lambda_min_ratio=optional("lambda_min_ratio", number, "in (0, 1)", lambda x: 0 < x < 1),
             standardize=flag("standardize", given["standardize"]),
             standardize_response=optional("standardize_response", flag),
-            dfmax=optional("dfmax", whole, 0),
+            dfmax=None if dfmax is None else min(dfmax, NO_LIMIT),
             relax=flag("relax", given["relax"]),
             tol=number("tol", given["tol"], "between 0 and 1, exclusive", lambda x: 0 < x < 1),
-            maxit=whole("maxit", given["maxit"], 1),
-            memory_limit=machine_memory() if limit is None else int(min(limit, 2**62)),
+            maxit=min(whole("maxit", given["maxit"], 1), NO_LIMIT),
+            memory_limit=machine_memory() if limit is None else int(min(limit, NO_LIMIT)),
             n_jobs=n_jobs,
             progress=optional("progress", flag),
         )

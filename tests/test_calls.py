@@ -104,3 +104,8 @@ def test_a_pandas_series_over_the_columns_is_matched_by_name(option, values):
     backwards = pd.Series(values, FRAME.columns[:3]).iloc[::-1]
     wanted = glmnet("y ~ .", FRAME, **{option: values}).beta
     assert_array_equal(glmnet("y ~ .", FRAME, **{option: backwards}).beta, wanted)
+
+
+@pytest.mark.parametrize("option", ["maxit", "dfmax"])
+def test_a_limit_too_large_for_a_machine_integer_is_no_limit(option):
+    assert_array_equal(glmnet(X, Y, **{option: 1e20}).beta, glmnet(X, Y).beta)
