@@ -333,3 +333,13 @@ def test_an_offset_wider_than_the_links_domain(name, size, route):
         assert len(fit.lambdas) == 3
     with pytest.raises(GlmpyError, match="intercept or a positive offset"):
         case.fit(offset=offset, intercept=False)
+
+
+def test_a_gaussian_subclass_needs_no_intercept():
+    class Own(families.Gaussian):
+        def variance(self, mu):
+            return np.ones_like(mu)
+
+    X, y = np.split(np.random.default_rng(0).normal(size=(40, 4)), [3], axis=1)
+    fit = glmpy.glmnet(X, y, family=Own(), intercept=False, lambdas=[0])
+    assert_allclose(fit.beta, np.linalg.lstsq(X, y)[0], atol=1e-8)

@@ -37,6 +37,10 @@ class PowerLink(CompiledFamily):
     def exponential(self) -> bool:  # type: ignore[override]
         return self.link == "log"
 
+    @property
+    def _allows_any_eta(self) -> bool:
+        return self.link == "log"
+
     def linkfun(self, mu: Floats) -> Floats:
         return np.log(mu) if self.link == "log" else mu ** _EXPONENTS[self.link]
 
@@ -77,7 +81,7 @@ class PowerLink(CompiledFamily):
     def start(self, sums: Floats, intercept: bool, classes: NDArray[Any] | None) -> Start:
         if intercept and self.power > 0 and sums[1] == 0:
             raise NoFiniteFitError("The response is all zero, so there is no finite fit.")
-        if self.link == "log" or self.least_squares:
+        if self._allows_any_eta:
             return super().start(sums, intercept, classes)
         # These links need eta > 0 in every row, offset included.
         mean_offset, depth = sums[3] / sums[0], sums[5] ** 0.25
@@ -117,6 +121,10 @@ class Gaussian(PowerLink):
     @property
     def least_squares(self) -> bool:  # type: ignore[override]
         return self.link == "identity" and self._unchanged
+
+    @property
+    def _allows_any_eta(self) -> bool:
+        return self.link in ("log", "identity")
 
     @property
     def measures(self) -> tuple[str, ...]:  # type: ignore[override]
