@@ -323,7 +323,8 @@ class GlmnetFit:
             beta = beta * self.training.sd[columns, None, None]
         values = np.concatenate([intercepts[None], beta]).transpose(1, 2, 0)
         shown = values != 0 if nonzero else np.ones(values.shape, bool)
-        shown[..., 0] = not isinstance(self.family, Cox) and (self.spec.intercept or not nonzero)
+        shown[..., 0] |= self.spec.intercept
+        shown[..., 0] &= not isinstance(self.family, Cox)
         fit, output, term = shown.nonzero()
         names = self.spec.feature_names
         table: dict[str, Any] = {} if _is_one(s) else {"lambda": lambdas[fit]}

@@ -275,3 +275,11 @@ def test_an_infinite_lambda_is_not_taken_for_the_first_of_the_grid():
     cv = simulate("gaussian").cv(alpha=0, nlambda=5, keep=True)
     with pytest.raises(GlmpyError, match="only for the grid's lambdas"):
         cv.out_of_fold(np.inf)
+
+
+def test_nonzero_keeps_the_standardized_intercept_of_a_fit_through_the_origin():
+    X = np.random.default_rng(0).normal(5, size=(40, 3))
+    fit = glmpy.glmnet(X, X[:, 0], intercept=False)
+    term, estimate = fit.coef(0.1, nonzero=True, standardized=True).row(0)
+    assert term == "(Intercept)" and estimate == pytest.approx(fit.predict(X, 0.1).mean())
+    assert "(Intercept)" not in fit.coef(0.1, nonzero=True)["term"]
