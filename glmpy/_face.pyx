@@ -81,6 +81,8 @@ cdef class Face(Owner):
             # Precision is wasted on a face that the step will leave.
             elif (worst < 0.3 * first or iterations >= 8) and self.first_kink(x) < 1:
                 break
+            elif self._factored and iterations >= 25:
+                break  # what a factor leaves for so long is rounding error
             elif iterations >= self._patience:
                 self._patience = min(2 * self._patience, 2000)
                 break

@@ -176,7 +176,8 @@ cdef class Matrix(Owner):
         task.columns, task.b = columns, b
         task.out = np.zeros((task.count, b.shape[1]), order="F")
         if task.out.size and columns.shape[0]:
-            task.rows = NULL if rows is None else &rows[0]
+            if rows is not None:
+                task.rows = &rows[0]
             task.reserve(&task.tiles, team.members * task.width() * TILE, sizeof(double))
             task.launch(team, task.count * columns.shape[0])
         return task.out.base.T

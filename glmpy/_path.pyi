@@ -6,7 +6,6 @@ from glmpy._objective import Objective, Point
 
 class Sequence:
     done: int
-    def log_links(self, links: Floats) -> None: ...
     def results(
         self, order: Indices | None = None
     ) -> tuple[Indices, Floats, Floats, Floats, NDArray[np.int8]]: ...
@@ -24,6 +23,7 @@ class Refits(Sequence):
         maxit: int,
         rounding: float,
         stiffness: float,
+        null_loss: float,
     ) -> None: ...
 
 class Path(Sequence):
@@ -44,6 +44,7 @@ class Path(Sequence):
         maxit: int,
         rounding: float,
         stiffness: float,
+        links: Floats | None = None,
     ) -> None: ...
 
 def early_end(dev_ratio: Floats) -> int: ...

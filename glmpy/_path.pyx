@@ -1,6 +1,6 @@
 """Sequences of fits, each started from the last: over lambdas, or over sets of free columns."""
 
-from libc.math cimport fabs, log
+from libc.math cimport fabs, isnan, log
 from libc.string cimport memset
 
 from ._kernels cimport axpy, copy, dot, fill, size
@@ -84,10 +84,6 @@ cdef class Sequence(Owner):
     cdef bint advance(self) except -1 nogil:
         """Take in the evaluation of the point. True if there is another to evaluate."""
         raise NotImplementedError
-
-    def log_links(self, double[:, :, ::1] links):
-        """Fill links[fit, output, row], and keep only the last fit's coefficients."""
-        self.links, self.first = links, self.planned
 
     cdef int record(self, int status) except -1 nogil:
         """Log X as the next fit."""
@@ -211,17 +207,21 @@ cdef class Refits(Sequence):
 
     cdef const unsigned char[:, ::1] supports
     cdef const size[::1] blocks
+    cdef double null_loss
+    cdef bint warm  # the point is the last fit, less some columns, and is yet to be judged
 
     def __init__(self, Objective objective, Point point, start, blocks, supports, size maxit,
-                 double rounding, double stiffness):
+                 double rounding, double stiffness, double null_loss):
         """`supports[fit, b]` says whether `blocks[b]` is free."""
         Sequence.__init__(self, objective, point, start, len(supports), maxit, rounding, stiffness)
         self.blocks, self.supports, self.newton.unpenalized = blocks, supports, True
-        self.ws.all_free = False
+        self.ws.all_free, self.null_loss = False, null_loss
         copy(self.ws.count, self.ws.v[X], self.ws.v[SOLVED])
-        self.begin()
+        copy(self.ws.count, self.ws.v[X], self.ws.v[SOLVED + 1])
+        self.begin(False)
 
-    cdef int begin(self) except -1 nogil:
+    cdef int begin(self, bint warm) except -1 nogil:
+        """Set up the next fit, from the last that succeeded or else from the start."""
         cdef size count = self.blocks.shape[0], low, high, block, i, c
         cdef Group* g
         for i in range(count):
@@ -239,11 +239,17 @@ cdef class Refits(Sequence):
                 low < count and self.blocks[low] == block and self.supports[self.done, low]
             )
             for c in range(g.first, g.first + g.count):
-                self.ws.v[X][c] = self.ws.v[SOLVED][c] if g.free else 0
+                self.ws.v[X][c] = self.ws.v[SOLVED + (not warm)][c] if g.free else 0
+        self.warm = warm
         self.newton.restart(True)
         return 0
 
     cdef bint advance(self) except -1 nogil:
+        if self.warm and (self.point.loss > self.null_loss or isnan(self.point.loss)):
+            # Near separation, large coefficients balance each other, and one has just left.
+            self.begin(False)
+            return True
+        self.warm = False
         cdef int status = self.newton.advance()
         if status == RUNNING:
             return True
@@ -254,7 +260,7 @@ cdef class Refits(Sequence):
         while status == NO_FINITE_FIT and self.done < self.planned and self.covers(last):
             self.record(status)
         if self.done < self.planned:
-            self.begin()
+            self.begin(True)
         return self.done < self.planned
 
     cdef bint covers(self, size fit) noexcept nogil:
@@ -271,7 +277,8 @@ cdef class Path(Sequence):
 
     `start` solves `start_lambda`, and nothing is penalized away below `lambda_max`. The KKT
     tolerance is tol * min(gradient, 100 lambda), and 4 tol unit_gradient for a column of unit size.
-    If `null_loss` is positive the path may end early.
+    If `null_loss` is positive the path may end early. Given `links[fit, output, row]`, it fills
+    them, and keeps only the last fit's coefficients.
     """
 
     cdef const double[::1] lambdas
@@ -282,8 +289,9 @@ cdef class Path(Sequence):
     def __init__(self, Objective objective, Point point, start, double start_lambda,
                  const double[::1] lambdas, double alpha, double lambda_max, double tol,
                  double gradient, double unit_gradient, double null_loss, size dfmax,
-                 size maxit, double rounding, double stiffness):
+                 size maxit, double rounding, double stiffness, double[:, :, ::1] links=None):
         Sequence.__init__(self, objective, point, start, len(lambdas), maxit, rounding, stiffness)
+        self.links, self.first = links, 0 if links is None else self.planned
         self.lambdas, self.alpha, self.lambda_max, self.tol = lambdas, alpha, lambda_max, tol
         self.gradient_size, self.unit_gradient = gradient, unit_gradient
         self.null_loss, self.dfmax, self.current = null_loss, dfmax, start_lambda

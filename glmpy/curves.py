@@ -13,6 +13,7 @@ from glmpy._runtime import Team
 from glmpy.design import Dataset
 from glmpy.errors import GlmpyError
 from glmpy.families.cox import RiskSets
+from glmpy.metrics import dense_ranks
 from glmpy.solver.coefficients import Coefficients
 
 if TYPE_CHECKING:
@@ -52,7 +53,10 @@ class Roc:
 
     @classmethod
     def of(cls, y: Floats, w: Floats, probability: Floats) -> Roc:
-        threshold, level = np.unique(probability, return_inverse=True)
+        p = np.clip(probability, 1e-300, 1 - 1e-16)
+        level = dense_ranks(np.log(p / (1 - p))[None])[0]
+        threshold = np.ones(level.max() + 1)
+        np.minimum.at(threshold, level, probability)
         counts = [np.bincount(level, w * share)[::-1].cumsum() for share in (1 - y, y)]
         if not (counts[0][-1] > 0 and counts[1][-1] > 0):
             raise GlmpyError("An ROC curve needs both classes among the rows.")

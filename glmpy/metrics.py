@@ -154,10 +154,18 @@ def concordance(y: Floats, w: Floats, scores: Floats) -> Floats:
     return _share_concordant(scores, rows[order], actions[order], w)
 
 
+def dense_ranks(links: Floats) -> Indices:
+    """Ranks along each row. Values tie up to rounding error, which BLAS gives even equal inputs."""
+    order = np.argsort(links, axis=1)
+    ascending = np.take_along_axis(links, order, axis=1)
+    ranks, count = np.zeros(links.shape, np.intp), links.shape[1]
+    if count:
+        quartiles = np.abs(ascending[:, [count // 4, 3 * count // 4]]).max(axis=1, keepdims=True)
+        apart = np.diff(ascending) > 1e-12 * np.maximum(np.abs(ascending[:, 1:]), quartiles)
+        np.put_along_axis(ranks, order[:, 1:], np.cumsum(apart, axis=1), axis=1)
+    return ranks
+
+
 def _share_concordant(scores: Floats, rows: Indices, actions: Indices, w: Floats) -> Floats:
-    order = np.argsort(scores, axis=1)
-    ascending = np.take_along_axis(scores, order, axis=1)
-    ranks = np.zeros(scores.shape, np.intp)
-    np.put_along_axis(ranks, order[:, 1:], np.cumsum(np.diff(ascending) > 0, axis=1), axis=1)
-    concordant, comparable = concordant_pairs(ranks, rows, actions.astype(np.int8), w)
+    concordant, comparable = concordant_pairs(dense_ranks(scores), rows, actions.astype(np.int8), w)
     return concordant / comparable if comparable > 1e-14 * w.sum() ** 2 else concordant * np.nan

@@ -15,13 +15,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from glmpy._arrays import Floats
+from glmpy.design import records
 from glmpy.design.records import NO_LIMIT
 from glmpy.errors import GlmpyError, suggestion
 
 PerColumn = ArrayLike | Mapping[str, float] | None
 PerRow = str | ArrayLike | None
 Exclude = str | Sequence[str] | Sequence[int] | Callable[..., Any] | None
-Functions = Mapping[str, Callable[..., Any]] | None
+Functions = records.Functions | None
 
 
 def number(name: str, value: Any, wanted: str, allowed: Callable[[float], bool]) -> float:

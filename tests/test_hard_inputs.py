@@ -15,6 +15,7 @@ from reference import MAIN, Case, simulate
 
 import glmpy
 from glmpy import DataWarning, GlmpyError
+from glmpy.solver.coefficients import NOT_CONVERGED
 
 pytestmark = pytest.mark.filterwarnings("ignore::glmpy.GridWarning")
 
@@ -337,3 +338,18 @@ def test_large_designs_under_a_memory_cap():
     refusal, terms, ridge = run.stdout.splitlines()
     assert "memory_limit" in refusal and "1,333,335,000" in refusal
     assert terms == str([f"g[id{k}]" for k in range(5)]) and ridge == "True"
+
+
+def test_wide_ridge_does_not_depend_on_a_tiny_columns_units():
+    case = simulate("gaussian", n=40, p=300)
+    units = np.where(np.arange(300) == 3, 1e-155, 1)
+    fit = Case(case.X * units, case.y, case.options).fit(alpha=0)
+    assert_allclose(fit.beta * units[:, None], case.fit(alpha=0).beta, rtol=1e-2, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["poisson", "cox"])
+def test_refits_on_the_edge_of_separation_are_solved_or_named(name):
+    case = simulate(name, n=100, p=600)
+    with pytest.warns(glmpy.ConvergenceWarning, match="relaxed refit"):
+        fit = case.fit(relax=True, maxit=400)
+    assert NOT_CONVERGED not in fit.refits.status and not fit.refits.status[:20].any()

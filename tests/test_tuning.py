@@ -9,6 +9,7 @@ import reference
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import MAIN, Case, simulate
+from sklearn.metrics import roc_auc_score
 
 import glmpy
 from glmpy import ConvergenceWarning, DataWarning, GlmpyError, GridWarning, NoFiniteFitError
@@ -383,3 +384,26 @@ def test_a_wide_fold_that_fails_keeps_the_losses_before_it():
     assert failing["status"].to_list() == ["ok", "ok", "ok", "no_finite_fit"]
     wanted = case.cv(lambdas=[0.2, 0.1, 0.05], **options).results
     assert_allclose(failing["cvm"][:3], wanted["cvm"], rtol=1e-6)
+
+
+@pytest.mark.parametrize(("alpha", "p"), [(0, 400), (0.5, 400), (0.5, 37)])
+def test_equal_rows_tie_in_a_folds_auc(alpha, p):
+    rng = np.random.default_rng(p)
+    kinds, kind, folds = rng.normal(size=(12, p)), rng.integers(12, size=83), np.arange(83) % 3
+    X, y = kinds[kind], (rng.random(83) < 0.2 + 0.05 * kind) * 1
+    options = {"family": "binomial", "alpha": alpha, "lambdas": np.geomspace(0.1, 0.02, 30)}
+    cv = glmpy.cv_glmnet(X, y, type_measure="auc", foldid=folds, tol=1e-9, **options)
+    for (k,), rows in cv.fold_results.group_by("fold"):
+        fit, held = glmpy.glmnet(X[folds != k], y[folds != k], tol=1e-9, **options), folds == k
+        links = fit.predict(kinds, type="link")[kind[held]]
+        assert_allclose(rows["loss"], [roc_auc_score(y[held], link) for link in links.T])
+
+
+@pytest.mark.parametrize("p", [3, 18, 71, 150])
+@pytest.mark.parametrize("n", [207, 1031])
+def test_a_model_has_no_skill_among_equal_rows(n, p):
+    case = simulate("binomial", p=p)
+    fit, X = case.fit(alpha=0, nlambda=7), np.asfortranarray(np.tile(case.X[0], (n, 1)))
+    y = (np.arange(n) >= n - 3) * 1  # BLAS treats the last rows apart
+    assert_allclose(fit.assess(X, None, y=y)["auc"], 0.5)
+    assert {fit.roc(X, s, y=y).auc for s in fit.lambdas} == {0.5}

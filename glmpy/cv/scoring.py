@@ -54,7 +54,8 @@ class Scorer:
         """A job on all rows gives its Attempt."""
         problem = self.engine.problem
         # Links lack the level that is customary for Cox and for classes, which `keep` would show.
-        if not (self.keep or problem.options.relax or problem.is_cox):
+        # And ridge's have enough rounding error to break the ties between equal rows.
+        if not (self.keep or problem.options.relax or problem.is_cox or self.measure.ranks):
             jobs = [replace(job, links_suffice=job.split.partition is not None) for job in jobs]
         solved = self.engine.solve(jobs, team)
         if not self.needs_passes:

@@ -106,7 +106,7 @@ def check_rows_left(
     if refuse and dropped:
         raise GlmpyError(
             f"{n_input - n_kept:,} of {n_input:,} rows have missing values ({_by_column(dropped)}) "
-            "and na_action='raise'. Fill them, or use na_action='drop' or 'impute'."
+            "and na_action='raise'. Drop those rows, fill them, or use na_action='impute'."
         )
     if not n_kept:
         raise GlmpyError(

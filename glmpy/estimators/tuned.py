@@ -105,11 +105,7 @@ class _Tuned(BaseEstimator):
             options["nfolds"] = min(whole("nfolds", options["nfolds"], 2), max(rows, 2))
         self._columns = X.columns if isinstance(X, pl.DataFrame) else []
         given = (X, y) if formula is None else _with_response(formula, X, y)
-        try:
-            tuned = cv_glmnet(*given, weights=weights, groups=groups, splitter=cv, **options)
-        except GlmpyError as error:  # an estimator drops no rows, so it must not advise that
-            error.args = (str(error).replace("na_action='drop' or ", "na_action="),)
-            raise
+        tuned = cv_glmnet(*given, weights=weights, groups=groups, splitter=cv, **options)
         self.cv_ = _finished(tuned, self.s)
 
         chosen = self.cv_.choose(self.s)

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from glmpy import _path
 from glmpy._arrays import Floats, Indices
 from glmpy._columns import ColumnObjective
 from glmpy._loss import Squared
@@ -107,15 +106,11 @@ class ColumnRoute(PackedRoute):
             fits = None
             if ridge.pays(job, sample, self.matrix):
                 fits = ridge.in_row_space(job, sample, self.columns, self.rounding, team)
-            yield fits if fits is not None else self._path(job, sample, team)
+            yield fits if fits is not None else self._descended(job, sample, team)
 
-    def _path(self, job: Job, sample: Sample, team: Team) -> Coefficients:
-        plan = self.path(job, sample, None)
-        objective, (point,) = self.objective([plan], team)
-        sequence, eta = plan.make(objective, point), None
+    def _descended(self, job: Job, sample: Sample, team: Team) -> Coefficients:
+        eta = None
         if job.links_suffice and self.matrix.n < self.matrix.p:
             eta = np.zeros((len(job.lambdas), self.problem.outputs, self.matrix.n))
-            sequence.log_links(eta)
-        _path.run(objective, [sequence])
-        fits = self.collect(job, sample, sequence)
+        fits = self.collect(job, sample, next(self.run([self.path(job, sample, 0, eta)], team)))
         return fits if eta is None else sample.with_links(fits, eta)

@@ -118,7 +118,8 @@ def in_row_space(
     for part, x in chunks():
         products = x.T @ both
         products -= sample.centre[part, None] * sums
-        np.multiply(products[:, : c.shape[1]], weight[part, None] ** 2, out=b[part])
+        np.multiply(products[:, : c.shape[1]], weight[part, None], out=b[part])
+        b[part] *= weight[part, None]  # its square could overflow
         residual = np.abs(products[:, c.shape[1] :] * scale[part, None]).max(axis=0)
         kkt[exact] = np.maximum(kkt[exact], residual)
     kkt[exact] *= np.sqrt(np.diff(sample.blocks[0]).max() if sample.blocks else 1)

@@ -35,7 +35,7 @@ class Plan:
 
 
 class Route(ABC):
-    """One way to evaluate the loss of a design. It is read-only, so threads share it."""
+    """One way to evaluate the loss of a design. Threads share it."""
 
     batch = 1  # how many sequences it can advance together
     side_by_side = False  # whether rounds of evaluation are dearer than warm starts are worth
@@ -101,9 +101,8 @@ class Route(ABC):
         self, sample: Sample, penalty: Penalty, blocks: Indices, free: Any, maxit: int
     ) -> Plan:
         arguments = sample.null, blocks, free.astype(np.uint8, order="C"), maxit, self.rounding
-        return Plan(
-            sample, penalty, 0, lambda o, p: _path.Refits(o, p, *arguments, sample.stiffness)
-        )
+        scales = sample.stiffness, sample.null_loss
+        return Plan(sample, penalty, 0, lambda o, p: _path.Refits(o, p, *arguments, *scales))
 
     def _fit_nulls(self, samples: list[Sample], team: Team) -> None:
         """The intercepts alone, and then with the unpenalized columns."""
@@ -143,7 +142,7 @@ class Route(ABC):
             sizes[ridge.columns] = np.linalg.norm(beta, axis=1) / np.where(scale > 0, scale, 1)
             sample.penalize(sample.penalties.adapted(sizes))
 
-    def path(self, job: Job, sample: Sample, kin: Any) -> Plan:
+    def path(self, job: Job, sample: Sample, kin: Any, links: Floats | None = None) -> Plan:
         options, lambda_max = self.problem.options, sample.lambda_max(job.alpha)
         start, start_lambda = sample.null, np.inf
         if job.start is not None and job.lambdas[0] < lambda_max:
@@ -163,6 +162,7 @@ class Route(ABC):
             maxit=options.maxit,
             rounding=self.rounding,
             stiffness=sample.stiffness,
+            links=links,
         )
         return Plan(sample, sample.penalty, kin, make)
 
