@@ -13,7 +13,7 @@ import glmpy
 
 from .report import Check, Report
 from .synthetic import dense
-from .timing import best_of, in_fresh_process, peak_memory, reset_peak_memory, seconds
+from .timing import in_fresh_process, in_turns, peak_memory, reset_peak_memory, seconds
 from .workload import Workload
 from .workloads import make
 
@@ -78,18 +78,18 @@ def growth() -> Iterator[Check]:
 
 def _import_time(modules: str) -> float:
     code = f"from time import perf_counter as now; t = now(); import {modules}; print(now() - t)"
-    return best_of(lambda: float(subprocess.check_output([sys.executable, "-c", code])))
+    return float(subprocess.check_output([sys.executable, "-c", code]))
 
 
 def importing() -> Iterator[Check]:
-    base, ours = _import_time("numpy, polars, scipy.sparse"), _import_time("glmpy")
+    base, ours = in_turns(_import_time, "numpy, polars, scipy.sparse", "glmpy")
     yield Check("import glmpy", ours, base, "numpy, polars, scipy.sparse", "+ 0.1 s", base + 0.1)
 
 
 def threads() -> Iterator[Check]:
     for name in ("tall-gaussian", "tall-binomial", "wide-binomial"):
         workload = make(name)
-        one, two = (_tuning(workload, n_jobs=n_jobs) for n_jobs in (1, 2))
+        one, two = in_turns(lambda n_jobs, w=workload: _tuning(w, n_jobs=n_jobs), 1, 2, rounds=3)
         yield Check(f"tuning {name}, `n_jobs=2`", two, one, "`n_jobs=1`", "1 / 1.7", one / 1.7)
 
 

@@ -23,6 +23,12 @@ def best_of(run: Callable[[], float]) -> float:
     return min(times)
 
 
+def in_turns(run: Callable[[T], float], *sides: T, rounds: int = 7) -> list[float]:
+    """Each side's least seconds. They take turns, since a shared machine's speed drifts."""
+    times = [[run(side) for side in sides] for _ in range(rounds)]
+    return [min(column) for column in zip(*times, strict=True)]
+
+
 def once(job: Callable[[], T]) -> tuple[float, T]:
     start = time.perf_counter()
     result = job()
