@@ -16,6 +16,7 @@ cdef class Descent(Owner):
     cdef bint _cautious  # groups enter and leave a few at a time
     cdef size* _visit  # the groups that a sweep updates
     cdef size _visits
+    cdef unsigned long long _seed  # of the order of visits; 0 until sweeps have been slow
     cdef double* _last  # X and the model's state, after the sweep before
     cdef double* _a
     cdef double* _b
@@ -29,11 +30,10 @@ cdef class Descent(Owner):
     cdef size solve(self, Model model, double target, size budget) except -1 nogil
     cdef size _solve_stored(self, Model model, double target, size budget) except -1 nogil
     cdef size _solve_implicit(self, Model model, double target, size budget) except -1 nogil
+    cdef void _shuffle(self) noexcept nogil
     cdef double _sweep(self, Model model, double negligible) except? -1 nogil
     cdef int _coast(self, Model model, double momentum) except -1 nogil
-    cdef double _update_group(
-        self, Model model, const Group* g, const double* gradient
-    ) noexcept nogil
+    cdef double _update_group(self, Model model, const Group* g) noexcept nogil
     cdef double _worst(self, Model model) noexcept nogil
     cdef int _solve_face(self, Model model, double target) except -1 nogil
     cdef bint _try_step(self, Model model, double step) noexcept nogil

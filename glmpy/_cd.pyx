@@ -7,20 +7,58 @@ that face alternate with them.
 
 from libc.math cimport INFINITY, fabs, pow, sqrt
 
-from ._kernels cimport axpy, copy, difference, dot, hot, largest, unlikely
-from ._model cimport DenseModel, Hessian, ImplicitModel, Lane, LanePointer
-from ._model cimport close_lane, move, open_lane, slope_of
+from ._kernels cimport axpy, carry_on, copy, difference, dot, hot, largest, unlikely
+from ._model cimport DenseModel, ImplicitModel, Lane, close_lane, implicit_add, implicit_slope
+from ._model cimport lane_add, lane_slope, open_lane
+from ._rounded cimport RoundedModel, rounded_move, rounded_slope
+from ._subset cimport column_dot
 from ._penalty cimport CURVATURE, L1, L2, LOWER, RESIDUAL, STRICTNESS, UPPER, X, clip, shrink
 
 cdef double RUNAWAY = 1e12  # a residual that grows so much shows a model broken by rounding error
 
+# A sweep calls the next two for each coordinate, so they are chosen when it is compiled.
+ctypedef Lane* LanePointer
+
+ctypedef fused Hessian:
+    DenseModel
+    ImplicitModel
+    RoundedModel
+    LanePointer
+
+
+# (H d)_c
+cdef inline double slope_of(Hessian m, size c) noexcept nogil:
+    if Hessian is DenseModel:
+        return m.state[m._place[c]]
+    elif Hessian is ImplicitModel:
+        return implicit_slope(m, m.state, c, column_dot(
+            m.x.n, m.x.quad, &m.x.column[c], m.state + m.x.column[c].output * m.x.n
+        ))
+    elif Hessian is RoundedModel:
+        return rounded_slope(m, c)
+    else:
+        return lane_slope(m, c, column_dot(m.n, m.quad, &m.column[c], m.state))
+
+
+# d_c += delta
+cdef inline void move(Hessian m, size c, double delta) noexcept nogil:
+    if Hessian is DenseModel:
+        axpy(m._slots, delta, m._h + m.slot[c] * m._ld, m.state + m._place[c] - m.slot[c])
+    elif Hessian is ImplicitModel:
+        implicit_add(m, m.state, c, delta)
+    elif Hessian is RoundedModel:
+        rounded_move(m, c, delta)
+    else:
+        lane_add(m, c, delta)
+
 
 cdef inline double update_each(
-    Descent self, Model model, Hessian hessian, const double* gradient, double negligible
+    Descent self, Model model, Hessian hessian, double negligible
 ) noexcept nogil:
     """x_c = clip(shrink(H_cc x_c - slope_c, l1) / (H_cc + l2))"""
     cdef double** v = self.ws.v
     cdef double* x = v[X]
+    cdef const double* gradient = self.gradient
     cdef const double* diagonal = model.diagonal
     cdef double a1 = self.ws.a1, a2 = self.ws.a2, worst = 0, stiffness, updated, residual
     cdef bint bounded = self.ws.penalty.bounded
@@ -29,7 +67,7 @@ cdef inline double update_each(
         c = self._visit[i]
         if Hessian is not LanePointer:
             if self.ws.group[c].count > 1:
-                worst = max(worst, self._update_group(model, &self.ws.group[c], gradient))
+                worst = max(worst, self._update_group(model, &self.ws.group[c]))
                 continue
             c = self.ws.group[c].first
         stiffness = diagonal[c] + a2 * v[L2][c]
@@ -46,32 +84,22 @@ cdef inline double update_each(
     return worst
 
 
-cdef hot sweep(
-    Descent self, Model model, const double* gradient, double negligible, double* worst
-) noexcept nogil:
+cdef hot sweep(Descent self, Model model, double negligible, double* worst) noexcept nogil:
     """Update each listed group in turn. `worst` gets the largest residual that one met.
 
     A move for a `negligible` residual is not made.
     """
     cdef Lane lane
     if model.explicit:
-        worst[0] = update_each(self, model, <DenseModel>model, gradient, negligible)
+        worst[0] = update_each(self, model, <DenseModel>model, negligible)
+    elif model.rounded:
+        worst[0] = update_each(self, model, <RoundedModel>model, negligible)
     elif self.ws.penalty.outputs > 1 or not self.ws.scalar:
-        worst[0] = update_each(self, model, <ImplicitModel>model, gradient, negligible)
+        worst[0] = update_each(self, model, <ImplicitModel>model, negligible)
     else:
         lane = open_lane(<ImplicitModel>model, model.state, 0)
-        worst[0] = update_each[LanePointer](self, model, &lane, gradient, negligible)
+        worst[0] = update_each[LanePointer](self, model, &lane, negligible)
         close_lane(<ImplicitModel>model, model.state, 0, &lane)
-
-
-cdef hot coast(size n, double momentum, const double* x, double* last, double* out) noexcept nogil:
-    cdef double now
-    cdef size i
-    if momentum == 0:
-        copy(n, x, last)
-    for i in range(n):
-        now = x[i]
-        out[i], last[i] = now + momentum * (now - last[i]), now
 
 
 cdef class Descent(Owner):
@@ -182,7 +210,7 @@ cdef class Descent(Owner):
         residuals that a sweep met stand in for those that it leaves.
         """
         cdef size sweeps = 0, idle = 0
-        cdef double worst, best = INFINITY, rate
+        cdef double worst, best = INFINITY, rate, outlook
         self._list_near(0.985 * self.ws.a1)
         # After many passes, the objective may prefer to store the model.
         while sweeps < budget and idle < 30 and not (sweeps and model.passes > 500):
@@ -190,20 +218,33 @@ cdef class Descent(Owner):
                 sweeps += self._solve_face(model, target) // 2
             elif sweeps:
                 self._coast(model, min((sweeps - 1.0) / (sweeps + 1), 0.75))
+            if self._seed:
+                self._shuffle()
             worst = self._sweep(model, 0)
             sweeps += 1
             rate = worst / best if 0 < worst < best < INFINITY else 1
             if not (target < worst * rate and worst < RUNAWAY * best):
                 break
             idle, best = 0 if worst < best else idle + 1, min(best, worst)
-            # With no factor, the face's steps mostly do no better than momentum.
-            if sweeps > 3 and worst * pow(rate, 12) > target * (1 if sweeps > 12 else 30):
+            outlook = worst * pow(rate, 12) / target if sweeps > 3 else 0
+            if outlook > (1 if sweeps > 12 else 30) and not self._seed:
+                self._seed = 1
+            elif outlook > 3e4 * pow(0.7, sweeps):
+                # With no factor, the face's steps mostly do no better than momentum.
                 self._crawling = 2
         return sweeps
 
+    cdef void _shuffle(self) noexcept nogil:
+        """Columns with a common factor make sweeps in any fixed order crawl."""
+        cdef size i, j
+        for i in range(1, self._visits):
+            self._seed = self._seed * 6364136223846793005ULL + 1442695040888963407ULL
+            j = (self._seed >> 32) * (i + 1) >> 32
+            self._visit[i], self._visit[j] = self._visit[j], self._visit[i]
+
     cdef double _sweep(self, Model model, double negligible) except? -1 nogil:
         cdef double worst
-        sweep(self, model, self.gradient, negligible, &worst)
+        sweep(self, model, negligible, &worst)
         model.passes += 1
         self.team.halted(0, model.work)
         return worst
@@ -212,19 +253,17 @@ cdef class Descent(Owner):
         """Nesterov's momentum: carry on past the last sweep's result, away from the one before."""
         cdef size m = self.ws.count
         self.reserve(&self._last, self.ws.capacity + model.length, sizeof(double))
-        coast(model.length, momentum, model.state, self._last + m, model.state)
+        model.coast(momentum, self._last + m)
         if self.ws.scalar and not self.ws.penalty.bounded:
             # An exact update does not mind where it starts.
-            coast(m, momentum, self.ws.v[X], self._last, self.ws.v[X])
+            carry_on(m, momentum, self.ws.v[X], self._last, self.ws.v[X])
             return 0
-        coast(m, momentum, self.ws.v[X], self._last, self._a)
+        carry_on(m, momentum, self.ws.v[X], self._last, self._a)
         self.ws.approach(self._a)
         self._displace(model, self._a)
         return 0
 
-    cdef double _update_group(
-        self, Model model, const Group* g, const double* gradient
-    ) noexcept nogil:
+    cdef double _update_group(self, Model model, const Group* g) noexcept nogil:
         """A proximal gradient step, exact if the group's block of H is a multiple of I.
 
         It descends if its curvature is over half of what it meets. A bound on the block ensures
@@ -239,13 +278,16 @@ cdef class Descent(Owner):
         cdef size count = g.count, c
         model.read(model.state, coordinates, count, u)
         for c in range(count):
-            u[c] += gradient[g.first + c]
+            u[c] += self.gradient[g.first + c]
         residual = self.ws.residual(g, self.ws.v[X], self._a, self._b)
         if residual == 0:
             return 0
         if curvature == 0:
-            curvature = max(0.55 * model.bound(g.first, count),
-                            largest(count, model.diagonal + g.first, NULL))
+            curvature = largest(count, model.diagonal + g.first, NULL)
+            if model.tells_curvature:
+                curvature *= 2
+            else:
+                curvature = max(0.55 * model.bound(g.first, count), curvature)
         if not curvature + self.ws.a2 * self.ws.v[L2][g.first] > 0:
             return 0
         for c in range(count):

@@ -1,19 +1,22 @@
 """Wide and sparse problems: one fit at a time, touching only its working set's columns."""
 
 from libc.math cimport isfinite
+from libc.string cimport memset
 
 from ._gram cimport Gram
-from ._kernels cimport blend, copy, difference, fill, rotate, size, total
+from ._kernels cimport axpy, blend, copy, difference, fill, rotate, size, total
 from ._loss cimport Loss, Rows
 from ._matrix cimport Matrix, stored_dot
-from ._model cimport ImplicitModel
+from ._model cimport AppliedModel, ImplicitModel
 from ._objective cimport FIRST_STEP, LATER_STEP, SECOND_STEP, URGENT, Need, Objective, Point
 from ._penalty cimport GRADIENT, ORIGIN, STEP, X
-from ._runtime cimport Team
+from ._rounded cimport RoundedModel
+from ._runtime cimport Team, share
 from ._sketch cimport Sketch, Survey
 from ._subset cimport Column, Subset
 
 cdef size LARGEST_MODEL = 3000
+cdef size BLOCK = 64  # columns
 
 
 cdef class ColumnObjective(Objective):
@@ -25,11 +28,16 @@ cdef class ColumnObjective(Objective):
     cdef Gram gram
     cdef Subset subset
     cdef ImplicitModel implicit
+    cdef RoundedModel rounded
     cdef Rows rows
     cdef size length  # of eta
     cdef double* eta  # then r, then the sums of r
     cdef double* past[4]  # the same, at the last points remembered
     cdef double* bound
+    cdef char* held  # [output, column]: whether it is in the working set
+    cdef int shares  # of an evaluation. Their number, and so the rounding, ignores the team's size.
+    cdef double* partial  # eta from each share after the first
+    cdef bint linking  # what the team is doing; otherwise the gradient
     cdef double* h  # the curvature behind the stored Hessian, and the loss's scratch with it
     cdef double* raw
     cdef size* columns
@@ -45,6 +53,7 @@ cdef class ColumnObjective(Objective):
         self.survey, self.gram = Survey(x, sketch), Gram(x)
         self.subset = Subset(x, point.ws, point.w)
         self.implicit = ImplicitModel(self.subset, loss.coupled)
+        self.rounded = RoundedModel(self.subset)
         self.quadratic, self.stride = loss.quadratic, 0.8
         self.reserve(&self.eta, 5 * each + (1 + loss.coupled) * length + loss.scratch_size,
                      sizeof(double))
@@ -54,6 +63,7 @@ cdef class ColumnObjective(Objective):
         self.reserve(&self.h, x.n + loss.scratch_size, sizeof(double))
         self.reserve(&self.bound, x.p * loss.outputs, sizeof(double))
         fill(x.p * loss.outputs, 0, self.bound)
+        self.reserve(&self.held, x.p * loss.outputs, 1)
         cdef double* h = self.eta + 5 * each
         self.rows = Rows(0, x.n, x.n, &point.w[0], self.eta, self.eta + length, h, h + length,
                          h + (1 + loss.coupled) * length)
@@ -69,15 +79,43 @@ cdef class ColumnObjective(Objective):
         self.subset.follow()
         for k in range(outputs):
             self.loss.start(0, n, k, 0, self.eta + k * n)
-        self.subset.combine(point.ws.every, m, point.ws.v[X], self.eta, True)
+        self.shares = 1
+        while self.shares < 16 and self.subset.stored > self.shares * max(1e5, 50.0 * self.length):
+            self.shares *= 2
+        self.reserve(&self.partial, (self.shares - 1) * self.length, sizeof(double))
+        cdef int parts = min(self.shares, self.team.members)
+        self.linking = True
+        self.team.run(self, parts)
+        for k in range(self.shares - 1):
+            axpy(self.length, 1, self.partial + k * self.length, self.eta)
         point.loss = self.loss.evaluate(&self.rows)
         for k in range(outputs):
             r_sums[k] = total(n, self.rows.r + k * n)
-        self.subset.dots(point.ws.every, m, self.rows.r, gradient)
+        self.linking = False
+        self.team.run(self, parts)
         for c in range(m):
             z = &self.subset.column[c]
             gradient[c] = z.scale * (gradient[c] - z.centre * r_sums[z.output])
         self.team.halted(0, 2 * self.subset.stored + 20 * n)
+        return 0
+
+    cdef int run(self, Team team, int part, int parts) except -1 nogil:
+        """Shares take blocks of columns in turns, since the non-zero ones tend to come first."""
+        cdef size m = self.subset.count, first, count, i
+        cdef size step = m if self.shares == 1 else BLOCK * self.loss.outputs
+        cdef double* eta
+        for i in range(share(self.shares, part, parts), share(self.shares, part + 1, parts)):
+            eta, first = self.partial + (i - 1) * self.length if i else self.eta, i * step
+            fill(self.length if i and self.linking else 0, 0, eta)
+            while first < m:
+                count = min(step, m - first)
+                if self.linking:
+                    self.subset.combine(self.subset.ws.every + first, count,
+                                        self.subset.ws.v[X] + first, eta, True)
+                else:
+                    self.subset.dots(self.subset.ws.every + first, count, self.rows.r,
+                                     self.subset.ws.v[GRADIENT] + first)
+                first += self.shares * step
         return 0
 
     cdef double slope(self, Point point, size j, size k, int age) noexcept nogil:
@@ -102,26 +140,26 @@ cdef class ColumnObjective(Objective):
     cdef bint recentre(self, Point point, const double* weights) except -1 nogil:
         """eta is linear in the coefficients, so only the few that differ from ORIGIN are read."""
         cdef double* change = point.ws.v[STEP]
-        if self.quadratic or self.loss.rank or point.model != <void*>self.implicit:
+        if self.quadratic or self.loss.rank or point.model == <void*>point.dense:
             return False
         blend(self.length, weights, <const double**>self.past, self.eta)
         difference(point.ws.count, point.ws.v[X], point.ws.v[ORIGIN], change)
         self.subset.combine(point.ws.every, point.ws.count, change, self.eta, True)
         if not isfinite(self.loss.evaluate(&self.rows)):
             return False
-        self.implicit.weigh(self.rows.h, self.rows.q)
-        self.implicit.extend()
-        self.implicit.load(self.rows.r)
+        (<AppliedModel>point.model).weigh(self.rows.h, self.rows.q)
+        (<AppliedModel>point.model).extend()
+        (<AppliedModel>point.model).load(self.rows.r)
         return True
 
     cdef const double* bounds(self, Point point) except NULL nogil:
-        cdef const char* held = NULL
-        cdef size k
+        cdef size p = self.x.p, c, k
+        memset(self.held, 0, p * self.loss.outputs)
+        for c in range(point.ws.count):
+            self.held[point.ws.output[c] * p + point.ws.column[c]] = True
         for k in range(self.loss.outputs):
-            if point.penalty.singles:
-                held = point.ws.holds + (0 if point.penalty.tied else k * self.x.p)
             self.survey.bound(self.team, self.rows.r + k * self.x.n, &point.penalty.centre[0],
-                              &point.penalty.scale[0], held, self.bound + k * self.x.p)
+                              &point.penalty.scale[0], self.held + k * p, self.bound + k * p)
         return self.bound
 
     cdef bint prepare(self, Point point, Need need) except -1 nogil:
@@ -130,6 +168,8 @@ cdef class ColumnObjective(Objective):
         self.exact |= need >= LATER_STEP and self.loss.rank > 0
         cdef bint store = self.worth_storing(m, point.model == <void*>point.dense, need)
         cdef void* model = <void*>point.dense if store else <void*>self.implicit
+        if not (store or need == URGENT or self.loss.coupled) and self.rounded.serves(self.rows.r):
+            model = <void*>self.rounded
         cdef bint renew = model != point.model or self.version != point.ws.version
         if not self.quadratic:
             self.rent += 0 if need == FIRST_STEP else 0.3 if need == SECOND_STEP else 1
@@ -141,8 +181,8 @@ cdef class ColumnObjective(Objective):
             self.store(point, m)
         else:
             if renew:
-                self.implicit.weigh(self.rows.h, self.rows.q)
-            self.implicit.extend()
+                (<AppliedModel>model).weigh(self.rows.h, self.rows.q)
+            (<AppliedModel>model).extend()
         return renew or self.quadratic
 
     cdef bint worth_storing(self, double m, bint stored_now, Need need) noexcept nogil:
@@ -150,8 +190,8 @@ cdef class ColumnObjective(Objective):
         the last few lambdas pay for it. That evidence fades, so the choice is tried again.
         """
         cdef double stored = self.subset.stored / self.loss.outputs
-        self.waste += self.implicit.passes
-        self.implicit.passes = 0
+        self.waste += self.implicit.passes + 0.4 * self.rounded.passes
+        self.implicit.passes = self.rounded.passes = 0
         if need == FIRST_STEP:
             self.waste = 0.97 * self.waste if stored_now else max(0.8 * (self.waste - 9), 0)
         if self.subset.ws.a1 == self.subset.ws.a2 == 0:

@@ -12,4 +12,6 @@ cdef class Extrapolator:
     cdef void add_iterate(self) noexcept nogil
     cdef bint mix(self) noexcept nogil
     cdef void _combine(self, int source, int count, const double* weights, int to) noexcept nogil
+    cdef void correct(self) noexcept nogil
+    cdef void _extrapolate(self, int count) noexcept nogil
     cdef double _miss(self, int count) noexcept nogil

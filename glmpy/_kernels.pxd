@@ -2,6 +2,7 @@
 # x86-64 glibc, with and without AVX2, and the loader picks one. The compiler may not reorder
 # additions, so sums are written over `lanes`, a few doubles side by side.
 
+from cython cimport floating
 from libc.math cimport fabs
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
@@ -17,13 +18,20 @@ cdef extern from *:
     #ifdef __GNUC__
     typedef double glmpy_lanes __attribute__((vector_size(32), aligned(8), may_alias));
     #define GLMPY_ACROSS(v) (((v)[0] + (v)[2]) + ((v)[1] + (v)[3]))
+    typedef float glmpy_singles __attribute__((vector_size(32), aligned(4), may_alias));
+    #define GLMPY_FOLD(v, i) ((v)[i] + (v)[i + 4])
+    #define GLMPY_ACROSS_SINGLES(v) \
+        ((GLMPY_FOLD(v, 0) + GLMPY_FOLD(v, 2)) + (GLMPY_FOLD(v, 1) + GLMPY_FOLD(v, 3)))
     #define GLMPY_PICK(v, i) ((glmpy_lanes){(v)[(i)[0]], (v)[(i)[1]], (v)[(i)[2]], (v)[(i)[3]]})
     #else
     typedef double glmpy_lanes;
+    typedef float glmpy_singles;
     #define GLMPY_ACROSS(v) (v)
+    #define GLMPY_ACROSS_SINGLES(v) (v)
     #define GLMPY_PICK(v, i) ((v)[*(i)])
     #endif
     static const glmpy_lanes glmpy_zeros = {0};
+    static const glmpy_singles glmpy_no_singles = {0};
     """
     ctypedef void hot "GLMPY_HOT void"
     ctypedef double lanes "glmpy_lanes"
@@ -31,6 +39,10 @@ cdef extern from *:
     const Py_ssize_t LANES "((Py_ssize_t)(sizeof(glmpy_lanes) / 8))"
     double across "GLMPY_ACROSS"(lanes v) noexcept nogil
     lanes pick "GLMPY_PICK"(const double* v, const int32_t* places) noexcept nogil
+    ctypedef float singles "glmpy_singles"
+    const singles NO_SINGLES "glmpy_no_singles"
+    const Py_ssize_t SINGLES "((Py_ssize_t)(sizeof(glmpy_singles) / 4))"
+    float across_singles "GLMPY_ACROSS_SINGLES"(singles v) noexcept nogil
     bint unlikely(bint condition) noexcept nogil  # Cython's own macro
 
 ctypedef Py_ssize_t size
@@ -241,6 +253,19 @@ cdef inline hot difference(size n, const double* x, const double* y, double* z) 
     cdef size i
     for i in range(n):
         z[i] = x[i] - y[i]
+
+
+# out = x + momentum (x - last), and then last = x
+cdef inline hot carry_on(
+    size n, double momentum, floating* x, floating* last, floating* out
+) noexcept nogil:
+    cdef floating now, factor = momentum
+    cdef size i
+    for i in range(n if momentum == 0 else 0):
+        last[i] = x[i]
+    for i in range(n):
+        now = x[i]
+        out[i], last[i] = now + factor * (now - last[i]), now
 
 
 # out = the sum of four weighted vectors

@@ -1,4 +1,4 @@
-from ._kernels cimport axpy, size
+from ._kernels cimport size
 from ._penalty cimport WorkingSet
 from ._runtime cimport Owner
 from ._subset cimport Column, Quad, Subset, column_dot, column_weighted_axpy, column_weighted_dot
@@ -7,6 +7,8 @@ from ._subset cimport Column, Quad, Subset, column_dot, column_weighted_axpy, co
 cdef class Model(Owner):
     cdef WorkingSet ws
     cdef bint explicit   # `entry` works, and the state holds the slopes
+    cdef bint rounded    # to float32
+    cdef bint tells_curvature  # in `step`
     cdef double work     # the cost of a product with every coordinate
     cdef size passes     # sweeps and products, for whoever wants to count them
     cdef double* diagonal
@@ -16,6 +18,7 @@ cdef class Model(Owner):
     cdef int _resize(self, size length) except -1 nogil
     cdef void reset(self) noexcept nogil
     cdef void commit(self, double step) noexcept nogil
+    cdef void coast(self, double momentum, double* last) noexcept nogil
     cdef void add(
         self, double* state, const size* coordinates, size count, const double* v
     ) noexcept nogil
@@ -42,18 +45,22 @@ cdef class DenseModel(Model):
     ) except -1 nogil
 
 
-cdef class ImplicitModel(Model):
+cdef class AppliedModel(Model):
     cdef Subset x
-    cdef size _outputs, _known, _sums
+    cdef size _outputs, _known
     cdef bint _coupled
+    cdef int weigh(self, const double* h, const double* q) except -1 nogil
+    cdef int extend(self) except -1 nogil
+    cdef void load(self, const double* r) noexcept nogil
+
+
+cdef class ImplicitModel(AppliedModel):
+    cdef size _sums
     cdef double* _h
     cdef double* _q
     cdef double* _weights
     cdef double* _corner
     cdef double* _cross
-    cdef int weigh(self, const double* h, const double* q) except -1 nogil
-    cdef int extend(self) except -1 nogil
-    cdef void load(self, const double* r) noexcept nogil
     cdef bint _sums_first(self, size count) noexcept nogil
     cdef const double* _pair(self, size k, size t) noexcept nogil
 
@@ -137,34 +144,3 @@ cdef inline double implicit_slope(
         product += m._cross[c * outputs + t] * shift[t]
     product -= column_weighted_dot(n, m.x.quad, z, m._q + k * n, state + outputs * n)
     return z.scale * product
-
-
-# A sweep calls the next two for each coordinate, so they are chosen when it is compiled.
-ctypedef Lane* LanePointer
-
-ctypedef fused Hessian:
-    DenseModel
-    ImplicitModel
-    LanePointer
-
-
-# (H d)_c
-cdef inline double slope_of(Hessian m, size c) noexcept nogil:
-    if Hessian is DenseModel:
-        return m.state[m._place[c]]
-    elif Hessian is ImplicitModel:
-        return implicit_slope(m, m.state, c, column_dot(
-            m.x.n, m.x.quad, &m.x.column[c], m.state + m.x.column[c].output * m.x.n
-        ))
-    else:
-        return lane_slope(m, c, column_dot(m.n, m.quad, &m.column[c], m.state))
-
-
-# d_c += delta
-cdef inline void move(Hessian m, size c, double delta) noexcept nogil:
-    if Hessian is DenseModel:
-        axpy(m._slots, delta, m._h + m.slot[c] * m._ld, m.state + m._place[c] - m.slot[c])
-    elif Hessian is ImplicitModel:
-        implicit_add(m, m.state, c, delta)
-    else:
-        lane_add(m, c, delta)

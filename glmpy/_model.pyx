@@ -10,6 +10,7 @@ from ._kernels cimport (
     add_term,
     axpy,
     begin,
+    carry_on,
     copy,
     dot,
     fill,
@@ -38,6 +39,10 @@ cdef class Model(Owner):
         """d += step v, for the v of the last `product`."""
         axpy(self.length, step, self._trial, self.state)
 
+    cdef void coast(self, double momentum, double* last) noexcept nogil:
+        """Move d away from the one whose state is `last`, which it then becomes."""
+        carry_on(self.length, momentum, self.state, last, self.state)
+
     cdef void add(
         self, double* state, const size* coordinates, size count, const double* v
     ) noexcept nogil:
@@ -51,7 +56,7 @@ cdef class Model(Owner):
     cdef double step(
         self, const size* coordinates, size count, const double* v, double* work
     ) noexcept nogil:
-        """d += v. Returns v'Hv / v'v where `bound` is loose and that is cheap, and otherwise 0."""
+        """d += v. Returns v'Hv / v'v if the model `tells_curvature`, and otherwise 0."""
         self.add(self.state, coordinates, count, v)
         return 0
 
@@ -131,6 +136,32 @@ cdef class DenseModel(Model):
         return result
 
 
+cdef class AppliedModel(Model):
+    """H = Z'WZ, applied through the columns of a subset."""
+
+    cdef int weigh(self, const double* h, const double* q) except -1 nogil:
+        """Take new curvatures, and forget every coordinate."""
+        raise NotImplementedError
+
+    cdef int extend(self) except -1 nogil:
+        """Learn the coordinates that are new to the subset."""
+        raise NotImplementedError
+
+    cdef void load(self, const double* r) noexcept nogil:
+        """d = 0, and from now on the slopes include the gradient Z'r."""
+
+    cdef double bound(self, size first, size count) noexcept nogil:
+        # The trace over columns; within a column the outputs' rows are diagonally dominant.
+        cdef double result = 0, largest = 0
+        cdef size c
+        for c in range(first, first + count):
+            largest = max(largest, self.diagonal[c])
+            if c + 1 == first + count or self.ws.column[c + 1] != self.ws.column[c]:
+                result += largest
+                largest = 0
+        return result * (2 if self._coupled and self.ws.penalty.tied else 1)
+
+
 # For each new coordinate, its product with its own intercept, and with itself
 cdef hot learn_diagonal(ImplicitModel m) noexcept nogil:
     cdef size n = m.x.n, outputs = m._outputs, c
@@ -145,8 +176,8 @@ cdef hot learn_diagonal(ImplicitModel m) noexcept nogil:
         ))
 
 
-cdef class ImplicitModel(Model):
-    """H = Z'WZ with Z never formed, so that a coordinate costs its column's non-zeros.
+cdef class ImplicitModel(AppliedModel):
+    """Z is never formed, so that a coordinate costs its column's non-zeros.
 
     Centring moves the intercept, and that is tracked in scalars. With u = X d over the uncentred
     columns, the state is: W u for each output (for a coupled loss, its diagonal part and then
@@ -156,6 +187,7 @@ cdef class ImplicitModel(Model):
     def __init__(self, Subset x, bint coupled):
         self.ws, self.x, self._coupled = x.ws, x, coupled
         self._outputs = x.ws.penalty.outputs
+        self.tells_curvature = self._outputs == 1
         self._sums = (self._outputs + coupled) * x.n
         self.reserve(&self._h, self._outputs * x.n, sizeof(double))
         self.reserve(&self._q, 2 * self._outputs * x.n if coupled else 0, sizeof(double))
@@ -170,7 +202,6 @@ cdef class ImplicitModel(Model):
         return self._weights
 
     cdef int weigh(self, const double* h, const double* q) except -1 nogil:
-        """Take new curvatures, and forget every coordinate."""
         cdef size n = self.x.n, outputs = self._outputs, i, k, t
         self._known = 0
         copy(n * outputs, h, self._h)
@@ -186,7 +217,6 @@ cdef class ImplicitModel(Model):
         return 0
 
     cdef int extend(self) except -1 nogil:
-        """Learn the coordinates that are new to the subset."""
         cdef size outputs = self._outputs, count = self.x.count, c, k, t
         cdef const Column* z
         self.work = 2 * self.x.stored
@@ -206,7 +236,6 @@ cdef class ImplicitModel(Model):
         return 0
 
     cdef void load(self, const double* r) noexcept nogil:
-        """d = 0, and from now on the slopes include the gradient Z'r."""
         cdef size n = self.x.n, k
         self.reset()
         copy(self._outputs * n, r, self.state)
@@ -239,7 +268,7 @@ cdef class ImplicitModel(Model):
         self, const size* coordinates, size count, const double* v, double* work
     ) noexcept nogil:
         cdef double shift = self.state[self._sums], slope = self.state[self._sums + 1], along
-        if self._outputs > 1:
+        if not self.tells_curvature:
             return Model.step(self, coordinates, count, v, work)
         if self._sums_first(count):
             self.add(self.state, coordinates, count, v)
@@ -261,14 +290,3 @@ cdef class ImplicitModel(Model):
         self.x.dots(coordinates, count, state, out)
         for i in range(count):
             out[i] = implicit_slope(self, state, coordinates[i], out[i])
-
-    cdef double bound(self, size first, size count) noexcept nogil:
-        # The trace over columns; within a column the outputs' rows are diagonally dominant.
-        cdef double result = 0, largest = 0
-        cdef size c
-        for c in range(first, first + count):
-            largest = max(largest, self.diagonal[c])
-            if c + 1 == first + count or self.ws.column[c + 1] != self.ws.column[c]:
-                result += largest
-                largest = 0
-        return result * (2 if self._coupled and self.ws.penalty.tied else 1)

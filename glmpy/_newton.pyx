@@ -78,6 +78,8 @@ cdef class Newton(Owner):
         cdef bint stored = self.point.model == <void*>self.point.dense
         if self.unpenalized or not self.history.predict(t, stored and not self.objective.quadratic):
             return self._step(self._measure())
+        if self.objective.quadratic:
+            self.history.correct()
         self._trial, ratio = GUESS, self._measure(ORIGIN_GRADIENT)
         if ratio > 0.8 or self.history.clipped:
             self._prepare()

@@ -54,7 +54,7 @@ cdef class Objective(Task):
             raise NotImplementedError
 
     cdef double slope(self, Point point, size j, size k, int age) noexcept nogil:
-        """The gradient for column j and output k; at ages 1 to 3, at the last points remembered."""
+        """The gradient for column j and output k; at ages 1 to 4, at the last points remembered."""
         return 0
 
     cdef bint recentre(self, Point point, const double* weights) except -1 nogil:

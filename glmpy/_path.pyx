@@ -318,13 +318,16 @@ cdef class Path(Sequence):
     cdef void aim(self) noexcept nogil:
         """Set up the next lambda. The sequential strong rule looks one further ahead.
 
-        It allows for half the usual slope: an idle member costs more than the rare miss.
+        It allows for half the usual slope, since an idle member costs more than the rare miss.
+        The norm of several gradients is steadier, and gets no allowance.
         """
         cdef double lam = self.next_lambda(self.done), ahead
         self.current = lam
         ahead = self.next_lambda(self.done + (lam == self.lambdas[self.done]))
         if self.newton.screen is not None:
-            self.newton.screen.cutoff = self.alpha * max(ahead - (lam - ahead) / 2, 0.7 * ahead)
+            self.newton.screen.cutoff = self.alpha * max(
+                ahead - self.ws.scalar * (lam - ahead) / 2, 0.7 * ahead
+            )
         self.ws.a1, self.ws.a2 = lam * self.alpha, lam * (1 - self.alpha)
         self.newton.tolerance = self.tol * min(self.gradient_size, 100 * lam)
         self.newton.unit_tolerance = 4 * self.tol * self.unit_gradient

@@ -18,6 +18,5 @@ cdef class Screen(Owner):
     cdef char* _wanted
     cdef size admit(self, bint limited) except -1 nogil
     cdef size _collect(self) except -1 nogil
-    cdef double _norm(self, size lane, size block, const double* bounds) noexcept nogil
     cdef const double* _idle_scores(self) noexcept nogil
     cdef int prune(self) except -1 nogil

@@ -23,6 +23,23 @@ cdef hot mark_used(WorkingSet ws, double* score) noexcept nogil:
             score[i] = INFINITY if x[c] != 0 or earlier[c] != 0 else score[i]
 
 
+cdef inline double norm(Screen s, size lane, size block, const double* bounds) noexcept nogil:
+    """Of a group's bounds or, without them, of its gradient."""
+    cdef size count = 1, p = s.point.penalty.p, i, k
+    cdef const size* columns = &block
+    cdef double result = 0, g
+    if not s.point.penalty.singles:
+        columns = &s.point.penalty.members[0] + s.point.penalty.start[block]
+        count = s.point.penalty.start[block + 1] - s.point.penalty.start[block]
+    for k in range(lane, lane + (s.point.penalty.outputs if s.point.penalty.tied else 1)):
+        for i in range(count):
+            g = bounds[k * p + columns[i]] if bounds else s.objective.slope(
+                s.point, columns[i], k, 0
+            )
+            result += g * g
+    return sqrt(result)
+
+
 cdef class Screen(Owner):
     def __init__(self, Objective objective, Point point):
         self.objective, self.point = objective, point
@@ -51,7 +68,7 @@ cdef class Screen(Owner):
         for c in range(count):
             self.point.ws.add(self._candidates[c].id)
         for c in range(known, self.point.ws.count):
-            for age in range(4):  # the past too, from which the next solution is extrapolated
+            for age in range(5):  # the past too, from which the next solution is extrapolated
                 self.point.ws.v[SOLVED_GRADIENT + age - 1 if age else GRADIENT][c] = (
                     self.objective.slope(
                         self.point, self.point.ws.column[c], self.point.ws.output[c], age
@@ -76,27 +93,16 @@ cdef class Screen(Owner):
                     simple and bounds[lane * p + block] <= cutoff * l1[block]
                 ):
                     continue
-                score = self._norm(lane, block, bounds) / l1[block]
+                score = norm(self, lane, block, bounds)
+                if score <= cutoff * l1[block]:
+                    continue
+                score /= l1[block]
                 if score > self.point.ws.a1:
-                    score = self._norm(lane, block, NULL) / l1[block]
+                    score = norm(self, lane, block, NULL) / l1[block]
                 if score > cutoff:
                     self._candidates[count] = Candidate(lane * blocks + block, score)
                     count += 1
         return count
-
-    cdef double _norm(self, size lane, size block, const double* bounds) noexcept nogil:
-        """Of a group's bounds or, without them, of its gradient."""
-        cdef size first = block, end = block + 1, p = self.point.penalty.p, i, j, k
-        cdef size outputs = self.point.penalty.outputs if self.point.penalty.tied else 1
-        cdef double result = 0, g
-        if not self.point.penalty.singles:
-            first, end = self.point.penalty.start[block], self.point.penalty.start[block + 1]
-        for i in range(first, end):
-            j = i if self.point.penalty.singles else self.point.penalty.members[i]
-            for k in range(lane, lane + outputs):
-                g = bounds[k * p + j] if bounds else self.objective.slope(self.point, j, k, 0)
-                result += g * g
-        return sqrt(result)
 
     cdef const double* _idle_scores(self) noexcept nogil:
         """Each member's score, or infinity if it is unpenalized or has lately been non-zero."""

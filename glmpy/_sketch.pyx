@@ -10,7 +10,7 @@ are computed in float64, so the bound changes the time and never the answer.
 
 from libc.math cimport fabs, sqrt
 from libc.stdint cimport int32_t, uint64_t
-from libc.string cimport memset
+from libc.string cimport memcmp, memset
 
 from ._kernels cimport Bits, dot, hot, total
 from ._matrix cimport Compressed, dense_column, sparse_dot, stored_dot
@@ -52,22 +52,22 @@ cdef hot quantize(
         rest[i] = v - nearest
 
 
-# out_j = q_j'c for 4 * quads columns of n codes
+# out_j = q_j'c for `count` columns of n codes, and up to 3 more. It may skip those `held`.
 cdef hot products(
-    size quads, size n, const int8_t* q, const int16_t* c, int32_t* out
+    size count, size n, const int8_t* codes, const char* held, const int16_t* c, int32_t* out
 ) noexcept nogil:
     cdef int32_t s0, s1, s2, s3
+    cdef const int8_t* q
     cdef size i, j
     n = n // 32 * 32  # it is a multiple already; this tells the compiler
-    for j in range(quads):
-        s0 = s1 = s2 = s3 = 0
-        for i in range(n):
+    for j in range(0, count, 4):
+        q, s0, s1, s2, s3 = codes + j * n, 0, 0, 0, 0
+        for i in range(0 if j + 4 <= count and memcmp(held + j, b"\1\1\1\1", 4) == 0 else n):
             s0 += <int16_t>q[i] * c[i]
             s1 += <int16_t>q[n + i] * c[i]
             s2 += <int16_t>q[2 * n + i] * c[i]
             s3 += <int16_t>q[3 * n + i] * c[i]
-        out[4 * j], out[4 * j + 1], out[4 * j + 2], out[4 * j + 3] = s0, s1, s2, s3
-        q += 4 * n
+        out[j], out[j + 1], out[j + 2], out[j + 3] = s0, s1, s2, s3
 
 
 cdef class Sketch(Task):
@@ -133,7 +133,7 @@ cdef hot sparse_bounds(Survey s, size first, size end) noexcept nogil:
     cdef size dense = s.x.n_dense, j
     for j in range(first, end):
         # Skipping a short column would cost more, in cache misses, than it saves.
-        if sparse.start[j - dense + 1] - sparse.start[j - dense] > 40 and s._held and s._held[j]:
+        if sparse.start[j - dense + 1] - sparse.start[j - dense] > 40 and s._held[j]:
             continue
         bound[j] = scale[j] * fabs(sparse_dot(sparse, j - dense, r) - centre[j] * r_sum)
 
@@ -177,7 +177,7 @@ cdef class Survey(Task):
         if self.sketch is not None:
             self._sketched(first, end)
         for j in range(first, end if self.sketch is None else first):
-            if self._held == NULL or not self._held[j]:
+            if not self._held[j]:
                 self._bound[j] = self._scale[j] * fabs(
                     stored_dot(self.x, j, self._r) - self._centre[j] * self._sum
                 )
@@ -190,7 +190,7 @@ cdef class Survey(Task):
         cdef size count, stride = self.sketch.stride
         while first < end:
             count = min(<size>CHUNK, end - first)
-            products((count + 3) // 4, stride, self.sketch.codes + first * stride,
+            products(count, stride, self.sketch.codes + first * stride, self._held + first,
                      self._codes, sums)
             assemble(
                 count, sums, self.sketch.middle + first, self.sketch.step + first,

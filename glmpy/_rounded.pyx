@@ -1,0 +1,241 @@
+"""H from a float32 copy of the working set's columns, which halves the time of a sweep.
+
+A model only proposes a point. The gradient there, and so the KKT check, come from X in float64.
+"""
+
+from libc.math cimport sqrt
+from libc.string cimport memset
+
+from ._kernels cimport carry_on, hot, largest
+from ._penalty cimport STRICTNESS, UNIT, length
+from ._subset cimport Column, Subset
+
+cdef double RESOLUTION = 1e-6  # of a slope, relative to the largest that its column could have
+cdef double MOST_ENTRIES = 8e6  # or a quarter of the design's, if that is more
+
+
+cdef hot read_slopes(
+    RoundedModel m, const float* state, const size* coordinates, size count, double* out
+) noexcept nogil:
+    """Neighbours share the state or, if there are several outputs, their column."""
+    cdef size n = m.n, i = 0, width, j
+    cdef const Term* term = m.term
+    cdef const float* shared = state
+    cdef const float* own[4]
+    while i < count:
+        width = min(count - i, 4)
+        if m._outputs == 1:
+            for j in range(width):
+                own[j] = term[coordinates[i + j]].z
+        else:
+            shared = term[coordinates[i]].z
+            while term[coordinates[i + width - 1]].z != shared:
+                width -= 1
+            for j in range(width):
+                own[j] = state + m.ws.output[coordinates[i + j]] * n
+        if width == 4:
+            strip_dots(4, n, own, shared, out + i)
+        elif width > 1:
+            width = 2
+            strip_dots(2, n, own, shared, out + i)
+        else:
+            strip_dots(1, n, own, shared, out + i)
+        for j in range(i, i + width):
+            out[j] *= term[coordinates[j]].unit * m.scale
+        i += width
+
+
+cdef hot add_moves(
+    RoundedModel m, float* state, const size* coordinates, size count, const double* v,
+    double* along
+) noexcept nogil:
+    """`along` gets v'Hv."""
+    cdef size n = m.n, width, i, k
+    cdef const Term* term
+    cdef const float* start
+    cdef const float* h
+    cdef const float* z[4]
+    cdef float a[4]
+    cdef double squares = 0
+    for k in range(m._outputs):
+        width, start, h = 0, NULL, m.h + k * n
+        for i in range(count):
+            if v[i] == 0 or m.ws.output[coordinates[i]] != k:
+                continue
+            if width == 4:
+                strip_add(4, n, a, z, start, NULL, m._sum)
+                width, start = 0, m._sum
+            term = &m.term[coordinates[i]]
+            a[width], z[width] = v[i] * (term.unit * m.gain), term.z
+            width += 1
+        if width == 1:
+            squares += strip_add(1, n, a, z, start, h, state + k * n)
+        elif width == 2:
+            squares += strip_add(2, n, a, z, start, h, state + k * n)
+        elif width == 3:
+            squares += strip_add(3, n, a, z, start, h, state + k * n)
+        elif width == 4:
+            squares += strip_add(4, n, a, z, start, h, state + k * n)
+    along[0] = squares * (m.scale / m.gain)
+
+
+cdef hot round_column(
+    size rows, const size* row, const double* root, const double* x, double centre, double scale,
+    float* out
+) noexcept nogil:
+    cdef size i
+    if row[rows - 1] == rows - 1:
+        for i in range(rows):
+            out[i] = (x[i] - centre) * root[i] * scale
+    else:
+        for i in range(rows):
+            out[i] = (x[row[i]] - centre) * root[i] * scale
+
+
+cdef hot learn_diagonal(RoundedModel m) noexcept nogil:
+    cdef const singles* z
+    cdef const singles* h
+    cdef singles sums
+    cdef size c, i
+    for c in range(m._known, m.x.count):
+        z, h = <const singles*>m.term[c].z, <const singles*>(m.h + m.ws.output[c] * m.n)
+        sums = NO_SINGLES
+        for i in range(m.n // (2 * SINGLES)):
+            sums += h[2 * i] * z[2 * i] * z[2 * i] + h[2 * i + 1] * z[2 * i + 1] * z[2 * i + 1]
+        m.diagonal[c] = across_singles(sums) * m.steepest * m.term[c].unit * m.term[c].unit
+
+
+cdef hot add_scaled(size n, float a, const float* x, float* y) noexcept nogil:
+    cdef size i
+    for i in range(n):
+        y[i] += a * x[i]
+
+
+cdef class RoundedModel(AppliedModel):
+    """H = Z'hZ for an uncoupled loss, and the state is h Z d for each output.
+
+    Z has the centred columns times the roots of the weights. Its columns, h and the state are
+    each scaled to about 1, so data of any magnitude stays within float32's range.
+    """
+
+    def __init__(self, Subset x):
+        self.ws, self.x, self._outputs, self.rounded = x.ws, x, x.ws.penalty.outputs, True
+        self.tells_curvature = self._outputs == 1 or not self.ws.penalty.singles
+
+    cdef bint serves(self, const double* r) except -1 nogil:
+        """Whether the copy is small, and resolves the tolerance where the loss's gradient is r."""
+        cdef double entries = <double>self.x.n * self.x.count, squares = 0
+        cdef size i, k
+        if self._outputs > 1 and not self.ws.penalty.tied:
+            return False
+        if entries > min(6 * self.x.stored, self._outputs * max(MOST_ENTRIES, self.x.x.stored / 4)):
+            return False
+        if self.n == 0:
+            self._list_rows()
+        for k in range(self._outputs):
+            for i in range(self._rows):
+                squares += (r[k * self.x.n + self._row[i]] / self._root[i]) ** 2
+        self._size = sqrt(squares)
+        return 0 < RESOLUTION * self._size * largest(
+            self.ws.count, self.ws.v[STRICTNESS], self.ws.v[UNIT]
+        ) < 1
+
+    cdef int _list_rows(self) except -1 nogil:
+        cdef size i
+        self.reserve(&self._row, self.x.n, sizeof(size))
+        self.reserve(&self._root, self.x.n, sizeof(double))
+        self.reserve(&self._buffer, self.x.n, sizeof(double))
+        for i in range(self.x.n):
+            self._row[self._rows], self._root[self._rows] = i, sqrt(self.x.w[i])
+            self._rows += self.x.w[i] > 0
+        self.n = (self._rows + 15) // 16 * 16
+        self.reserve(&self._sum, self.n, sizeof(float))
+        self.reserve(&self.h, self._outputs * self.n, sizeof(float))
+        memset(self.h, 0, self._outputs * self.n * sizeof(float))
+        return 0
+
+    cdef int weigh(self, const double* h, const double* q) except -1 nogil:
+        cdef size i, k, row
+        cdef double ratio
+        self._known, self.steepest, self.scale = 0, 1e-300, self._size
+        for k in range(self._outputs):
+            for i in range(self._rows):
+                row = self._row[i]
+                self.steepest = max(self.steepest, h[k * self.x.n + row] / self.x.w[row])
+        for k in range(self._outputs):
+            for i in range(self._rows):
+                row = self._row[i]
+                ratio = h[k * self.x.n + row] / (self.x.w[row] * self.steepest)
+                self.h[k * self.n + i] = max(ratio, 1e-18)  # smaller products would be slow
+        self.gain = self.steepest / self.scale
+        return 0
+
+    cdef int extend(self) except -1 nogil:
+        self._copy()
+        self.work = self.n * self.x.count
+        self._resize(self._outputs * self.n // 2)
+        learn_diagonal(self)
+        self._known = self.x.count
+        return 0
+
+    cdef int _copy(self) except -1 nogil:
+        cdef size outputs = self._outputs, count = self.x.count, c
+        cdef const Column* column
+        cdef const double* x
+        cdef float* z
+        if self._version != self.ws.version:
+            self._version, self._copied = self.ws.version, 0
+        if count > self._room:
+            self._room = self.ws.capacity
+            self.reserve(&self._z, self._room // outputs * self.n, sizeof(float))
+            self.reserve(&self.term, self._room, sizeof(Term))
+            for c in range(self._copied):
+                self.term[c].z = self._z + c // outputs * self.n
+        for c in range(self._copied, count):
+            column, z = &self.x.column[c], self._z + c // outputs * self.n
+            self.term[c] = Term(z, self.ws.penalty.unit[self.ws.column[c]])
+            if c % outputs:
+                continue
+            x = column.dense
+            if x == NULL:
+                self.x.x.read(self.ws.column[c], NULL, 0, self.x.n, NULL, self._buffer)
+                x = self._buffer
+            round_column(self._rows, self._row, self._root, x,
+                         column.centre if self.ws.column[c] else 0,
+                         column.scale / self.term[c].unit, z)
+            memset(z + self._rows, 0, (self.n - self._rows) * sizeof(float))
+        self._copied = count
+        return 0
+
+    cdef void load(self, const double* r) noexcept nogil:
+        cdef size i, k
+        self.reset()
+        for k in range(self._outputs):
+            for i in range(self._rows):
+                (<float*>self.state)[k * self.n + i] = (
+                    r[k * self.x.n + self._row[i]] / (self._root[i] * self.scale)
+                )
+
+    cdef void commit(self, double step) noexcept nogil:
+        add_scaled(2 * self.length, step, <float*>self._trial, <float*>self.state)
+
+    cdef void coast(self, double momentum, double* last) noexcept nogil:
+        carry_on(2 * self.length, momentum, <float*>self.state, <float*>last, <float*>self.state)
+
+    cdef void add(
+        self, double* state, const size* coordinates, size count, const double* v
+    ) noexcept nogil:
+        cdef double along
+        add_moves(self, <float*>state, coordinates, count, v, &along)
+
+    cdef double step(
+        self, const size* coordinates, size count, const double* v, double* work
+    ) noexcept nogil:
+        cdef double along
+        add_moves(self, <float*>self.state, coordinates, count, v, &along)
+        return along / length(count, v) ** 2 if self.tells_curvature else 0
+
+    cdef void read(
+        self, const double* state, const size* coordinates, size count, double* out
+    ) noexcept nogil:
+        read_slopes(self, <const float*>state, coordinates, count, out)
