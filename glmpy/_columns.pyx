@@ -53,7 +53,7 @@ cdef class ColumnObjective(Objective):
         self.survey, self.gram = Survey(x, sketch), Gram(x)
         self.subset = Subset(x, point.ws, point.w)
         self.implicit = ImplicitModel(self.subset, loss.coupled)
-        self.rounded = RoundedModel(self.subset)
+        self.rounded = RoundedModel(self.subset, loss)
         self.quadratic, self.stride = loss.quadratic, 0.8
         self.reserve(&self.eta, 5 * each + (1 + loss.coupled) * length + loss.scratch_size,
                      sizeof(double))
@@ -147,7 +147,7 @@ cdef class ColumnObjective(Objective):
         self.subset.combine(point.ws.every, point.ws.count, change, self.eta, True)
         if not isfinite(self.loss.evaluate(&self.rows)):
             return False
-        (<AppliedModel>point.model).weigh(self.rows.h, self.rows.q)
+        (<AppliedModel>point.model).weigh(&self.rows)
         (<AppliedModel>point.model).extend()
         (<AppliedModel>point.model).load(self.rows.r)
         return True
@@ -165,10 +165,15 @@ cdef class ColumnObjective(Objective):
     cdef bint prepare(self, Point point, Need need) except -1 nogil:
         cdef size m = point.ws.count // self.loss.outputs
         self.subset.follow()
-        self.exact |= need >= LATER_STEP and self.loss.rank > 0
+        cdef bint fits = self.rounded.fits(self.rows.r), chained = self.loss.chain is not None
+        cdef bint resolves = fits and self.rounded.resolves()
+        self.exact |= self.loss.rank > 0 and need >= (
+            URGENT if resolves and chained else LATER_STEP
+        )
         cdef bint store = self.worth_storing(m, point.model == <void*>point.dense, need)
         cdef void* model = <void*>point.dense if store else <void*>self.implicit
-        if not (store or need == URGENT or self.loss.coupled) and self.rounded.serves(self.rows.r):
+        # The implicit model has no chain, and is the rougher for it at any tolerance.
+        if not store and (resolves or fits and chained):
             model = <void*>self.rounded
         cdef bint renew = model != point.model or self.version != point.ws.version
         if not self.quadratic:
@@ -181,7 +186,7 @@ cdef class ColumnObjective(Objective):
             self.store(point, m)
         else:
             if renew:
-                (<AppliedModel>model).weigh(self.rows.h, self.rows.q)
+                (<AppliedModel>model).weigh(&self.rows)
             (<AppliedModel>model).extend()
         return renew or self.quadratic
 

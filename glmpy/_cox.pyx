@@ -33,6 +33,8 @@ cdef class Cox(Loss):
         self.events, self.event_start = events, event_start
         self.times = len(event_start) - 1
         self.efron, self.delayed = efron, delayed
+        if not delayed:
+            self.chain = np.argsort(leave, kind="stable")[::-1].copy()
         self.rowwise, self.rank = False, len(events) if efron else self.times
         self.scratch_size = self.n + 4 * len(events) + 5 * (self.times + 1)
 
@@ -212,6 +214,20 @@ cdef class Cox(Loss):
         for t in range(terms):
             out[t] *= inverse[t] * sqrt(weight[t])
         fill(self.rank - terms, 0, out + terms)
+
+    cdef void memories(self, const double* scratch, double* out) noexcept nogil:
+        """The Hessian adds up variances over risk sets. Without late entries each set extends the
+        next, so Welford's update gives them all. That is exact unless Efron's rule meets ties.
+        """
+        cdef double before, risk = 0
+        cdef size stratum = -1, place, i
+        for place in range(self.n):
+            i = self.chain[place]
+            out[i] = 1
+            if self.leave[i] > self.enter[i] and scratch[i] > 0:
+                before = risk if self.enter[i] == stratum else 0
+                risk, stratum = before + scratch[i], self.enter[i]
+                out[i] = before / risk
 
     def hazards(self, const double[:, ::1] eta, const double[::1] w):
         """For each eta[fit], the hazard's jumps at the largest eta of a row with weight."""

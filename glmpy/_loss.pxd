@@ -19,10 +19,12 @@ cdef class Loss:
     cdef readonly bint rowwise    # any range of rows can be evaluated alone, on any thread
     cdef readonly bint coupled
     cdef readonly size rank       # the Hessian is diag(h) - M'M, and M has this many rows
+    cdef const size[::1] chain    # None, or an order of the rows: see `memories`
     cdef const double* offset
     cdef object _offset
     cdef double evaluate(self, const Rows* rows) except? -1 nogil
     cdef void factor(
         self, double* scratch, const double* w, double* x, double* out
     ) noexcept nogil
+    cdef void memories(self, const double* scratch, double* out) noexcept nogil
     cdef void start(self, size first, size count, size k, double b0, double* eta) noexcept nogil

@@ -25,7 +25,7 @@ cdef class Loss:
     """A loss over n rows. It sees eta and never X. `offset` has shape (outputs, n)."""
 
     def __init__(self, size n, size outputs, const double[:, ::1] offset):
-        self.n, self.outputs = n, outputs
+        self.n, self.outputs, self.chain = n, outputs, None
         self.rowwise = True
         if offset is not None:
             self._offset, self.offset = offset, &offset[0, 0]
@@ -37,6 +37,12 @@ cdef class Loss:
         self, double* scratch, const double* w, double* x, double* out
     ) noexcept nogil:
         """out = M x, given the scratch and weights of an evaluation. It may overwrite x."""
+
+    cdef void memories(self, const double* scratch, double* out) noexcept nogil:
+        """Each row's k, given the scratch of an evaluation, such that x'Hx is near sum h k e^2.
+
+        Going along the `chain`, e = x - mean, and then the mean becomes k mean + (1 - k) x.
+        """
 
     cdef void start(self, size first, size count, size k, double b0, double* eta) noexcept nogil:
         """eta = b0 + offset, for output k."""

@@ -1,4 +1,5 @@
 from ._kernels cimport size
+from ._loss cimport Rows
 from ._penalty cimport WorkingSet
 from ._runtime cimport Owner
 from ._subset cimport Column, Quad, Subset, column_dot, column_weighted_axpy, column_weighted_dot
@@ -49,7 +50,7 @@ cdef class AppliedModel(Model):
     cdef Subset x
     cdef size _outputs, _known
     cdef bint _coupled
-    cdef int weigh(self, const double* h, const double* q) except -1 nogil
+    cdef int weigh(self, const Rows* rows) except -1 nogil
     cdef int extend(self) except -1 nogil
     cdef void load(self, const double* r) noexcept nogil
 

@@ -139,7 +139,7 @@ cdef class DenseModel(Model):
 cdef class AppliedModel(Model):
     """H = Z'WZ, applied through the columns of a subset."""
 
-    cdef int weigh(self, const double* h, const double* q) except -1 nogil:
+    cdef int weigh(self, const Rows* rows) except -1 nogil:
         """Take new curvatures, and forget every coordinate."""
         raise NotImplementedError
 
@@ -201,8 +201,10 @@ cdef class ImplicitModel(AppliedModel):
         multiply(self.x.n, self._q + k * self.x.n, self._q + t * self.x.n, self._weights)
         return self._weights
 
-    cdef int weigh(self, const double* h, const double* q) except -1 nogil:
+    cdef int weigh(self, const Rows* rows) except -1 nogil:
         cdef size n = self.x.n, outputs = self._outputs, i, k, t
+        cdef const double* h = rows.h
+        cdef const double* q = rows.q
         self._known = 0
         copy(n * outputs, h, self._h)
         for i in range(n * outputs if self._coupled else 0):

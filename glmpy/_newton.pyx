@@ -106,9 +106,10 @@ cdef class Newton(Owner):
             return self._probe()
         if self._trial == START and not isfinite(value):
             return NOT_CONVERGED
-        if self._trial != START and not value <= self._value + self._noise:
-            if not (self.objective.quadratic and isfinite(value)):
-                return self._retreat(value - self._value)
+        # Least squares rises a little only by rounding error. A runaway would raise the floor.
+        cdef double leeway = self._noise + self.objective.quadratic * 1e-3 * self._value
+        if self._trial != START and not value <= self._value + leeway:
+            return self._retreat(value - self._value)
         ratio = self._measure()
         if self.screen is not None and (ratio <= 1 if self._moved else not self._steps):
             if self.screen.admit(True):
@@ -179,9 +180,9 @@ cdef class Newton(Owner):
     cdef int _propose(self) noexcept nogil:
         """Offer X, unless it is far: where curvature has vanished, the model's minimum is wild."""
         self._moved, self._length = True, 1
+        difference(self.ws.count, self.ws.v[X], self.ws.v[BASE], self.ws.v[STEP])
         if self.objective.quadratic:
             return RUNNING
-        difference(self.ws.count, self.ws.v[X], self.ws.v[BASE], self.ws.v[STEP])
         cdef double length = self._largest(STEP)
         if length > 4 and length > 4 + self._largest(BASE):
             self._go(self._trial, (4 + self._largest(BASE)) / length)

@@ -1,4 +1,5 @@
 from ._kernels cimport NO_SINGLES, SINGLES, across_singles, singles, size
+from ._loss cimport Loss
 from ._model cimport AppliedModel
 
 
@@ -8,10 +9,13 @@ cdef struct Term:
 
 
 cdef class RoundedModel(AppliedModel):
+    cdef Loss _loss
     cdef size n            # the rows with weight, and zeros up to a multiple of 16
     cdef size _rows, _copied, _room, _version
     cdef size* _row        # where they are in X
     cdef double* _root     # of their weights
+    cdef double* _factor   # of each row of the copy: that root, or the root of a chain's h k
+    cdef double* _memory   # a chain's k
     cdef double* _buffer
     cdef float* _z
     cdef float* _sum
@@ -21,7 +25,8 @@ cdef class RoundedModel(AppliedModel):
     cdef double steepest   # the scale of h
     cdef double _size      # of the loss's gradient, which sets the next scale
     cdef double gain       # steepest / scale
-    cdef bint serves(self, const double* r) except -1 nogil
+    cdef bint fits(self, const double* r) except -1 nogil
+    cdef bint resolves(self) noexcept nogil
     cdef int _list_rows(self) except -1 nogil
     cdef int _copy(self) except -1 nogil
 

@@ -6,7 +6,8 @@ A model only proposes a point. The gradient there, and so the KKT check, come fr
 from libc.math cimport sqrt
 from libc.string cimport memset
 
-from ._kernels cimport carry_on, hot, largest
+from ._kernels cimport carry_on, fill, hot, largest
+from ._loss cimport Rows
 from ._penalty cimport STRICTNESS, UNIT, length
 from ._subset cimport Column, Subset
 
@@ -80,29 +81,39 @@ cdef hot add_moves(
 
 
 cdef hot round_column(
-    size rows, const size* row, const double* root, const double* x, double centre, double scale,
-    float* out
+    RoundedModel m, const double* x, double centre, double scale, float* out
 ) noexcept nogil:
-    cdef size i
-    if row[rows - 1] == rows - 1:
+    cdef const size* row = m._row
+    cdef const double* factor = m._factor
+    cdef const double* memory = m._memory
+    cdef size rows = m._rows, i
+    cdef double mean = 0, gap
+    if memory != NULL:
         for i in range(rows):
-            out[i] = (x[i] - centre) * root[i] * scale
+            gap = x[row[i]] - mean
+            out[i], mean = gap * factor[i] * scale, x[row[i]] - memory[i] * gap
+    elif rows == m.x.n:
+        for i in range(rows):
+            out[i] = (x[i] - centre) * factor[i] * scale
     else:
         for i in range(rows):
-            out[i] = (x[row[i]] - centre) * root[i] * scale
+            out[i] = (x[row[i]] - centre) * factor[i] * scale
+    memset(out + rows, 0, (m.n - rows) * sizeof(float))
 
 
 cdef hot learn_diagonal(RoundedModel m) noexcept nogil:
     cdef const singles* z
     cdef const singles* h
     cdef singles sums
+    # A chain ignores some columns, and the rounding error in their slopes must not move them.
+    cdef double least = 0 if m._memory == NULL else 1e-8
     cdef size c, i
     for c in range(m._known, m.x.count):
         z, h = <const singles*>m.term[c].z, <const singles*>(m.h + m.ws.output[c] * m.n)
         sums = NO_SINGLES
         for i in range(m.n // (2 * SINGLES)):
             sums += h[2 * i] * z[2 * i] * z[2 * i] + h[2 * i + 1] * z[2 * i + 1] * z[2 * i + 1]
-        m.diagonal[c] = across_singles(sums) * m.steepest * m.term[c].unit * m.term[c].unit
+        m.diagonal[c] = (across_singles(sums) + least) * m.steepest * m.term[c].unit ** 2
 
 
 cdef hot add_scaled(size n, float a, const float* x, float* y) noexcept nogil:
@@ -118,15 +129,16 @@ cdef class RoundedModel(AppliedModel):
     each scaled to about 1, so data of any magnitude stays within float32's range.
     """
 
-    def __init__(self, Subset x):
+    def __init__(self, Subset x, Loss loss):
+        self._loss = loss
         self.ws, self.x, self._outputs, self.rounded = x.ws, x, x.ws.penalty.outputs, True
         self.tells_curvature = self._outputs == 1 or not self.ws.penalty.singles
 
-    cdef bint serves(self, const double* r) except -1 nogil:
-        """Whether the copy is small, and resolves the tolerance where the loss's gradient is r."""
+    cdef bint fits(self, const double* r) except -1 nogil:
+        """Whether the copy would be small, and faster. r is the loss's gradient."""
         cdef double entries = <double>self.x.n * self.x.count, squares = 0
         cdef size i, k
-        if self._outputs > 1 and not self.ws.penalty.tied:
+        if self._loss.coupled or self._outputs > 1 and not self.ws.penalty.tied:
             return False
         if entries > min(6 * self.x.stored, self._outputs * max(MOST_ENTRIES, self.x.x.stored / 4)):
             return False
@@ -136,16 +148,24 @@ cdef class RoundedModel(AppliedModel):
             for i in range(self._rows):
                 squares += (r[k * self.x.n + self._row[i]] / self._root[i]) ** 2
         self._size = sqrt(squares)
-        return 0 < RESOLUTION * self._size * largest(
+        return 0 < self._size < 1e150
+
+    cdef bint resolves(self) noexcept nogil:
+        """After `fits`: whether the tolerance is well above the rounding error in a slope."""
+        return RESOLUTION * self._size * largest(
             self.ws.count, self.ws.v[STRICTNESS], self.ws.v[UNIT]
         ) < 1
 
     cdef int _list_rows(self) except -1 nogil:
-        cdef size i
+        cdef bint chained = self._loss.chain is not None
+        cdef size place, i
         self.reserve(&self._row, self.x.n, sizeof(size))
-        self.reserve(&self._root, self.x.n, sizeof(double))
-        self.reserve(&self._buffer, self.x.n, sizeof(double))
-        for i in range(self.x.n):
+        self.reserve(&self._root, (4 if chained else 2) * self.x.n, sizeof(double))
+        self._buffer, self._factor = self._root + self.x.n, self._root
+        if chained:
+            self._factor, self._memory = self._buffer + self.x.n, self._buffer + 2 * self.x.n
+        for place in range(self.x.n):
+            i = self._loss.chain[place] if chained else place
             self._row[self._rows], self._root[self._rows] = i, sqrt(self.x.w[i])
             self._rows += self.x.w[i] > 0
         self.n = (self._rows + 15) // 16 * 16
@@ -154,7 +174,8 @@ cdef class RoundedModel(AppliedModel):
         memset(self.h, 0, self._outputs * self.n * sizeof(float))
         return 0
 
-    cdef int weigh(self, const double* h, const double* q) except -1 nogil:
+    cdef int weigh(self, const Rows* rows) except -1 nogil:
+        cdef const double* h = rows.h
         cdef size i, k, row
         cdef double ratio
         self._known, self.steepest, self.scale = 0, 1e-300, self._size
@@ -168,6 +189,12 @@ cdef class RoundedModel(AppliedModel):
                 ratio = h[k * self.x.n + row] / (self.x.w[row] * self.steepest)
                 self.h[k * self.n + i] = max(ratio, 1e-18)  # smaller products would be slow
         self.gain = self.steepest / self.scale
+        if self._memory != NULL:
+            self._loss.memories(rows.scratch, self._buffer)
+            for i in range(self._rows):
+                self._memory[i] = self._buffer[self._row[i]]
+                self._factor[i], self.h[i] = self._root[i] * sqrt(self.h[i] * self._memory[i]), 1
+            self._copied = 0
         return 0
 
     cdef int extend(self) except -1 nogil:
@@ -198,12 +225,11 @@ cdef class RoundedModel(AppliedModel):
                 continue
             x = column.dense
             if x == NULL:
-                self.x.x.read(self.ws.column[c], NULL, 0, self.x.n, NULL, self._buffer)
                 x = self._buffer
-            round_column(self._rows, self._row, self._root, x,
-                         column.centre if self.ws.column[c] else 0,
-                         column.scale / self.term[c].unit, z)
-            memset(z + self._rows, 0, (self.n - self._rows) * sizeof(float))
+                fill(self.x.n, 0, self._buffer)
+                if self.ws.column[c]:
+                    self.x.x.read(self.ws.column[c], NULL, 0, self.x.n, NULL, self._buffer)
+            round_column(self, x, column.centre, column.scale / self.term[c].unit, z)
         self._copied = count
         return 0
 
