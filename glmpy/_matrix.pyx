@@ -14,6 +14,7 @@ cdef double ONE = 1
 
 cdef enum:
     TILE = 1024
+    FEW = 16
 
 
 cdef hot gather(
@@ -43,6 +44,16 @@ cdef Compressed compressed(matrix, list keep):
     if value.shape[0] == 0:
         return Compressed(&start[0], NULL, NULL)
     return Compressed(&start[0], &index[0], &value[0])
+
+
+cdef size sorted_values(Matrix x, size j, const size[::1] rows, double* out) noexcept nogil:
+    """Returns how many there are."""
+    cdef size count = min(rows.shape[0], <size>FEW), i, k
+    x.read(j, &rows[0], 0, count, NULL, out)
+    for i in range(1, count):
+        for k in range(i, 0, -1):
+            out[k - 1], out[k] = min(out[k - 1], out[k]), max(out[k - 1], out[k])
+    return count
 
 
 cdef class Matrix(Owner):
@@ -120,24 +131,28 @@ cdef class Matrix(Owner):
         return buffer
 
     def typical(self, const size[::1] rows):
-        """Each dense column's median over a few rows, and whether any is far from zero.
-
-        Far means 10 times the range of those values: centring it implicitly would lose digits.
-        """
-        cdef double[::1] middle = np.zeros(self.p)
-        cdef double values[16]
-        cdef size count = min(rows.shape[0], 16), i, j, k
-        cdef bint far = False
+        """Each dense column's median over a few rows."""
+        cdef double[::1] middle = np.zeros(self.n_dense)
+        cdef double values[FEW]
         for j in range(1, self.n_dense):
-            self.read(j, &rows[0], 0, count, NULL, values)
-            for i in range(1, count):
-                for k in range(i, 0, -1):
-                    values[k - 1], values[k] = (
-                        min(values[k - 1], values[k]), max(values[k - 1], values[k])
-                    )
-            middle[j] = values[count // 2]
-            far |= fabs(middle[j]) > 10 * (values[count - 1] - values[0])
-        return middle.base, far
+            middle[j] = values[sorted_values(self, j, rows, values) // 2]
+        return middle.base
+
+    def is_far(self, const size[::1] rows):
+        """Whether some dense column's median over two or more rows is 10 times their range.
+
+        Centring such a column implicitly would lose digits.
+        """
+        cdef double values[FEW]
+        cdef size count, j
+        for j in range(1, self.n_dense):
+            self.read(j, &rows[0], 0, 2, NULL, values)
+            if fabs(values[0]) <= 9 * fabs(values[0] - values[1]):
+                continue  # whatever the other rows hold
+            count = sorted_values(self, j, rows, values)
+            if fabs(values[count // 2]) > 10 * (values[count - 1] - values[0]):
+                return True
+        return False
 
     def shift_by(self, const double[::1] shift):
         """From now on, subtract `shift[j]` from dense column j."""

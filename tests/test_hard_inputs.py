@@ -353,3 +353,14 @@ def test_refits_on_the_edge_of_separation_are_solved_or_named(name):
     with pytest.warns(glmpy.ConvergenceWarning, match="relaxed refit"):
         fit = case.fit(relax=True, maxit=400)
     assert NOT_CONVERGED not in fit.refits.status and not fit.refits.status[:20].any()
+
+
+@pytest.mark.parametrize("store", [np.asarray, scipy.sparse.csc_array])
+@pytest.mark.parametrize("options", [{"penalty_factor": [1, 1, 1, 0, 0, 1]}, {"lambdas": [0.1, 0]}])
+def test_a_column_that_the_strata_absorb_gets_no_coefficient(store, options, route):
+    case, strata = simulate("cox", weights=True), np.arange(120) % 30
+    case.X[:, 3], case.X[:, 4] = 50 + 0.7 * strata, strata < 5
+    case.options["weights"][0], case.X[0, 3] = 0, -1
+    y = glmpy.Surv(*case.y.columns.values(), strata=strata)
+    fit = Case(store(case.X), y, case.options).optimal_fit(**options)
+    assert not fit.beta[3:5].any() and fit.beta[:3, -1].all()

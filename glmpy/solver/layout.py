@@ -72,9 +72,9 @@ class Layout(Columns):
         else:
             running = np.cumsum(w)
             self.typical_rows = np.searchsorted(running, shares * running[-1])
-        self.middle, self.far = Matrix(self.n, self.blocks).typical(self.typical_rows)
+        self.edge = 1 + sum(block.shape[1] for block in self.blocks)  # the first sparse column
         sparse_columns = 0 if self.csc is None else self.csc.shape[1]
-        super().__init__(design.n_columns, order, np.zeros(len(self.middle) + sparse_columns))
+        super().__init__(design.n_columns, order, np.zeros(self.edge + sparse_columns))
 
     def _arrange(self, design: Design, by_length: bool) -> Indices:
         only = design.sparse_blocks[0] if len(design.sparse_blocks) == 1 else design.sparse
@@ -102,33 +102,40 @@ class Layout(Columns):
 
     def shifted(self, first: list[Floats]) -> Matrix:
         """The columns in place, each less its typical value, after the extra columns `first`."""
-        extra = Matrix(self.n, first).typical(self.typical_rows)[0]
-        self.shift[: len(self.middle)] = self.middle
-        self.extra_shift = extra[1:]
         matrix = Matrix(self.n, first + self.blocks, csr=self.csr)
-        matrix.shift_by(np.concatenate([extra, self.middle[1:]]))
+        middle, extra = matrix.typical(self.typical_rows), matrix.n_dense - self.edge
+        self.extra_shift, self.shift[1 : self.edge] = middle[1 : 1 + extra], middle[1 + extra :]
+        matrix.shift_by(middle)
         return matrix
 
     def packed(self, team: Team, by_row: bool) -> Matrix:
         """With the dense columns in one block. They are copied only if need be."""
         dense = Matrix(self.n, self.blocks)
-        if self.far or not dense.is_packed:
-            self.shift[: len(self.middle)] = self.middle
-            dense.shift_by(self.middle)
+        if not dense.is_packed or dense.is_far(self.typical_rows):
+            self.shift[: self.edge] = dense.typical(self.typical_rows)
+            dense.shift_by(self.shift)
             self.blocks = [dense.packed(team)]
         return Matrix(self.n, self.blocks, self.csc, self.csr if by_row else None)
 
     def dense_copy(self, first: int, stop: int) -> Floats:
         """Stored columns first to stop of a packed layout, as an array that may be a view."""
-        edge = len(self.middle)
+        edge = self.edge
         parts = [block[:, first - 1 : stop - 1] for block in self.blocks]
         if self.csc is not None and stop > edge:
             parts.append(self.csc[:, max(first - edge, 0) : stop - edge].toarray())
         return parts[0] if len(parts) == 1 else np.hstack(parts)
 
+    def within(self, strata: Indices, rows: Any) -> Floats:
+        """Each packed column's rough spread within strata: its product with a random contrast."""
+        contrast = np.random.default_rng(0).standard_normal(self.n) * rows
+        means = np.bincount(strata, contrast) / np.maximum(np.bincount(strata, rows), 1)
+        contrast = (contrast - means[strata] * rows) / np.sqrt(np.count_nonzero(rows))
+        blocks = self.blocks if self.csc is None else [*self.blocks, self.csc]
+        return np.abs(np.concatenate([[0], *(contrast @ block for block in blocks)]))
+
     def cross_products(self, columns: Indices, w: Floats, team: Team) -> Floats:
         """X'WX for the intercept and some ascending stored columns of a packed layout."""
-        edge = len(self.middle)
+        edge = self.edge
         dense = [self.blocks[0][:, j - 1 : j] for j in columns[columns < edge]]
         sparse = None if self.csc is None else self.csc[:, columns[columns >= edge] - edge].tocsr()
         return Gram(Matrix(self.n, dense, csr=sparse)).compute(w, None, 1, team)[0]

@@ -46,6 +46,9 @@ class PackedRoute(Route):
         sample = Sample(self.problem, self.columns, split, weight, rows, mean, variance, w)
         if not family.least_squares:
             sample.data = self.loss
+            if data.response.strata is not None:
+                size = np.abs(mean) + np.sqrt(variance)
+                sample.absorbed = self.columns.within(data.response.strata, w > 0) <= 1e-14 * size
             return self.begin(sample, family.sums(data.response, data.offset, w))
         y = data.response.y if data.offset is None else data.response.y - data.offset
         y = y.reshape(len(w), -1)
