@@ -316,7 +316,7 @@ cdef class Descent(Owner):
         """
         cdef double* x = self.ws.v[X]
         cdef double kink, step
-        cdef size rounds = 0, i
+        cdef size rounds = 0, smooth = 0, i
         for rounds in range(self.ws.count + 20 if model.explicit else 20):
             self._cautious |= rounds > 8 and model.explicit and not self._face.curved
             self._face.find(model, x, self.gradient)
@@ -328,6 +328,7 @@ cdef class Descent(Owner):
                     x[self._face.coordinate[i]] += self._face.direction[i]
                 model.commit(self._face.single_product)
                 break
+            smooth += kink >= 1
             # Past a kink the step is projected, which may not descend; up to it, it must.
             step = min(kink, 1) if self._cautious else 1
             while not self._try_step(model, step):
@@ -337,7 +338,7 @@ cdef class Descent(Owner):
                     step /= 3
                 else:
                     return rounds
-            if step == 1 and (kink > 1 or not model.explicit) or self._face.curved and rounds > 10:
+            if step == 1 and (kink > 1 or not model.explicit) or self._face.curved and smooth > 10:
                 break
         return rounds
 

@@ -364,3 +364,11 @@ def test_a_column_that_the_strata_absorb_gets_no_coefficient(store, options, rou
     y = glmpy.Surv(*case.y.columns.values(), strata=strata)
     fit = Case(store(case.X), y, case.options).optimal_fit(**options)
     assert not fit.beta[3:5].any() and fit.beta[:3, -1].all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_several_responses_on_smooth_spectra(seed):
+    """Each sweep lets in dozens of nearly equal groups, which must all leave again."""
+    case = simulate("mgaussian", n=130, p=100, seed=seed)
+    case.X[:, 3:] = case.X[:, 3:].cumsum(axis=1).cumsum(axis=1)
+    assert len(case.optimal_fit(standardize=False, nlambda=10, maxit=2000).lambdas) == 10
