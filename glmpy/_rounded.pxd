@@ -11,6 +11,7 @@ cdef struct Term:
 cdef class RoundedModel(AppliedModel):
     cdef Loss _loss
     cdef size n            # the rows with weight, and zeros up to a multiple of 16
+    cdef size _each        # coordinates that share a column of the copy
     cdef size _rows, _copied, _room, _version
     cdef size* _row        # where they are in X
     cdef double* _root     # of their weights
@@ -84,10 +85,13 @@ cdef inline double strip_add(
 
 cdef inline double rounded_slope(RoundedModel m, size c) noexcept nogil:
     cdef double product
-    strip_dots(1, m.n, &m.term[c].z, <float*>m.state, &product)
+    strip_dots(1, m.n, &m.term[c].z, <float*>m.state + m.ws.output[c] * m.n, &product)
     return product * (m.term[c].unit * m.scale)
 
 
 cdef inline void rounded_move(RoundedModel m, size c, double delta) noexcept nogil:
     cdef float a = delta * (m.term[c].unit * m.gain)
+    if m._outputs > 1:
+        m.add(m.state, &c, 1, &delta)
+        return
     strip_add(1, m.n, &a, &m.term[c].z, NULL, m.h, <float*>m.state)

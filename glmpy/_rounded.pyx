@@ -51,33 +51,63 @@ cdef hot add_moves(
     double* along
 ) noexcept nogil:
     """`along` gets v'Hv."""
-    cdef size n = m.n, width, i, k
+    cdef size n = m.n, first = 0, end = m._outputs, width, i, k
+    cdef const size* output = m.ws.output
     cdef const Term* term
     cdef const float* start
     cdef const float* h
+    cdef float* out
     cdef const float* z[4]
     cdef float a[4]
     cdef double squares = 0
-    for k in range(m._outputs):
-        width, start, h = 0, NULL, m.h + k * n
+    if count == 1:
+        first, end = output[coordinates[0]], output[coordinates[0]] + 1
+    for k in range(first, end):
+        width, start, h, out = 0, NULL, m.h + k * n, state + k * n
+        if m._coupled:
+            h, out = NULL, m._sum + k * n
         for i in range(count):
-            if v[i] == 0 or m.ws.output[coordinates[i]] != k:
+            if output[coordinates[i]] != k or v[i] == 0:
                 continue
             if width == 4:
-                strip_add(4, n, a, z, start, NULL, m._sum)
-                width, start = 0, m._sum
+                strip_add(4, n, a, z, start, NULL, m._sum + k * n)
+                width, start = 0, m._sum + k * n
             term = &m.term[coordinates[i]]
             a[width], z[width] = v[i] * (term.unit * m.gain), term.z
             width += 1
         if width == 1:
-            squares += strip_add(1, n, a, z, start, h, state + k * n)
+            squares += strip_add(1, n, a, z, start, h, out)
         elif width == 2:
-            squares += strip_add(2, n, a, z, start, h, state + k * n)
+            squares += strip_add(2, n, a, z, start, h, out)
         elif width == 3:
-            squares += strip_add(3, n, a, z, start, h, state + k * n)
+            squares += strip_add(3, n, a, z, start, h, out)
         elif width == 4:
-            squares += strip_add(4, n, a, z, start, h, state + k * n)
+            squares += strip_add(4, n, a, z, start, h, out)
+        elif m._coupled:
+            memset(out, 0, n * sizeof(float))
+    if m._coupled:
+        squares = couple(m, first, end, <singles*>state)
     along[0] = squares * (m.scale / m.gain)
+
+
+cdef inline double couple(RoundedModel m, size first, size end, singles* state) noexcept nogil:
+    """state += p (u - p'u) in each row, where u is zero but for the sums of these outputs."""
+    cdef const singles* p = <const singles*>m.h
+    cdef const singles* u = <const singles*>m._sum
+    cdef singles mean, gap, row, squares = NO_SINGLES
+    cdef size n = m.n // SINGLES, outputs = m._outputs, i, k
+    for i in range(n):
+        mean = row = NO_SINGLES
+        for k in range(first, end):
+            mean += p[k * n + i] * u[k * n + i]
+        for k in range(outputs):
+            gap = -mean
+            if first <= k < end:
+                gap += u[k * n + i]
+            state[k * n + i] += p[k * n + i] * gap
+            row += p[k * n + i] * gap * gap
+        squares += row
+    return across_singles(squares)
 
 
 cdef hot round_column(
@@ -104,16 +134,19 @@ cdef hot round_column(
 cdef hot learn_diagonal(RoundedModel m) noexcept nogil:
     cdef const singles* z
     cdef const singles* h
-    cdef singles sums
-    # A chain ignores some columns, and the rounding error in their slopes must not move them.
-    cdef double least = 0 if m._memory == NULL else 1e-8
+    cdef singles even, odd
+    cdef float coupled = m._coupled
+    # Where a diagonal is a difference, rounding error in a slope must not move its coordinate.
+    cdef double least = 1e-8 if m._coupled or m._memory != NULL else 0
     cdef size c, i
     for c in range(m._known, m.x.count):
         z, h = <const singles*>m.term[c].z, <const singles*>(m.h + m.ws.output[c] * m.n)
-        sums = NO_SINGLES
-        for i in range(m.n // (2 * SINGLES)):
-            sums += h[2 * i] * z[2 * i] * z[2 * i] + h[2 * i + 1] * z[2 * i + 1] * z[2 * i + 1]
-        m.diagonal[c] = (across_singles(sums) + least) * m.steepest * m.term[c].unit ** 2
+        even = odd = NO_SINGLES
+        for i in range(0, m.n // SINGLES, 2):
+            even += (h[i] - coupled * h[i] * h[i]) * z[i] * z[i]
+            odd += (h[i + 1] - coupled * h[i + 1] * h[i + 1]) * z[i + 1] * z[i + 1]
+        even += odd
+        m.diagonal[c] = (across_singles(even) + least) * m.steepest * m.term[c].unit ** 2
 
 
 cdef hot add_scaled(size n, float a, const float* x, float* y) noexcept nogil:
@@ -123,14 +156,16 @@ cdef hot add_scaled(size n, float a, const float* x, float* y) noexcept nogil:
 
 
 cdef class RoundedModel(AppliedModel):
-    """H = Z'hZ for an uncoupled loss, and the state is h Z d for each output.
+    """H = Z'hZ, and the state is h Z d for each output. For classes, h holds probabilities p and
+    stands for diag(p) - pp'.
 
     Z has the centred columns times the roots of the weights. Its columns, h and the state are
     each scaled to about 1, so data of any magnitude stays within float32's range.
     """
 
     def __init__(self, Subset x, Loss loss):
-        self._loss = loss
+        self._loss, self._coupled = loss, loss.coupled
+        self._each = loss.outputs if x.ws.penalty.tied else 1
         self.ws, self.x, self._outputs, self.rounded = x.ws, x, x.ws.penalty.outputs, True
         self.tells_curvature = self._outputs == 1 or not self.ws.penalty.singles
 
@@ -138,9 +173,9 @@ cdef class RoundedModel(AppliedModel):
         """Whether the copy would be small, and faster. r is the loss's gradient."""
         cdef double entries = <double>self.x.n * self.x.count, squares = 0
         cdef size i, k
-        if self._loss.coupled or self._outputs > 1 and not self.ws.penalty.tied:
-            return False
-        if entries > min(6 * self.x.stored, self._outputs * max(MOST_ENTRIES, self.x.x.stored / 4)):
+        if self._outputs > 16 * self._each:
+            return False  # each move of one class would touch them all
+        if entries > min(6 * self.x.stored, self._each * max(MOST_ENTRIES, self.x.x.stored / 4)):
             return False
         if self.n == 0:
             self._list_rows()
@@ -169,7 +204,7 @@ cdef class RoundedModel(AppliedModel):
             self._row[self._rows], self._root[self._rows] = i, sqrt(self.x.w[i])
             self._rows += self.x.w[i] > 0
         self.n = (self._rows + 15) // 16 * 16
-        self.reserve(&self._sum, self.n, sizeof(float))
+        self.reserve(&self._sum, self._outputs * self.n, sizeof(float))
         self.reserve(&self.h, self._outputs * self.n, sizeof(float))
         memset(self.h, 0, self._outputs * self.n * sizeof(float))
         return 0
@@ -179,14 +214,19 @@ cdef class RoundedModel(AppliedModel):
         cdef size i, k, row
         cdef double ratio
         self._known, self.steepest, self.scale = 0, 1e-300, self._size
-        for k in range(self._outputs):
+        if self._coupled:
+            self.steepest = 1
+        for k in range(0 if self._coupled else self._outputs):
             for i in range(self._rows):
                 row = self._row[i]
                 self.steepest = max(self.steepest, h[k * self.x.n + row] / self.x.w[row])
         for k in range(self._outputs):
             for i in range(self._rows):
                 row = self._row[i]
-                ratio = h[k * self.x.n + row] / (self.x.w[row] * self.steepest)
+                if self._coupled:
+                    ratio = rows.q[k * self.x.n + row] / self._root[i]
+                else:
+                    ratio = h[k * self.x.n + row] / (self.x.w[row] * self.steepest)
                 self.h[k * self.n + i] = max(ratio, 1e-18)  # smaller products would be slow
         self.gain = self.steepest / self.scale
         if self._memory != NULL:
@@ -206,7 +246,7 @@ cdef class RoundedModel(AppliedModel):
         return 0
 
     cdef int _copy(self) except -1 nogil:
-        cdef size outputs = self._outputs, count = self.x.count, c
+        cdef size each = self._each, count = self.x.count, c
         cdef const Column* column
         cdef const double* x
         cdef float* z
@@ -214,14 +254,14 @@ cdef class RoundedModel(AppliedModel):
             self._version, self._copied = self.ws.version, 0
         if count > self._room:
             self._room = self.ws.capacity
-            self.reserve(&self._z, self._room // outputs * self.n, sizeof(float))
+            self.reserve(&self._z, self._room // each * self.n, sizeof(float))
             self.reserve(&self.term, self._room, sizeof(Term))
             for c in range(self._copied):
-                self.term[c].z = self._z + c // outputs * self.n
+                self.term[c].z = self._z + c // each * self.n
         for c in range(self._copied, count):
-            column, z = &self.x.column[c], self._z + c // outputs * self.n
+            column, z = &self.x.column[c], self._z + c // each * self.n
             self.term[c] = Term(z, self.ws.penalty.unit[self.ws.column[c]])
-            if c % outputs:
+            if c % each:
                 continue
             x = column.dense
             if x == NULL:

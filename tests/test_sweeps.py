@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
-from reference import Case, assert_optimal, simulate
+from reference import MAIN, Case, assert_optimal, simulate
 
 import glmpy
 
 pytestmark = pytest.mark.filterwarnings("error::glmpy.ConvergenceWarning")
-ROUNDED = ["gaussian", "binomial", "poisson", "mgaussian", "cox"]
+ROUNDED = [*MAIN, "multinomial-grouped"]
 
 
 @pytest.mark.parametrize("name", ROUNDED)
@@ -51,7 +51,7 @@ def test_a_huge_row_of_no_weight_changes_nothing(name, store):
     assert len(fit.lambdas) == len(rest.fit(**options).lambdas)
 
 
-@pytest.mark.parametrize("name", [*ROUNDED, "multinomial"])
+@pytest.mark.parametrize("name", ROUNDED)
 def test_threads_leave_every_bit_of_a_wide_path_as_it_is(name):
     case = simulate(name, n=200, p=2000)
     options = {"group_terms": np.arange(2000) // 20, "nlambda": 12, "lambda_min_ratio": 0.15}
