@@ -10,7 +10,7 @@ from reference import MAIN, Case, simulate
 
 import glmpy
 from glmpy import ConvergenceWarning, GlmpyError, NoFiniteFitError
-from glmpy.solver import engine, ridge
+from glmpy.solver import engine, lanczos, ridge
 
 SQUARE = Case(np.array([[1, 1], [-1, 1], [1, -1], [-1, -1.0]]), np.array([2, 0, 1, 1.0]), {})
 
@@ -132,6 +132,7 @@ def test_wide_paths_with_options(name, alpha, options):
 @pytest.mark.parametrize("name", MAIN)
 def test_wide_ridge_in_the_row_space_equals_ridge_on_the_columns(name, monkeypatch):
     case, solved, original = simulate(name, n=40, p=600, weights=True), [], ridge.in_row_space
+    monkeypatch.setattr(lanczos, "ridge_path", lambda *_: None)
     monkeypatch.setattr(ridge, "in_row_space", lambda *a: solved.append(original(*a)) or solved[-1])
     shared = {"alpha": 0, "nlambda": 20, "nfolds": 3, "tol": 1e-8}
     short = case.cv(**shared)
@@ -140,6 +141,35 @@ def test_wide_ridge_in_the_row_space_equals_ridge_on_the_columns(name, monkeypat
     plain = case.cv(**shared)
     assert_allclose(short.results["cvm"], plain.results["cvm"], rtol=1e-5)
     assert_allclose(short.fit.beta, plain.fit.beta, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::glmpy.GridWarning")
+@pytest.mark.parametrize("name", ["gaussian", "mgaussian"])
+@pytest.mark.parametrize("density", [1, 0.2])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"intercept": False, "standardize_response": True},
+        {"standardize": False, "penalty_factor": np.r_[np.inf, np.linspace(0.2, 3, 149)]},
+        {"group_terms": np.arange(150) % 40, "adaptive": True},
+    ],
+    ids=lambda options: "+".join(options),
+)
+def test_ridge_from_one_krylov_space_equals_ridge_by_descent(name, density, options, monkeypatch):
+    case = simulate(name, n=100, p=150, weights=True, offset=True, density=density)
+    case = Case(scipy.sparse.csc_array(case.X) if density < 1 else case.X, case.y, case.options)
+    solved, original = [], lanczos.ridge_path
+    monkeypatch.setattr(lanczos, "ridge_path", lambda *a: solved.append(original(*a)) or solved[-1])
+    case.optimal_fit(alpha=0, **options)
+    shared = options | {"alpha": 0, "lambdas": np.geomspace(100, 1, 30), "nfolds": 3, "tol": 1e-8}
+    short = case.cv(**shared)
+    assert sum(fits is not None and len(fits.links or fits) > 1 for fits in solved) == 5
+    monkeypatch.setattr(lanczos, "ridge_path", lambda *_: None)
+    plain = case.cv(**shared)
+    assert_allclose(short.results["cvm"], plain.results["cvm"], rtol=1e-6)
+    assert_allclose(short.fit.beta, plain.fit.beta, atol=1e-6)
+    assert_allclose(short.fit.dev_ratio, plain.fit.dev_ratio, atol=1e-7)
 
 
 @pytest.mark.parametrize("name", MAIN)

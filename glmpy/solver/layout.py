@@ -125,13 +125,24 @@ class Layout(Columns):
             parts.append(self.csc[:, max(first - edge, 0) : stop - edge].toarray())
         return parts[0] if len(parts) == 1 else np.hstack(parts)
 
+    def link(self, b: Floats) -> Floats:
+        """eta[k, row], for the coefficients b[k, column] of a packed layout."""
+        eta = b[:, :1].repeat(self.n, axis=1)
+        if self.blocks:
+            eta += b[:, 1 : self.edge] @ self.blocks[0].T
+        return eta if self.csc is None else eta + (self.csc @ b[:, self.edge :].T).T
+
+    def products(self, r: Floats) -> Floats:
+        """[k, column]: r[k, row] times the columns of a packed layout."""
+        blocks = self.blocks if self.csc is None else [*self.blocks, self.csc]
+        return np.hstack([r.sum(axis=1, keepdims=True), *(r @ block for block in blocks)])
+
     def within(self, strata: Indices, rows: Any) -> Floats:
         """Each packed column's rough spread within strata: its product with a random contrast."""
         contrast = np.random.default_rng(0).standard_normal(self.n) * rows
         means = np.bincount(strata, contrast) / np.maximum(np.bincount(strata, rows), 1)
         contrast = (contrast - means[strata] * rows) / np.sqrt(np.count_nonzero(rows))
-        blocks = self.blocks if self.csc is None else [*self.blocks, self.csc]
-        return np.abs(np.concatenate([[0], *(contrast @ block for block in blocks)]))
+        return np.abs(self.products(contrast[None])[0])
 
     def cross_products(self, columns: Indices, w: Floats, team: Team) -> Floats:
         """X'WX for the intercept and some ascending stored columns of a packed layout."""

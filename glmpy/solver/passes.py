@@ -15,7 +15,7 @@ from glmpy._rows import RowObjective
 from glmpy._runtime import Team
 from glmpy._sketch import Sketch
 from glmpy.design.matrix import Design
-from glmpy.solver import ridge
+from glmpy.solver import lanczos, ridge
 from glmpy.solver.coefficients import Coefficients
 from glmpy.solver.layout import Layout
 from glmpy.solver.problem import Job, Problem, Split
@@ -106,10 +106,20 @@ class ColumnRoute(PackedRoute):
         self, jobs: Sequence[Job], samples: Sequence[Sample], team: Team
     ) -> Iterator[Coefficients]:
         for job, sample in zip(jobs, samples, strict=True):
-            fits = None
-            if ridge.pays(job, sample, self.matrix):
-                fits = ridge.in_row_space(job, sample, self.columns, self.rounding, team)
-            yield fits if fits is not None else self._descended(job, sample, team)
+            yield self._ridge(job, sample, team) or self._descended(job, sample, team)
+
+    def _ridge(self, job: Job, sample: Sample, team: Team) -> Coefficients | None:
+        """Plain ridge has two short cuts. The first gives up at about the cost of what follows."""
+        if job.alpha > 0 or sample.limits or job.dfmax is not None:
+            return None
+        if not (sample.lasso_max > 0 and job.lambdas[-1] > 0):
+            return None
+        wide = ridge.pays(job, sample, self.matrix)
+        steps = 25 if wide else 20 + len(job.lambdas)
+        fits = lanczos.ridge_path(job, sample, self.columns, steps, team)
+        if fits is None and wide:
+            return ridge.in_row_space(job, sample, self.columns, self.rounding, team)
+        return fits
 
     def _descended(self, job: Job, sample: Sample, team: Team) -> Coefficients:
         eta = None

@@ -27,10 +27,8 @@ _MOST_ROWS = 2500
 
 def pays(job: Job, sample: Sample, x: Matrix) -> bool:
     """Whether AA' and its factors cost less than about ten passes over X for each lambda."""
-    if job.alpha > 0 or sample.limits or job.dfmax is not None:
-        return False
     passes = (20 + 10 * len(job.lambdas)) * sample.problem.outputs * x.stored
-    wide = 2 * x.n <= x.p and x.n <= _MOST_ROWS and sample.lasso_max > 0 and job.lambdas[-1] > 0
+    wide = 2 * x.n <= x.p and x.n <= _MOST_ROWS
     return wide and x.n * x.p * (10 + x.n / 16 + len(job.lambdas) / 2) + x.n**3 < passes
 
 
@@ -42,7 +40,7 @@ def in_row_space(
 
     assert sample.w is not None
     problem, n, train = sample.problem, layout.n, np.flatnonzero(sample.w)
-    factors = sample.l2[sample.block_of] if sample.blocks else sample.l2
+    factors = sample.column_l2
     free = np.flatnonzero((factors == 0) & (sample.usable_scale > 0))
     free = free[free > 0]
     weight = sample.usable_scale / np.sqrt(np.where(factors > 0, factors, np.inf))
@@ -114,15 +112,15 @@ def in_row_space(
     kkt[bounded] = np.maximum(kkt[bounded], np.sqrt(np.abs(squares) * factors.max()))
     b, c, t = np.empty((layout.p, t[0, exact].size)), c[:, exact], t[:, exact]
     both = np.hstack([c, pulled[:, exact]])
-    sums, scale = both.sum(axis=0), sample.usable_scale * (factors > 0)
+    sums, penalized = both.sum(axis=0), sample.usable_scale * (factors > 0)
     for part, x in chunks():
         products = x.T @ both
         products -= sample.centre[part, None] * sums
         np.multiply(products[:, : c.shape[1]], weight[part, None], out=b[part])
         b[part] *= weight[part, None]  # its square could overflow
-        residual = np.abs(products[:, c.shape[1] :] * scale[part, None]).max(axis=0)
+        residual = np.abs(products[:, c.shape[1] :] * penalized[part, None]).max(axis=0)
         kkt[exact] = np.maximum(kkt[exact], residual)
-    kkt[exact] *= np.sqrt(np.diff(sample.blocks[0]).max() if sample.blocks else 1)
+    kkt[exact] *= sample.widest
     kkt = np.linalg.norm(kkt.reshape(shape), axis=1)
     if not (kkt <= problem.options.tol * np.minimum(sample.gradient, 100 * lambdas)).all():
         return None

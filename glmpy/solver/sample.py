@@ -138,6 +138,15 @@ class Sample:
             squares = np.array([np.bincount(self.block_of, s, len(self.l1)) for s in squares])
         self.lasso_max = float((np.sqrt(squares) / np.where(self.l1 > 0, self.l1, 1)).max())
 
+    @property
+    def column_l2(self) -> Floats:
+        return self.l2[self.block_of] if self.blocks else self.l2
+
+    @property
+    def widest(self) -> float:
+        """The most by which a group's norm can exceed its largest column's."""
+        return float(np.sqrt(np.diff(self.blocks[0]).max())) if self.blocks else 1.0
+
     def lambda_max(self, alpha: float) -> float:
         return self.lasso_max / alpha if alpha else np.inf
 
