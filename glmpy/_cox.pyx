@@ -229,6 +229,20 @@ cdef class Cox(Loss):
                 risk, stratum = before + scratch[i], self.enter[i]
                 out[i] = before / risk
 
+    def compared(self, w):
+        """Pairs of rows, as two arrays, which link up all that share a risk set under weights w.
+
+        The loss ignores a column that is equal within each pair.
+        """
+        deaths = np.add.reduceat(w[self.events] > 0, self.event_start[:self.times], dtype=np.intp)
+        before = np.append(0, np.cumsum(deaths > 0))
+        enter, leave = before[self.enter], before[self.leave]
+        rows = np.flatnonzero((w > 0) & (enter < leave))
+        rows = rows[np.argsort(enter[rows], kind="stable")]
+        earlier, later = rows[:len(rows) - 1], rows[1:]
+        linked = enter[later] < np.maximum.accumulate(leave[earlier])
+        return earlier[linked], later[linked]
+
     def hazards(self, const double[:, ::1] eta, const double[::1] w):
         """For each eta[fit], the hazard's jumps at the largest eta of a row with weight."""
         cdef double[::1] work = np.empty(self.n + self.scratch_size)

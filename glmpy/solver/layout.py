@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+from numpy.typing import NDArray
 
 from glmpy._arrays import Floats, Indices
 from glmpy._gram import Gram
@@ -137,12 +138,18 @@ class Layout(Columns):
         blocks = self.blocks if self.csc is None else [*self.blocks, self.csc]
         return np.hstack([r.sum(axis=1, keepdims=True), *(r @ block for block in blocks)])
 
-    def within(self, strata: Indices, rows: Any) -> Floats:
-        """Each packed column's rough spread within strata: its product with a random contrast."""
-        contrast = np.random.default_rng(0).standard_normal(self.n) * rows
-        means = np.bincount(strata, contrast) / np.maximum(np.bincount(strata, rows), 1)
-        contrast = (contrast - means[strata] * rows) / np.sqrt(np.count_nonzero(rows))
-        return np.abs(self.products(contrast[None])[0])
+    def differs(self, a: Indices, b: Indices) -> NDArray[np.bool_]:
+        """Whether each column of a packed layout differs between some row a[i] and row b[i]."""
+        result, first = np.ones(self.p, bool), 0
+        equal = np.arange(self.edge - 1)
+        while len(equal) and first < len(a):  # most columns drop out at once
+            pairs = slice(first, first + min(4 + first, 1 + 1_000_000 // len(equal)))
+            x, y = (self.blocks[0][rows[pairs, None], equal] for rows in (a, b))
+            equal, first = equal[(x == y).all(axis=0)], pairs.stop
+        result[1 + equal] = False
+        if self.csc is not None:
+            result[self.edge :] = np.diff((self.csc[a] != self.csc[b]).tocsc().indptr) > 0
+        return result
 
     def cross_products(self, columns: Indices, w: Floats, team: Team) -> Floats:
         """X'WX for the intercept and some ascending stored columns of a packed layout."""

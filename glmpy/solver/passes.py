@@ -8,6 +8,7 @@ import numpy as np
 
 from glmpy._arrays import Floats, Indices
 from glmpy._columns import ColumnObjective
+from glmpy._cox import Cox
 from glmpy._loss import Squared
 from glmpy._matrix import Matrix
 from glmpy._objective import Objective, Point
@@ -46,9 +47,8 @@ class PackedRoute(Route):
         sample = Sample(self.problem, self.columns, split, weight, rows, mean, variance, w)
         if not family.least_squares:
             sample.data = self.loss
-            if data.response.strata is not None:
-                size = np.abs(mean) + np.sqrt(variance)
-                sample.absorbed = self.columns.within(data.response.strata, w > 0) <= 1e-14 * size
+            if isinstance(self.loss, Cox):
+                sample.visible = self.columns.differs(*self.loss.compared(w))
             return self.begin(sample, family.sums(data.response, data.offset, w))
         y = data.response.y if data.offset is None else data.response.y - data.offset
         y = y.reshape(len(w), -1)

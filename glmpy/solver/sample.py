@@ -30,7 +30,7 @@ class Sample:
     variance: Floats
     w: Floats | None = None  # summing to 1
     data: Any = None  # whatever else the route's objective needs
-    absorbed: Any = None  # whether each column is constant within every stratum
+    visible: Any = True  # to the loss, for each column; Cox's sees only differences in a risk set
 
     # For least squares the solver sees (y - offset - y_shift) / y_scale.
     y_shift: Floats | None = None
@@ -79,8 +79,7 @@ class Sample:
             name = self.names(np.flatnonzero(~np.isfinite(size)))
             raise GlmpyError(f"The values of {name} are too large to square in float64. Rescale.")
         varies = (size if problem.options.fit_constants else self.sd) > 0
-        if self.absorbed is not None:
-            varies &= ~self.absorbed
+        varies &= self.visible
         self.scale = varies / (np.where(varies, self.sd, 1) if problem.options.standardize else 1.0)
         self.unit = np.where(varies, size * self.scale, 1)
         self.scale[0] = problem.intercept
