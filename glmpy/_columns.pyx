@@ -199,7 +199,7 @@ cdef class ColumnObjective(Objective):
         self.implicit.passes = self.rounded.passes = 0
         if need == FIRST_STEP:
             self.waste = 0.97 * self.waste if stored_now else max(0.8 * (self.waste - 9), 0)
-        if self.subset.ws.a1 == self.subset.ws.a2 == 0:
+        if self.subset.ws.unpenalized:
             self.waste = max(self.waste, 100)  # such a fit is solved to rounding error
         if self.loss.coupled or m > LARGEST_MODEL:
             return False

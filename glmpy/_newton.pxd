@@ -31,12 +31,12 @@ cdef class Newton(Owner):
     cdef size maxit
     cdef double tolerance, unit_tolerance, rounding
     cdef double stiffness
-    cdef bint unpenalized
     cdef Trial _trial
     cdef size _steps, _sweeps, _stale, _idle, _probes, _overflows
-    cdef bint _moved, _urgent, _touched, _marked, _failed
+    cdef bint _moved, _urgent, _touched, _tethered, _marked, _failed
     cdef double _value, _ratio, _best, _length, _noise, _slack, _first_stiffness, _behind, _loss
     cdef void restart(self, bint may_stay) noexcept nogil
+    cdef void _tether(self) noexcept nogil
     cdef int leap(self, double t) except -1 nogil
     cdef bint guessed(self) noexcept nogil
     cdef int advance(self) except -1 nogil

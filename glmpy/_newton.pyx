@@ -12,11 +12,13 @@ from ._objective cimport FIRST_STEP, LATER_STEP, SECOND_STEP, URGENT, Need
 from ._penalty cimport (
     BASE,
     GRADIENT,
+    L2,
     LOWER,
     MARK,
     NOTHING,
     ORIGIN,
     ORIGIN_GRADIENT,
+    RELEASE,
     RESIDUAL,
     STEP,
     STRICTNESS,
@@ -27,6 +29,7 @@ from ._penalty cimport (
 )
 
 cdef double FLOOR = 1e-13  # of the sizes of the terms in a gradient
+cdef double TETHER = 1e-5  # of the loss's curvature
 cdef size MOST_STEPS = 500
 
 
@@ -66,6 +69,18 @@ cdef class Newton(Owner):
         self._steps = self._sweeps = self._stale = self._idle = self.history.iterates = 0
         self._urgent = self._touched = self._marked = self._probes = self._overflows = 0
         self._value = self._ratio = self._best = INFINITY
+        self._tethered = self.ws.unpenalized and not self.objective.quadratic
+        if self._tethered:
+            self._tether()
+
+    cdef void _tether(self) noexcept nogil:
+        """A fit with no penalty starts with a slight ridge, so that it is seen to move on when that
+        is let go. Otherwise a rare level that separates can leap to where its gradient vanishes.
+        """
+        cdef size c
+        self.ws.a2 = TETHER * self._first_stiffness
+        for c in range(self.ws.count):
+            self.ws.v[L2][c] = self.ws.v[UNIT][c] ** 2 if self.ws.column[c] else 0
 
     cdef int leap(self, double t) except -1 nogil:
         """After `restart`, with X the evaluated solution of the last lambda: head for position t.
@@ -76,7 +91,8 @@ cdef class Newton(Owner):
         if ratio <= 1:
             return self.advance()
         cdef bint stored = self.point.model == <void*>self.point.dense
-        if self.unpenalized or not self.history.predict(t, stored and not self.objective.quadratic):
+        cdef bint bends = stored and not self.objective.quadratic
+        if self.ws.unpenalized or not self.history.predict(t, bends):
             return self._step(self._measure())
         if self.objective.quadratic:
             self.history.correct()
@@ -111,15 +127,20 @@ cdef class Newton(Owner):
         if self._trial != START and not value <= self._value + leeway:
             return self._retreat(value - self._value)
         ratio = self._measure()
-        if self.screen is not None and (ratio <= 1 if self._moved else not self._steps):
+        cdef double near = 1 if not self._tethered else 1e6 if self._steps < 60 else INFINITY
+        if self.screen is not None and (ratio <= near if self._moved else not self._steps):
             if self.screen.admit(True):
                 ratio, self.history.iterates = self._measure(), 0
-            if ratio <= 1 and not self.screen.complete and self.screen.admit(False):
+            if ratio <= near and not self.screen.complete and self.screen.admit(False):
                 ratio, self.history.iterates = self._measure(), 0
-        if self.unpenalized and not self._marked and (ratio <= 1e6 or self._steps >= 60):
-            self._marked = True
-            copy(self.ws.count, self.ws.v[BASE if ratio <= 1 and self._steps else X],
-                 self.ws.v[MARK])
+        if self._tethered and ratio <= near:
+            copy(self.ws.count, self.ws.v[X], self.ws.v[RELEASE])
+            self._tethered, self.ws.a2, self.history.iterates = False, 0, 0
+            self._best = self._ratio = INFINITY
+            value, ratio = self.point.loss, self._measure()
+        if self.ws.unpenalized and not (self._tethered or self._marked):
+            self._marked = ratio <= 1e6 or self._steps >= 90
+            copy(self.ws.count, self.ws.v[X], self.ws.v[MARK])
         copy(self.ws.count, self.ws.v[X], self.ws.v[BASE])
         if ratio <= 1 and self._moved:
             return self._conclude(False)
@@ -141,6 +162,8 @@ cdef class Newton(Owner):
         """
         cdef const double* x = self.ws.v[X]
         cdef double eta, floor
+        if self._tethered:
+            self._tether()  # the working set may have grown
         absolute_dot(self.ws.count, x, self.ws.v[UNIT], self.ws.v[STRICTNESS], &eta)
         floor = FLOOR * self._slack * (
             sqrt(2 * fabs(self.point.loss) * self.stiffness)
@@ -233,7 +256,7 @@ cdef class Newton(Owner):
         self._overflows += isnan(rise) != 0
         if self._overflows > 8 and self._largest(BASE) > 20:
             # The loss falls for as far as float64 can follow it.
-            return NO_FINITE_FIT if self.unpenalized else NOT_CONVERGED
+            return NO_FINITE_FIT if self.ws.unpenalized else NOT_CONVERGED
         if self._trial == GUESS or self._length < 1e-300:
             self._urgent |= self._steps > 1
             self._go(START, 0)
@@ -243,17 +266,18 @@ cdef class Newton(Owner):
         return RUNNING
 
     cdef int _conclude(self, bint failed) noexcept nogil:
-        """An unpenalized fit may have no minimizer if it kept moving as its gradient vanished, or
-        if it is perfect. Probe that direction, and then X's own.
+        """An unpenalized fit may have no minimizer if it kept moving as its gradient vanished, if
+        it moved far from its tether, or if it is perfect. Probe those moves, and X's own direction.
         """
         cdef bint perfect = self.point.loss < 1e-6 * self._first_stiffness
+        cdef const double* start
         cdef double d
         cdef size c
-        while self.unpenalized and not self.objective.quadratic and self._probes < 1 + perfect:
+        while self.ws.unpenalized and not self.objective.quadratic and self._probes < 2 + perfect:
             self._probes += 1
+            start = self.ws.v[X if self._tethered else MARK if self._probes == 1 else RELEASE]
             for c in range(self.ws.count):
-                d = self.ws.v[X][c]
-                d = d / 3 if self._probes == 2 else (d - self.ws.v[MARK][c]) * self._marked
+                d = self.ws.v[X][c] / 3 if self._probes == 3 else self.ws.v[X][c] - start[c]
                 self.ws.v[STEP][c] = 0 if isfinite(self.ws.v[UPPER if d > 0 else LOWER][c]) else d
             if self._largest(STEP) > 1e-3 * self._largest(X):
                 self._failed, self._loss = failed, self.point.loss
@@ -264,13 +288,17 @@ cdef class Newton(Owner):
     cdef int _probe(self) noexcept nogil:
         """At a minimum the loss rises on both sides of X; on the way to infinity, only behind."""
         cdef double rise = self.point.loss - self._loss
-        cdef bint overflow = isnan(rise) and self._probes == 2
+        cdef bint overflow = isnan(rise) and self._probes == 3
         if self._trial == BEHIND:
-            self._behind = min(rise, 1.0)
+            self._behind = min(rise, 100.0 if self._probes == 1 and isfinite(rise) else 1.0)
             self._go(BEYOND, 0.5)
             return RUNNING
         self._go(START, 0)
-        if self._behind > 100 * self._noise and (rise < 1e-4 * self._behind or overflow):
+        cdef double clear = min(100 * self._noise, 1e-5 * self._first_stiffness)
+        cdef double flat = 1e-4 * self._behind
+        if self._probes == 2:  # so long a move can end at a minimum that is steep on one side only
+            flat = min(flat, 1e-7 * self._first_stiffness)
+        if self._behind > clear and (rise < flat or overflow):
             return NO_FINITE_FIT
         self.point.loss = self._loss
         return self._conclude(True) if self._failed else RUNNING

@@ -214,7 +214,7 @@ cdef class Refits(Sequence):
                  double rounding, double stiffness, double null_loss):
         """`supports[fit, b]` says whether `blocks[b]` is free."""
         Sequence.__init__(self, objective, point, start, len(supports), maxit, rounding, stiffness)
-        self.blocks, self.supports, self.newton.unpenalized = blocks, supports, True
+        self.blocks, self.supports, self.ws.unpenalized = blocks, supports, True
         self.ws.all_free, self.null_loss = False, null_loss
         copy(self.ws.count, self.ws.v[X], self.ws.v[SOLVED])
         copy(self.ws.count, self.ws.v[X], self.ws.v[SOLVED + 1])
@@ -331,7 +331,7 @@ cdef class Path(Sequence):
         self.ws.a1, self.ws.a2 = lam * self.alpha, lam * (1 - self.alpha)
         self.newton.tolerance = self.tol * min(self.gradient_size, 100 * lam)
         self.newton.unit_tolerance = 4 * self.tol * self.unit_gradient
-        self.newton.unpenalized = lam == 0
+        self.ws.unpenalized = lam == 0
         self.newton.restart(lam >= self.lambda_max * (1 - 1e-12) and lam > 0)
 
     cdef bint advance(self) except -1 nogil:

@@ -26,7 +26,8 @@ cdef enum:
     L2 = 30                # and of lambda (1 - alpha)
     NOTHING = 31           # zeros
     CURVATURE = 32         # for the group's next step, or 0 if that is unknown
-    VECTORS = 33
+    RELEASE = 33           # where an unpenalized fit's slight ridge was let go
+    VECTORS = 34
 
 
 cdef class Penalty:
@@ -47,7 +48,7 @@ cdef class WorkingSet(Owner):
     cdef Penalty penalty
     cdef size count, groups, capacity, version
     cdef bint scalar    # each group is one coordinate
-    cdef bint all_free
+    cdef bint all_free, unpenalized
     cdef double a1, a2  # lambda alpha, lambda (1 - alpha)
     cdef Group* group
     cdef size* every    # 0, 1, 2, ...

@@ -372,3 +372,38 @@ def test_several_responses_on_smooth_spectra(seed):
     case = simulate("mgaussian", n=130, p=100, seed=seed)
     case.X[:, 3:] = case.X[:, 3:].cumsum(axis=1).cumsum(axis=1)
     assert len(case.optimal_fit(standardize=False, nlambda=10, maxit=2000).lambdas) == 10
+
+
+@pytest.mark.parametrize("store", [np.asarray, scipy.sparse.csc_array])
+def test_columns_that_vary_only_between_risk_sets_get_no_coefficient(store, route):
+    rng, rows = np.random.default_rng(1), np.arange(200)
+    X, event, w = rng.normal(size=(200, 6)), np.ones(200), np.ones(200)
+    start = 1000.0 * (rows >= 150)
+    stop = start + rng.exponential(np.exp(-X[:, 0]))
+    stop[:5], event[:5] = 1e-9, 0
+    stop[5], w[5] = 1e-10, 0  # the only event at which those five are at risk
+    X[:, 1], X[:, 2], X[:, 3] = rows < 5, rows >= 150, rows >= 197
+    case = Case(store(X), glmpy.Surv(start, stop, event), {"family": "cox", "weights": w})
+    fit = case.optimal_fit(lambdas=[0.1, 0])
+    assert not fit.beta[1:3].any() and fit.beta[[0, 3, 4, 5], -1].all()
+
+
+@pytest.mark.parametrize("name", ["binomial", "multinomial", "cox"])
+@pytest.mark.parametrize(("n", "members"), [(60, 1), (300, 3), (3000, 1)])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rare_level_that_separates_is_named(name, n, members, seed, route):
+    """Newton's first step for it is so long that its gradient vanishes at once."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, 4))
+    time = rng.exponential(np.exp(-X[:, 0]))
+    first = time.argsort().argsort()
+    y = {
+        "binomial": (first < 0.05 * n + 3) & (rng.random(n) < 0.5) | (first < 5),
+        "multinomial": np.where(first % 20 < 5, 2, rng.integers(2, size=n)),
+        "cox": glmpy.Surv(time, np.ones(n)),
+    }[name]
+    X[:, 3] = first < members
+    case = Case(X, y, {"family": name})
+    for options in {"lambdas": [0.1, 0]}, {"penalty_factor": [1, 1, 1, 0]}:
+        with pytest.raises(glmpy.NoFiniteFitError, match="'x3'"):
+            case.fit(**options)
