@@ -69,14 +69,17 @@ LARGE: Recipes = {
 }
 
 
-def _in_fives(n: int, p: int, family: str) -> Workload:
-    return dense(n, p, family, group_terms=[j // 5 for j in range(p)])
+def _grouped(n: int, p: int, family: str, size: int = 5) -> Workload:
+    return dense(n, p, family, group_terms=[j // size for j in range(p)])
 
 
 GROUPED: Recipes = {
-    "group-tall-gaussian": lambda: _in_fives(10_000, 200, "gaussian"),
-    "group-wide-gaussian": lambda: _in_fives(200, 5_000, "gaussian"),
-    "group-binomial": lambda: _in_fives(5_000, 100, "binomial"),
+    "group-tall-gaussian": lambda: _grouped(10_000, 200, "gaussian"),
+    "group-wide-gaussian": lambda: _grouped(200, 5_000, "gaussian"),
+    "group-binomial": lambda: _grouped(5_000, 100, "binomial"),
+    "group-wide-binomial": lambda: _grouped(200, 5_000, "binomial"),
+    "group-square-threes": lambda: _grouped(1_000, 1_500, "gaussian", 3),
+    "group-wide-twenties": lambda: _grouped(500, 4_000, "gaussian", 20),
 }
 
 

@@ -10,9 +10,9 @@ from libc.math cimport INFINITY, fabs, pow, sqrt
 from ._kernels cimport axpy, carry_on, copy, difference, dot, hot, largest, unlikely
 from ._model cimport DenseModel, ImplicitModel, Lane, close_lane, implicit_add, implicit_slope
 from ._model cimport lane_add, lane_slope, open_lane
+from ._penalty cimport CURVATURE, L1, L2, LOWER, RESIDUAL, STRICTNESS, UPPER, X, clip, shrink
 from ._rounded cimport RoundedModel, rounded_move, rounded_slope
 from ._subset cimport column_dot
-from ._penalty cimport CURVATURE, L1, L2, LOWER, RESIDUAL, STRICTNESS, UPPER, X, clip, shrink
 
 cdef double RUNAWAY = 1e12  # a residual that grows so much shows a model broken by rounding error
 
@@ -226,6 +226,7 @@ cdef class Descent(Owner):
             if not (target < worst * rate and worst < RUNAWAY * best):
                 break
             idle, best = 0 if worst < best else idle + 1, min(best, worst)
+            # In targets, the residual that 12 more sweeps would leave
             outlook = worst * pow(rate, 12) / target if sweeps > 3 else 0
             if outlook > (1 if sweeps > 12 else 30) and not self._seed:
                 self._seed = 1

@@ -195,7 +195,7 @@ cdef class ColumnObjective(Objective):
         the last few lambdas pay for it. That evidence fades, so the choice is tried again.
         """
         cdef double stored = self.subset.stored / self.loss.outputs
-        self.waste += self.implicit.passes + 0.4 * self.rounded.passes
+        self.waste += self.implicit.passes + 0.4 * self.rounded.passes  # by their cost
         self.implicit.passes = self.rounded.passes = 0
         if need == FIRST_STEP:
             self.waste = 0.97 * self.waste if stored_now else max(0.8 * (self.waste - 9), 0)

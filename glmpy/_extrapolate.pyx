@@ -159,7 +159,7 @@ cdef class Extrapolator:
         return True
 
     cdef void correct(self) noexcept nogil:
-        """After `predict`: change the weights by one Newton step on the objective."""
+        """After `predict` from BASE: change the weights by one Newton step on the objective."""
         cdef System system
         project_objective(self.ws, &system)
         if add_minimizer(&system, self.solutions - 1, 1e-10, self.weights):
