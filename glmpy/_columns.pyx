@@ -16,7 +16,6 @@ from ._sketch cimport Sketch, Survey
 from ._subset cimport Column, Subset
 
 cdef size LARGEST_MODEL = 3000
-cdef size BLOCK = 64  # columns
 
 
 cdef class ColumnObjective(Objective):
@@ -102,7 +101,8 @@ cdef class ColumnObjective(Objective):
     cdef int run(self, Team team, int part, int parts) except -1 nogil:
         """Shares take blocks of columns in turns, since the non-zero ones tend to come first."""
         cdef size m = self.subset.count, first, count, i
-        cdef size step = m if self.shares == 1 else BLOCK * self.loss.outputs
+        cdef size whole = 4 * self.loss.outputs  # coordinates that the kernels take together
+        cdef size step = m if self.shares == 1 else (m // (6 * self.shares * whole) + 1) * whole
         cdef double* eta
         for i in range(share(self.shares, part, parts), share(self.shares, part + 1, parts)):
             eta, first = self.partial + (i - 1) * self.length if i else self.eta, i * step
