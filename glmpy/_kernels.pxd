@@ -226,10 +226,11 @@ cdef inline void rotate(double** vectors, int count) noexcept nogil:
 
 
 # y += a x
-cdef inline hot axpy(size n, double a, const double* x, double* y) noexcept nogil:
+cdef inline hot axpy(size n, double a, const floating* x, floating* y) noexcept nogil:
+    cdef floating factor = a
     cdef size i
     for i in range(n):
-        y[i] += a * x[i]
+        y[i] += factor * x[i]
 
 
 # y += a w x, elementwise

@@ -6,7 +6,7 @@ A model only proposes a point. The gradient there, and so the KKT check, come fr
 from libc.math cimport sqrt
 from libc.string cimport memset
 
-from ._kernels cimport carry_on, fill, hot, largest
+from ._kernels cimport axpy, carry_on, fill, hot, largest
 from ._loss cimport Rows
 from ._penalty cimport STRICTNESS, UNIT, length
 from ._subset cimport Column, Subset
@@ -149,12 +149,6 @@ cdef hot learn_diagonal(RoundedModel m) noexcept nogil:
         m.diagonal[c] = (across_singles(even) + least) * m.steepest * m.term[c].unit ** 2
 
 
-cdef hot add_scaled(size n, float a, const float* x, float* y) noexcept nogil:
-    cdef size i
-    for i in range(n):
-        y[i] += a * x[i]
-
-
 cdef class RoundedModel(AppliedModel):
     """H = Z'hZ, and the state is h Z d for each output. For classes, h holds probabilities p and
     stands for diag(p) - pp'.
@@ -266,9 +260,10 @@ cdef class RoundedModel(AppliedModel):
             x = column.dense
             if x == NULL:
                 x = self._buffer
-                fill(self.x.n, 0, self._buffer)
                 if self.ws.column[c]:
                     self.x.x.read(self.ws.column[c], NULL, 0, self.x.n, NULL, self._buffer)
+                else:
+                    fill(self.x.n, 0, self._buffer)  # the intercept's centre is -1
             round_column(self, x, column.centre, column.scale / self.term[c].unit, z)
         self._copied = count
         return 0
@@ -283,7 +278,7 @@ cdef class RoundedModel(AppliedModel):
                 )
 
     cdef void commit(self, double step) noexcept nogil:
-        add_scaled(2 * self.length, step, <float*>self._trial, <float*>self.state)
+        axpy(2 * self.length, step, <float*>self._trial, <float*>self.state)
 
     cdef void coast(self, double momentum, double* last) noexcept nogil:
         carry_on(2 * self.length, momentum, <float*>self.state, <float*>last, <float*>self.state)

@@ -24,8 +24,7 @@ class _Krylov:
     def __init__(self, sample: Sample, layout: Layout, shifts: Floats) -> None:
         assert sample.w is not None
         self.layout, self.w, self.centre, self.shifts = layout, sample.w, sample.centre, shifts
-        self.roots = np.sqrt(sample.column_l2)
-        self.weight = sample.usable_scale / np.where(self.roots > 0, self.roots, np.inf)
+        self.roots, self.weight = np.sqrt(sample.column_l2), sample.ridge_scale
         r = np.empty((1, sample.problem.outputs, layout.n))
         sample.data.values(np.zeros_like(r), self.w, r)
         self.following = self._back(-r[0])
@@ -78,9 +77,8 @@ def ridge_path(
 ) -> Coefficients | None:
     """The path, or None if it has unpenalized columns or needs over `steps` basis vectors."""
     problem, tol = sample.problem, sample.problem.options.tol
-    allowed = tol * np.minimum(sample.gradient, 100 * job.lambdas)
-    free = (sample.column_l2 == 0) & (sample.usable_scale > 0)
-    if not problem.family.least_squares or free[1:].any() or allowed[-1] < 1e-12 * sample.gradient:
+    allowed, free = sample.tolerances(job.lambdas), sample.free_columns
+    if not problem.family.least_squares or len(free) or allowed[-1] < 1e-12 * sample.gradient:
         return None
     stored = problem.dataset.design.stored
     room = max(4e6, stored / 4) / (problem.outputs * (layout.p + layout.n))

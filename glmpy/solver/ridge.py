@@ -40,10 +40,7 @@ def in_row_space(
 
     assert sample.w is not None
     problem, n, train = sample.problem, layout.n, np.flatnonzero(sample.w)
-    factors = sample.column_l2
-    free = np.flatnonzero((factors == 0) & (sample.usable_scale > 0))
-    free = free[free > 0]
-    weight = sample.usable_scale / np.sqrt(np.where(factors > 0, factors, np.inf))
+    factors, free, weight = sample.column_l2, sample.free_columns, sample.ridge_scale
 
     def chunks() -> Iterator[tuple[slice, Floats]]:
         width = max(40_000 // n, 256)
@@ -122,7 +119,7 @@ def in_row_space(
         kkt[exact] = np.maximum(kkt[exact], residual)
     kkt[exact] *= sample.widest
     kkt = np.linalg.norm(kkt.reshape(shape), axis=1)
-    if not (kkt <= problem.options.tol * np.minimum(sample.gradient, 100 * lambdas)).all():
+    if not (kkt <= sample.tolerances(lambdas)).all():
         return None
     b[free] = t[1:edge] * sample.scale[free, None]
     b[0] = t[0] - sample.centre[1:] @ b[1:]

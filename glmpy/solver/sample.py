@@ -142,6 +142,21 @@ class Sample:
         return self.l2[self.block_of] if self.blocks else self.l2
 
     @property
+    def ridge_scale(self) -> Floats:
+        """What makes each penalized column's factor 1. It is 0 for the others."""
+        factors = self.column_l2
+        return self.usable_scale / np.sqrt(np.where(factors > 0, factors, np.inf))
+
+    @property
+    def free_columns(self) -> Indices:
+        """The usable ones with no penalty, apart from the intercept."""
+        return 1 + np.flatnonzero(((self.column_l2 == 0) & (self.usable_scale > 0))[1:])
+
+    def tolerances(self, lambdas: Floats) -> Floats:
+        """The largest KKT residual that each fit may have."""
+        return self.problem.options.tol * np.minimum(self.gradient, 100 * lambdas)
+
+    @property
     def widest(self) -> float:
         """The most by which a group's norm can exceed its largest column's."""
         return float(np.sqrt(np.diff(self.blocks[0]).max())) if self.blocks else 1.0
