@@ -22,7 +22,7 @@ from glmpy.design.syntax import Node
 from glmpy.design.tables import Table
 from glmpy.design.text import not_numbers
 from glmpy.design.transforms import TRANSFORMS, n_columns
-from glmpy.errors import GlmpyError
+from glmpy.errors import GlmpyError, warn
 
 
 @dataclass
@@ -42,6 +42,7 @@ class Scope:
     missing: Mask | None = None  # rows in which an input read so far is missing
     learnt: set[str] = field(default_factory=set)  # the columns whose rows shaped the state
     unseen: dict[str, list[Any]] = field(default_factory=dict)
+    lenient: bool = False  # whether a row that is not finite counts as missing, with a warning
     _values: dict[Node, Any] = field(default_factory=dict)
 
     def flag(self, rows: Mask) -> None:
@@ -59,18 +60,25 @@ class Scope:
     def value(self, node: Node) -> Any:
         """A variable's value: (n,) or (n, k) numbers, or (n,) objects that are text."""
         if node not in self._values:
-            with np.errstate(all="ignore"):
-                value = self._evaluate(node)
-            if np.ndim(value) not in (1, 2) or len(value) != self.table.n_rows:
-                raise GlmpyError(f"{node.text} must give one value for each row.")
+            value = self._rowwise(node)
             if node.kind != "column":
-                self._check_finite(node, value)
+                # In text, NaN marks a row where the test of an ifelse() is undefined.
+                bad = value != value if is_text(value) else ~np.isfinite(value)
+                value = self._without(bad, node, value)
             self._values[node] = value
         return self._values[node]
 
     def numbers(self, node: Node) -> Floats:
         value = self.value(node)
         return to_floats(to_series(node.text, value)) if is_text(value) else value
+
+    def offset(self, node: Node) -> Floats:
+        """As `numbers`, but when lenient -inf passes: it is the logarithm of no exposure."""
+        if not self.lenient:
+            return self.numbers(node)
+        value = self._rowwise(node)
+        value = to_floats(to_series(node.text, value)) if is_text(value) else value
+        return self._without(np.isnan(value) | (value == np.inf), node, value)
 
     def columns(self, node: Node) -> list[pl.Series]:
         """A variable's values in their own type, which for a column is the frame's."""
@@ -94,21 +102,32 @@ class Scope:
             value = given.value if given.kind == "constant" else self._evaluate(given)
         return list(value) if isinstance(value, tuple) else np.atleast_1d(value).tolist()
 
-    def _check_finite(self, node: Node, value: Any) -> None:
-        # In text, NaN marks a row where the test of an ifelse() is undefined.
-        bad = value != value if is_text(value) else ~np.isfinite(value)
+    def _rowwise(self, node: Node) -> Any:
+        with np.errstate(all="ignore"):
+            value = self._evaluate(node)
+        if np.ndim(value) not in (1, 2) or len(value) != self.table.n_rows:
+            raise GlmpyError(f"{node.text} must give one value for each row.")
+        return value
+
+    def _without(self, bad: Mask, node: Node, value: Any) -> Any:
+        """Refuse the `bad` values, or if lenient make them and their rows missing."""
         if not bad.any():
-            return
-        bad = bad.any(axis=1) if bad.ndim == 2 else bad
+            return value
+        rows = bad.any(axis=1) if bad.ndim == 2 else bad
         if self.missing is not None:
-            bad &= ~self.missing
-        if bad.any():
-            row = int(bad.argmax())
+            rows = rows & ~self.missing
+        if rows.any():
+            row = int(rows.argmax())
             inputs = (f"{c} is {self.table.series(c)[row]}" for c in dict.fromkeys(node.columns()))
-            raise GlmpyError(
-                f"{node.text} is not finite in {bad.sum():,} row(s), such as where "
-                f"{' and '.join(inputs)}. Change the term, or filter those rows out."
+            problem = (
+                f"{node.text} is not finite in {rows.sum():,} row(s), such as where "
+                f"{' and '.join(inputs)}."
             )
+            if not self.lenient:
+                raise GlmpyError(f"{problem} Change the term, or filter those rows out.")
+            warn(f"{problem} Their predictions are NaN.")
+            self.flag(rows)
+        return np.where(bad, None if is_text(value) else np.nan, value)  # type: ignore[arg-type]
 
     def _column(self, name: str) -> Any:
         series = self.table.series(name)
