@@ -1,6 +1,7 @@
 """How the three calls take their data, and the options that they will not ignore."""
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
@@ -90,7 +91,6 @@ def test_a_group_label_that_is_missing_or_no_label_is_refused(labels):
 
 
 def test_group_labels_may_be_categorical():
-    pd = pytest.importorskip("pandas")
     wanted = glmnet(X, Y, group_terms=[0, 0, 1]).beta
     assert_array_equal(glmnet(X, Y, group_terms=pd.Categorical(list("aab"))).beta, wanted)
 
@@ -100,7 +100,6 @@ def test_group_labels_may_be_categorical():
     [("group_terms", [0, 0, 1]), ("exclude", [False, False, True]), ("penalty_factor", [1, 2, 3])],
 )
 def test_a_pandas_series_over_the_columns_is_matched_by_name(option, values):
-    pd = pytest.importorskip("pandas")
     backwards = pd.Series(values, FRAME.columns[:3]).iloc[::-1]
     wanted = glmnet("y ~ .", FRAME, **{option: values}).beta
     assert_array_equal(glmnet("y ~ .", FRAME, **{option: backwards}).beta, wanted)

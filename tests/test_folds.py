@@ -5,11 +5,11 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import Case, simulate
+from sklearn import model_selection as splitters
 
 import glmpy
 from glmpy import DataWarning, GlmpyError, NoFiniteFitError
 
-splitters = pytest.importorskip("sklearn.model_selection")
 pytestmark = pytest.mark.filterwarnings("ignore::glmpy.GridWarning")
 QUICK = {"alpha": 0.5, "lambdas": [0.3, 0.03], "tol": 1e-10}
 

@@ -284,7 +284,6 @@ def test_levels_spelt_two_ways_are_pointed_out():
     [("body_mass_g ~ .", "gaussian"), ("sex ~ .", "binomial"), ("species ~ .", "multinomial")],
 )
 def test_pandas_and_arrow_give_the_results_of_polars(kind, formula, family):
-    pytest.importorskip("pandas")
     birds = glmpy.datasets.load_penguins().with_columns(
         pl.col("island").cast(pl.Enum(["Torgersen", "Dream", "Biscoe"])),
         heavy=pl.col("body_mass_g") % 100 == 0,

@@ -9,11 +9,11 @@ import pytest
 import reference
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import Case, simulate
+from sklearn import model_selection as splitters
 
 import glmpy
 from glmpy import ConvergenceWarning, GlmpyError
 
-splitters = pytest.importorskip("sklearn.model_selection")
 pytestmark = pytest.mark.filterwarnings("ignore::glmpy.GridWarning")
 ADELIE = json.loads((Path(__file__).parent / "adelie_results" / "results.json").read_text())
 

@@ -1,12 +1,14 @@
 """Grids, screening, constraints and relaxed refits of one path."""
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 import reference
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import MAIN, Case, simulate
+from sklearn import linear_model
 
 import glmpy
 from glmpy import ConvergenceWarning, GlmpyError, NoFiniteFitError
@@ -35,7 +37,6 @@ def test_ridge_has_no_lambda_max_and_never_zeroes_a_column(route):
 @pytest.mark.parametrize("alpha", [0.1, 0.6, 1])
 @pytest.mark.parametrize("intercept", [True, False])
 def test_without_standardizing_it_is_scikit_learns_elastic_net(alpha, intercept, route):
-    linear_model = pytest.importorskip("sklearn.linear_model")
     case = simulate("gaussian", weights=True)
     fit = case.fit(alpha=alpha, lambdas=[0.2], standardize=False, intercept=intercept, tol=1e-10)
     peer = linear_model.ElasticNet(0.2, l1_ratio=alpha, fit_intercept=intercept, tol=1e-13)
@@ -343,7 +344,7 @@ def test_an_exclude_function_may_exclude_nothing(frame, nothing):
 
 
 def test_a_pandas_series_of_factors_is_matched_by_name(frame):
-    factors = pytest.importorskip("pandas").Series({"b": 0, "a": 2})
+    factors = pd.Series({"b": 0, "a": 2})
     assert glmpy.glmnet("y ~ a + b", frame, penalty_factor=factors).penalty_factor.tolist() == [
         2,
         0,

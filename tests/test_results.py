@@ -9,11 +9,10 @@ import reference
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import MAIN, Case, simulate
+from sklearn import metrics
 
 import glmpy
 from glmpy import DataWarning, GlmpyError
-
-metrics = pytest.importorskip("sklearn.metrics")
 
 
 @pytest.fixture(scope="module")

@@ -3,6 +3,8 @@
 import os
 from functools import partial
 
+import dask.dataframe as dd
+import distributed
 import joblib
 import numpy as np
 import polars as pl
@@ -217,7 +219,6 @@ def test_a_file_that_changed_is_noticed_off_the_grid(frame, tmp_path, change):
 
 @pytest.fixture(scope="module")
 def client():
-    distributed = pytest.importorskip("distributed")
     settings = {"threads_per_worker": 1, "dashboard_address": None, "silence_logs": 50}
     with (
         distributed.LocalCluster(n_workers=2, host="127.0.0.1", **settings) as cluster,
@@ -229,7 +230,7 @@ def client():
 
 @pytest.fixture
 def partitioned(client, frame):
-    return pytest.importorskip("dask.dataframe").from_pandas(frame.to_pandas(), npartitions=3)
+    return dd.from_pandas(frame.to_pandas(), npartitions=3)
 
 
 @pytest.mark.parametrize("family", ["gaussian", "binomial"])
