@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from glmpy.fit import GlmnetFit
     from glmpy.solver.coefficients import Coefficients
 
-FORMAT, VERSION, MANIFEST = "glmpy", 1, "manifest.json"
+FORMAT, VERSION, MANIFEST = "glmpy", 2, "manifest.json"
 CUSTOM = "custom"
 
 # Each family's name in a file, its class, and the parameters stored with it.

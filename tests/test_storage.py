@@ -188,7 +188,7 @@ def test_truncated_foreign_and_newer_files_are_named_as_such(df, file):
     with pytest.raises(GlmpyError, match="not written by glmpy"):
         glmpy.load(file)
     fit.save(file)
-    edit(file, lambda manifest, _: manifest.update(version=2))
+    edit(file, lambda manifest, _: manifest.update(version=manifest["version"] + 1))
     with pytest.raises(GlmpyError, match="Upgrade"):
         glmpy.load(file)
     with pytest.raises(FileNotFoundError):
