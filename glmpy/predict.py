@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from glmpy._arrays import Floats
 from glmpy._runtime import Team
 from glmpy.design import NewRows, Spec, is_lazy, map_blocks
-from glmpy.errors import GlmpyError
+from glmpy.errors import GlmpyError, warn
 from glmpy.families.base import Model
 from glmpy.options import choice
 from glmpy.parallel import team_for
@@ -26,14 +26,25 @@ class Predictor:
     n_jobs: int | None
 
     def link(self, newdata: Any, rows: NewRows) -> Floats:
-        """eta[fit, output, row], NaN for a row with a missing input."""
+        """eta[fit, output, row], NaN for a row with a missing or infinite input."""
         with team_for(rows.design.stored, self.n_jobs) as team:
             eta = self._link(rows, team)
-        if not np.isfinite(eta[0, 0]).all():
-            self.spec.explain(newdata)
+        sound = np.isfinite(eta[0, 0])
+        if not (sound if rows.missing is None else sound | rows.missing).all():
+            eta[..., self._spoilt(newdata, eta[0, 0])] = np.nan
+        if rows.offset is not None:
+            eta += rows.offset.T  # last, because minus infinity is no fault here
         if rows.missing is not None:
             eta[..., rows.missing] = np.nan
         return eta
+
+    def _spoilt(self, newdata: Any, eta: Floats) -> NDArray[np.bool_]:
+        """The rows whose inputs or link are infinite, which get a warning."""
+        infinite = self.spec.infinite_rows(newdata)
+        overflows = np.isinf(eta) if infinite is None else np.isinf(eta) & ~infinite
+        if count := np.count_nonzero(overflows):
+            warn(f"The link overflows float64 in {count:,} row(s). Their predictions are NaN.")
+        return overflows if infinite is None else overflows | infinite
 
     def _link(self, rows: NewRows, team: Team) -> Floats:
         # Unused columns are multiplied by zero too, so that a NaN in any of them shows.
@@ -42,9 +53,9 @@ class Predictor:
         with np.errstate(invalid="ignore"):
             if fits.intercepts.size == 1 or 2 * len(fits.columns) > len(everything):
                 fits = replace(fits, columns=everything, beta=fits.on(everything))
-                return fits.link(rows.design, rows.offset, None, team)
+                return fits.link(rows.design, None, None, team)
             zeros = rows.design.link(everything, np.zeros((len(everything), 1)), None, team)
-            return fits.link(rows.design, rows.offset, None, team) + zeros
+            return fits.link(rows.design, None, None, team) + zeros
 
     def predict(self, newdata: Any, kind: str, offset: Any = None) -> NDArray[Any]:
         """[row, output, fit], without the axis of outputs if there is one only."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections import Counter
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from glmpy._arrays import Floats
+from glmpy.design.labels import is_long, label, long_numbers
 from glmpy.design.text import listed, not_numbers
 from glmpy.errors import GlmpyError
 
@@ -96,9 +98,7 @@ def to_series(name: str, values: Any, as_factor: bool = False) -> pl.Series:
     if isinstance(values, pl.Series):
         return values.alias(name)
     if is_a(values, "pyarrow", "Array", "ChunkedArray"):
-        if hasattr(values.type, "index_type"):  # Polars would forget a dictionary's order
-            return to_series(name, values.to_pandas(), as_factor)
-        return pl.Series(name, values)
+        return _from_arrow(name, values, as_factor)
     if is_a(values, "pandas", "Series", "Index", "Categorical") or hasattr(values, "isna"):
         return _from_pandas(name, sys.modules["pandas"].Series(values), as_factor)
     if _is_scalar(values):
@@ -130,10 +130,37 @@ def _from_objects(name: str, values: list[Any]) -> pl.Series:
     if len(kinds) > 1 and kinds <= {str, float, int, bool}:
         common = str if str in kinds else float
         values = [None if value is None else common(value) for value in values]
-    try:
-        return pl.Series(name, values)
-    except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
-        return pl.Series(name, values, dtype=pl.Object)
+    for dtype in (None, pl.Int128, pl.UInt128) if kinds == {int} else (None,):
+        with suppress(TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
+            return pl.Series(name, values, dtype=dtype)
+    return pl.Series(name, values, dtype=pl.Object)
+
+
+def _from_arrow(name: str, values: Any, as_factor: bool) -> pl.Series:
+    arrow = sys.modules["pyarrow"]
+    if arrow.types.is_dictionary(values.type):  # Polars would forget its order
+        chunks = getattr(values, "chunks", [values]) or [arrow.array([], values.type)]
+        starts = np.cumsum([0, *(len(chunk.dictionary) for chunk in chunks)])
+        own = (chunk.indices.cast("int64").fill_null(-1).to_numpy() for chunk in chunks)
+        codes = [np.where(c < 0, -1, c + start) for c, start in zip(own, starts, strict=False)]
+        levels = to_series(name, arrow.concat_arrays([chunk.dictionary for chunk in chunks]))
+        return _from_codes(name, levels, np.concatenate(codes), as_factor)
+    if arrow.types.is_decimal256(values.type):  # Polars has 128 bits
+        with suppress(ValueError):
+            return pl.Series(name, values.cast(arrow.decimal128(38, values.type.scale)))
+        return pl.Series(name, values.to_pylist(), dtype=pl.Object)
+    return pl.Series(name, values)
+
+
+def _from_codes(name: str, levels: pl.Series, codes: NDArray[Any], as_factor: bool) -> pl.Series:
+    """A categorical's values, as an Enum if they are text or a factor. Code -1 is missing."""
+    levels = unnamed(levels)
+    if as_factor or levels.dtype == pl.String:
+        items = long_numbers(levels) if is_long(levels.dtype) and not levels.has_nulls() else levels
+        labels = [None if item is None or item != item else label(item) for item in items]
+        order = list(dict.fromkeys(text for text in labels if text is not None))
+        levels = pl.Series(labels, dtype=pl.Enum(order))
+    return pl.concat([levels, levels.clear(1)], rechunk=True).gather(codes).alias(name)
 
 
 def _from_pandas(name: str, values: Any, as_factor: bool) -> pl.Series:
@@ -142,17 +169,31 @@ def _from_pandas(name: str, values: Any, as_factor: bool) -> pl.Series:
         return to_series(name, values.to_numpy())
     if dtype.name == "category":
         levels = to_series(name, dtype.categories)
-        if as_factor or levels.dtype == pl.String:
-            labels = [str(level) for level in dtype.categories]
-            levels = pl.Series(name, labels, dtype=pl.Enum(list(dict.fromkeys(labels))))
-        codes = values.cat.codes.to_numpy().astype(np.int64)
-        # The code of a missing value is -1.
-        return unnamed(levels).extend_constant(None, 1).gather(codes).alias(name)
+        if levels.dtype == pl.Object or levels.dtype.is_nested():  # such as pd.cut's intervals
+            levels = pl.Series([str(level) for level in dtype.categories], dtype=pl.String)
+        return _from_codes(name, levels, values.cat.codes.to_numpy().astype(np.int64), as_factor)
     if getattr(dtype, "tz", None) is not None:
-        return to_series(name, values.dt.tz_convert(None))
+        instants = unnamed(to_series(name, values.dt.tz_convert(None))).dt.replace_time_zone("UTC")
+        with suppress(pl.exceptions.PolarsError):  # a zone that has no name there
+            instants = instants.dt.convert_time_zone(str(dtype.tz))
+        return instants.alias(name)
     if hasattr(values.array, "__arrow_array__") and sys.modules.get("pyarrow"):
         return to_series(name, values.array.__arrow_array__(), as_factor)
     return _from_objects(name, values.to_numpy(dtype=object, na_value=None).tolist())
+
+
+def category_order(values: Any) -> list[Any] | None:
+    """The categories of a pandas or Arrow column of numbers, unless they are in sorted order."""
+    if is_a(values, "pandas", "DataFrame") and values.shape[1] == 1:
+        values = values.iloc[:, 0]
+    if is_a(values, "pyarrow", "Array", "ChunkedArray") and hasattr(values.type, "index_type"):
+        chunks = getattr(values, "chunks", [values])
+        order = [level for chunk in chunks for level in chunk.dictionary.drop_null().to_pylist()]
+    else:
+        order = list(getattr(getattr(values, "dtype", None), "categories", ()))
+    order = list(dict.fromkeys(order))
+    numbers = all(isinstance(level, int | float) for level in order)
+    return order if numbers and order != sorted(order) else None
 
 
 def to_columns(name: str, values: Any) -> list[pl.Series]:
@@ -192,8 +233,8 @@ def to_floats(series: pl.Series, name: str | None = None) -> Floats:
     if dtype.is_temporal():
         per_day = 1 if dtype == pl.Date else _TICKS_A_DAY[getattr(dtype, "time_unit", "ns")]
         # Whole days apart from the rest, so that every time unit rounds to the same float.
-        ticks = unnamed(series).to_physical().cast(pl.Int64).fill_null(0).to_numpy()
-        days, rest = np.divmod(ticks, per_day)
+        ticks = unnamed(series).to_physical().cast(pl.Int64).fill_null(strategy="zero")
+        days, rest = np.divmod(ticks.to_numpy(), per_day)
         return np.where(null_rows(series), np.nan, days + rest / per_day)
     name = series.name if name is None else name
     if type(dtype) in TEXT:

@@ -105,3 +105,25 @@ class Design:
         """A dense copy."""
         dense = (b if isinstance(b, np.ndarray) else b.toarray() for b in self.blocks)
         return np.hstack([np.empty((self.n_rows, 0)), *dense])
+
+
+class Mapped(Design):
+    """The design `inner @ mapping`, for predictions. Multiplied out, it could be dense."""
+
+    def __init__(self, inner: Design, mapping: Any) -> None:
+        super().__init__(inner.n_rows, inner.blocks)
+        self.inner, self.mapping, self.n_columns = inner, mapping, mapping.shape[1]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Mapped, (self.inner, self.mapping)
+
+    def link(self, columns: Indices, b: Floats, rows: Indices | None, team: Team) -> Floats:
+        mapping = self.mapping[:, columns]
+        used = np.flatnonzero(np.diff(mapping.indptr))
+        return self.inner.link(used, np.ascontiguousarray(mapping[used] @ b), rows, team)
+
+    def take(self, rows: Indices) -> Design:
+        return Mapped(self.inner.take(rows), self.mapping)
+
+    def to_array(self) -> Floats:
+        return np.asarray(self.inner.to_array() @ self.mapping)

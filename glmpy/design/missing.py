@@ -1,4 +1,4 @@
-"""Finding, counting and filling missing values. An infinity is never missing: it is an error."""
+"""Finding, counting and filling missing values. An infinity is never taken for missing."""
 
 from __future__ import annotations
 
@@ -16,8 +16,12 @@ from glmpy.design.syntax import quote
 from glmpy.errors import GlmpyError, warn
 
 
+class InfinityError(GlmpyError):
+    """Caught where the rows that hold infinities can be done without."""
+
+
 def _infinity(name: str, row: int) -> GlmpyError:
-    return GlmpyError(
+    return InfinityError(
         f"{name!r} holds an infinite value, in row {row}. Filter such rows out, or make the "
         "values missing (null or NaN)."
     )
@@ -57,6 +61,25 @@ def missing_cells(design: Design, names: Sequence[str]) -> Iterator[tuple[str, C
             if len(rows):
                 yield names[start + j], rows
         start += block.shape[1]
+
+
+def with_stand_ins(values: Any, bad: Mask, spare: Mask) -> Any:
+    """A copy in which the `bad` cells of `spare` rows hold a value from some other row.
+
+    That value suits the column, whatever it is used as: it is no new level, class or sign.
+    """
+    bad_rows = bad.any(axis=1) if bad.ndim == 2 else bad
+    sound = ~bad_rows & (values == values).reshape(len(values), -1).all(axis=1)
+    donors = sound & ~spare if (sound & ~spare).any() else sound
+    stand_in = values[donors.argmax()] if donors.any() else 1.0
+    return np.where(bad & (spare[:, None] if bad.ndim == 2 else spare), stand_in, values)
+
+
+def finite_in(series: pl.Series, spare: Mask) -> pl.Series:
+    """A column with stand-ins for the infinities of its `spare` rows."""
+    if not series.dtype.is_float() or not (bad := np.isinf(values := series.to_numpy())).any():
+        return series
+    return pl.Series(series.name, with_stand_ins(values, bad, spare))
 
 
 def observed_mean(values: Any, weights: Floats) -> Any:

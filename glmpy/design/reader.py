@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from glmpy.design.convert import is_frame
-from glmpy.design.evaluate import Scope
-from glmpy.design.learn import observe, settle
+from glmpy.design.convert import category_order, is_a, is_frame
+from glmpy.design.matching import check_indexes, column_kinds, own_names
 from glmpy.design.missing import check_rows_left, warn_of_dropped
-from glmpy.design.plan import Plan, columns_of, plan_frame, plan_matrix
+from glmpy.design.plan import Plan, columns_of, named_columns, plan_frame, plan_matrix
 from glmpy.design.records import Reading, Surv
 from glmpy.design.response import Outcome, RawResponse, local_strata
 from glmpy.design.rows import Rows, complete_rows
+from glmpy.design.settle import settle, survey
 from glmpy.design.size import check_size
 from glmpy.design.spec import Dataset, Spec, check_weights, strata_columns
 from glmpy.design.tables import MatrixTable, Table
@@ -25,10 +26,33 @@ from glmpy.errors import GlmpyError, NoFiniteFitError
 
 def read_data(first: Any, second: Any, reading: Reading) -> Dataset:
     """Read `(formula, frame)` or `(X, y)`."""
-    return read_plan(*_plan(first, second, reading), reading)
+    plan, table, arguments = _plan(first, second, reading)
+    check_indexes(
+        {"X": first, **arguments} if plan.formula is None else {"data": second, **arguments}
+    )
+    return read_plan(plan, table, arguments, reading, response_order(plan, second))
 
 
-def read_plan(plan: Plan, table: Table, arguments: dict[str, Any], reading: Reading) -> Dataset:
+def response_order(plan: Plan, source: Any) -> list[Any] | None:
+    """The order of a categorical response of numbers, which no Polars column can carry."""
+    if plan.formula is None:
+        return category_order(source)
+    names = columns_of(plan.roles.response)
+    node = plan.roles.response[0]
+    as_it_is = (node.args[0] if node.calls("factor") else node).kind == "column"
+    if isinstance(source, pl.DataFrame | pl.LazyFrame) or len(names) != 1 or not as_it_is:
+        return None
+    keys = source.column_names if is_a(source, "pyarrow", "Table", "RecordBatch") else source
+    return category_order(source[next(key for key in keys if str(key) == names[0])])
+
+
+def read_plan(
+    plan: Plan,
+    table: Table,
+    arguments: dict[str, Any],
+    reading: Reading,
+    order: list[Any] | None = None,
+) -> Dataset:
     """Choose the rows, learn from them, and build the design. `arguments` have a value a row."""
     limit, impute = reading.memory_limit, reading.na_action == "impute"
     _check_size(plan.runs, table, limit)
@@ -39,8 +63,9 @@ def read_plan(plan: Plan, table: Table, arguments: dict[str, Any], reading: Read
     check_weights(weights.sum())
 
     state: dict[str, Any] = {}
-    scope = Scope(rows.table, plan.roles.functions, state, weights, first=True, memory_limit=limit)
+    scope = rows.scope(plan.roles.functions, state, weights=weights, first=True, memory_limit=limit)
     raw = RawResponse.of(plan.roles, scope, rows.given, isinstance(arguments.get("y"), Surv))
+    raw = replace(raw, order=raw.order or order)
     kind = raw.kind(reading.response_kind)
     outcome = Outcome.learn(kind, raw.names, raw.form, raw.distinct(kind), n_rows)
     width = outcome.n_outputs or 1
@@ -55,12 +80,15 @@ def read_plan(plan: Plan, table: Table, arguments: dict[str, Any], reading: Read
     if outcome.classes is not None:
         _check_two_classes(outcome, weights @ (y if y.ndim == 2 else np.column_stack([1 - y, y])))
 
-    scope = Scope(rows.table, scope.functions, state, weights, impute, True, limit)
-    seen = {node: observe(node, scope) for node in plan.variables}
-    pieces = settle(plan, seen, n_rows, baseline=plan.intercept or kind == "survival")
+    scope = rows.scope(
+        scope.functions, state, weights=weights, impute=impute, first=True, memory_limit=limit
+    )
+    baseline = plan.intercept or kind == "survival"
+    pieces = settle(plan, survey(plan, scope, weights), table, n_rows, baseline)
     _check_size(pieces, rows.table, limit)
-    spec = make_spec(plan, reading, pieces, outcome, state, table.has_names, labels)
-    data = spec.dataset(rows, scope, y, totals, reading.n_jobs)
+    spec = make_spec(plan, reading, pieces, outcome, state, table, labels)
+    spec = replace(spec, offset_names=own_names(rows.given.get("offset", [])))
+    data = spec.dataset(rows, scope, y, totals, reading.n_jobs, fitting=True)
     warn_of_dropped(rows.n_input, n_rows, rows.dropped)
     return data
 
@@ -77,10 +105,18 @@ def make_spec(
     pieces: tuple[Piece, ...],
     outcome: Outcome,
     state: dict[str, Any],
-    by_name: bool = True,
+    table: Table | None = None,
     strata_labels: list[str] | None = None,
 ) -> Spec:
     offset = reading.offset
+    by_name = table is None or table.has_names
+    in_runs = (name for run in plan.runs for name in run.names) if by_name else ()
+    used = [
+        *in_runs,
+        *columns_of(plan.variables),
+        *plan.roles.columns(),
+        *named_columns(reading.per_row),
+    ]
     return Spec(
         formula=plan.formula,
         intercept=plan.intercept,
@@ -93,6 +129,7 @@ def make_spec(
         weights_column=reading.weights if isinstance(reading.weights, str) else None,
         offset_option=offset if isinstance(offset, str) else offset is not None,
         strata_labels=strata_labels,
+        kinds=None if table is None else column_kinds(table, used),
     )
 
 

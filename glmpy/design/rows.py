@@ -11,9 +11,11 @@ import polars as pl
 
 from glmpy._arrays import Floats
 from glmpy.design.convert import TEXT, is_a, to_columns, to_floats
+from glmpy.design.factors import exact_values
+from glmpy.design.idle import IdleScope
 from glmpy.design.matrix import Design
-from glmpy.design.missing import missing_cells, missing_in
-from glmpy.design.records import Mask, Surv
+from glmpy.design.missing import InfinityError, finite_in, missing_cells, missing_in
+from glmpy.design.records import Functions, Mask, Surv
 from glmpy.design.tables import Table
 from glmpy.design.terms import Run
 from glmpy.errors import GlmpyError
@@ -34,7 +36,7 @@ class Rows:
     ready: dict[str, Design]  # the runs built to look for NaN and still valid, by first column
 
     def labels(self, option: str) -> Any:
-        return self.given[option][0].to_numpy() if option in self.given else None
+        return exact_values(self.given[option][0]) if option in self.given else None
 
     def weights(self) -> Floats:
         if "weights" not in self.given:
@@ -43,6 +45,18 @@ class Rows:
         if (weights < 0).any():
             raise GlmpyError(f"weights must not be negative, got {weights.min():g}.")
         return weights
+
+    def scope(self, functions: Functions, state: dict[str, Any], **settings: Any) -> IdleScope:
+        """A scope on these rows, in which those of weight zero cannot fail."""
+        return IdleScope(self.table, functions, state, idle=_idle(self.given), **settings)
+
+
+def _idle(given: Given) -> Mask | None:
+    """The rows of weight zero, if there are any."""
+    if "weights" not in given:
+        return None
+    idle: Mask = to_floats(given["weights"][0]) == 0
+    return idle if idle.any() else None
 
 
 def read_argument(option: str, value: Any, table: Table) -> list[pl.Series]:
@@ -82,6 +96,25 @@ def complete_rows(
     if isinstance(y := arguments.get("y"), Surv) and y.strata is not None:
         arguments = {**arguments, "strata": y.strata}
     given = {option: read_argument(option, value, table) for option, value in arguments.items()}
+    needs = runs, predictors, others, impute, n_jobs
+    try:
+        return _complete(table, given, *needs)
+    except InfinityError:
+        if (idle := _idle(given)) is None:
+            raise
+    given = {option: [finite_in(c, idle) for c in columns] for option, columns in given.items()}
+    return _complete(table.finite_in(idle), given, *needs)
+
+
+def _complete(
+    table: Table,
+    given: Given,
+    runs: Sequence[Run],
+    predictors: Sequence[str],
+    others: Sequence[str],
+    impute: bool,
+    n_jobs: int | None,
+) -> Rows:
     keep = np.ones(table.n_rows, dtype=bool)
     dropped: dict[str, int] = {}
     imputable: dict[str, Any] = {}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
@@ -16,15 +17,17 @@ from glmpy._arrays import Floats
 from glmpy.design.convert import is_frame, to_floats
 from glmpy.design.evaluate import Scope
 from glmpy.design.factors import MISSING
+from glmpy.design.labels import label
+from glmpy.design.matching import check_indexes, check_kinds, offsets_in_order
 from glmpy.design.matrix import Block, Design
-from glmpy.design.missing import check_rows_left, missing_cells, missing_in, warn_of_dropped
+from glmpy.design.missing import InfinityError, check_rows_left, warn_of_dropped
 from glmpy.design.plain import from_plain, to_plain
 from glmpy.design.plan import Roles, columns_of, named_columns
 from glmpy.design.records import Codes, Functions, Mask, NewRows, Response, ResponseKind, Surv
 from glmpy.design.response import Outcome, RawResponse, strata_codes
 from glmpy.design.rows import Given, Rows, complete_rows, read_argument
 from glmpy.design.tables import FrameTable, MatrixTable, Numbered, Table
-from glmpy.design.terms import Piece, Run, Term, join
+from glmpy.design.terms import Factor, Piece, Run, Term, join, with_averages
 from glmpy.design.text import listed
 from glmpy.errors import GlmpyError, warn
 
@@ -44,6 +47,8 @@ class Spec:
     weights_column: str | None
     offset_option: str | bool  # a column's name, True for an array, False for none
     strata_labels: list[str] | None
+    kinds: dict[str, str] | None = None  # of the columns that were not numbers; None if unknown
+    offset_names: list[str] | None = None  # if the offset was a frame
 
     def __repr__(self) -> str:
         return f"Spec({self.formula or 'X, y'!r}, {self.n_columns} columns)"
@@ -110,8 +115,7 @@ class Spec:
         if not self.by_name:
             return None
         option = [self.offset_option] if isinstance(self.offset_option, str) else []
-        predictors = (name for piece in self.pieces for name in piece.columns())
-        return list(dict.fromkeys((*predictors, *columns_of(self.roles.offsets), *option)))
+        return list(dict.fromkeys((*self._predictors, *columns_of(self.roles.offsets), *option)))
 
     def to_dict(self) -> dict[str, Any]:
         """The spec in plain JSON types. A user's function is kept by its name only."""
@@ -127,39 +131,81 @@ class Spec:
         except (TypeError, KeyError, ValueError, AttributeError, RecursionError) as error:
             raise GlmpyError(f"The saved description of the design is damaged: {error}") from None
 
+    def with_level_weights(self, mean: Floats) -> Spec:
+        """For a file that lacks them: each factor's weights, from the means of its main effect."""
+        weights, start = {}, 0
+        for piece in self.pieces:
+            if isinstance(piece, Term) and len(piece.variables) == 1:
+                (only,) = piece.variables
+                if isinstance(only, Factor):
+                    weights[only.node] = only.weights_for(mean[start : start + piece.width])
+            start += piece.width
+
+        def weighed(term: Term) -> Term:
+            variables = (
+                replace(v, weights=weights.get(v.node)) if isinstance(v, Factor) else v
+                for v in term.variables
+            )
+            return Term(tuple(variables))
+
+        pieces = tuple(weighed(p) if isinstance(p, Term) else p for p in self.pieces)
+        return replace(self, pieces=pieces)
+
     def new_rows(
         self, newdata: Any, offset: Any = None, strata: Any = None, need_strata: bool = False
     ) -> NewRows:
         """The design of `newdata`, a row for each of its rows."""
         table = self._table(newdata, {"offset": offset, "strata": strata})
-        scope = self._scope(table)
-        design = join(table.n_rows, [b for piece in self.pieces for b in piece.blocks(scope)])
-        _warn_of_unseen(scope)
         spec, arguments = self._with_offset(offset, table)
         if strata is not None and self.strata_labels is None:
             raise GlmpyError("strata= is given, but the fit has no strata.")
         if strata is not None:
             arguments["strata"] = strata
         given = {key: read_argument(key, value, table) for key, value in arguments.items()}
-        others = Scope(table, self.roles.functions, self.state, missing=scope.missing)
-        total = spec._offset(others, given)
-        codes = self._strata(others, given) if need_strata or strata is not None else None
+        need_strata |= strata is not None
+        with suppress(InfinityError):
+            return spec._new_rows(table, given, need_strata)
+        computed = columns_of(node for node in spec.roles.offsets if node.kind != "column")
+        names = [*self._predictors, *computed]
+        spoilt = _warn_of_infinities(table, names)
+        mended = table if spoilt is None else table.finite_in(spoilt)
+        return spec._new_rows(mended, given, need_strata, spoilt)
+
+    def _new_rows(
+        self, table: Table, given: Given, need_strata: bool, missing: Mask | None = None
+    ) -> NewRows:
+        functions, state = self.roles.functions, self.state
+        scope = Scope(table, functions, state, impute=self.impute, missing=missing, lenient=True)
+        blocks = [block for piece in self.pieces for block in piece.blocks(scope)]
+        design = self._averaged(join(table.n_rows, blocks), scope)
+        others = Scope(table, functions, state, missing=scope.missing, lenient=True)
+        total = self._offset(others, given)
+        codes = self._strata(others, given) if need_strata else None
         if codes is not None and (absent := codes == MISSING).any():
             others.flag(absent)
             codes[absent] = 0
+        _warn_of_unseen(scope)
         return NewRows(design, total, others.missing, codes)
 
-    def explain(self, newdata: Any) -> None:
-        """Raise an error naming the column, if an infinity spoilt some predictions."""
+    def infinite_rows(self, newdata: Any) -> Mask | None:
+        """The rows with an infinite predictor, if there are any, and then a warning too."""
         table = self._table(newdata, {})
-        for run in self._runs:
-            for _ in missing_cells(Design(table.n_rows, table.blocks(run.names)), run.names):
-                pass
+        names = self._predictors if table.has_names else self.feature_names
+        return _warn_of_infinities(table, names)
 
     def read(
-        self, newdata: Any, y: Any = None, *, weights: Any = None, offset: Any = None
+        self,
+        newdata: Any,
+        y: Any = None,
+        *,
+        weights: Any = None,
+        offset: Any = None,
+        as_fitted: bool = False,
     ) -> Dataset:
-        """New data with a response, read with the fit's state, levels and classes."""
+        """New data with a response, read with the fit's state, levels and classes.
+
+        `offset` is the whole offset; or, `as_fitted`, the option that the fit was given.
+        """
         if y is None and not self.roles.response:
             raise GlmpyError("y is needed, because the fit was made from X and y.")
         response = self.roles.response if y is None else ()
@@ -168,11 +214,12 @@ class Spec:
         if weights is None and not table.has(self.weights_column or ""):
             del named["weights"]
         spec, arguments = self._with_offset(offset, table)
+        spec = self if as_fitted and self.offset_option else spec
         spec = replace(spec, roles=replace(spec.roles, response=response))
         arguments |= {key: value for key, value in named.items() if value is not None}
         rows = spec.complete_rows(table, arguments)
         check_rows_left(rows.n_input, rows.table.n_rows, rows.dropped, {}, refuse=False)
-        scope = self._scope(rows.table)
+        scope = self._scope(rows)
         data = spec.dataset(rows, scope, *spec.response(rows, isinstance(y, Surv)))
         check_weights(data.weights.sum())
         _warn_of_unseen(scope)
@@ -184,7 +231,7 @@ class Spec:
         rows = self.complete_rows(table, arguments)
         if not rows.table.n_rows:
             return None
-        return self.dataset(rows, self._scope(rows.table), *self.response(rows))
+        return self.dataset(rows, self._scope(rows), *self.response(rows), fitting=True)
 
     def complete_rows(self, table: Table, arguments: dict[str, Any]) -> Rows:
         in_terms = [name for p in self.pieces if isinstance(p, Term) for name in p.columns()]
@@ -193,35 +240,43 @@ class Spec:
         return complete_rows(table, self._runs, predictors, others, arguments, self.impute)
 
     def response(self, rows: Rows, surv: bool = False) -> tuple[Floats, Floats | None]:
-        scope = Scope(rows.table, self.roles.functions, self.state)
+        scope = rows.scope(self.roles.functions, self.state)
         return self.outcome.read(RawResponse.of(self.roles, scope, rows.given, surv))
 
     def dataset(
-        self, rows: Rows, scope: Scope, y: Floats, totals: Floats | None, n_jobs: int | None = 1
+        self,
+        rows: Rows,
+        scope: Scope,
+        y: Floats,
+        totals: Floats | None,
+        n_jobs: int | None = 1,
+        fitting: bool = False,
     ) -> Dataset:
         """Build the design of complete rows, and put it with the rest."""
         n_rows = rows.table.n_rows
         parts = []
         for piece in self.pieces:
             part = rows.ready.get(piece.names[0]) if isinstance(piece, Run) else None
+            if part is not None and part.n_columns != piece.width:  # a Boolean was taken out
+                part = None
             parts.append(part or Design(n_rows, piece.blocks(scope), n_jobs))
             if isinstance(piece, Term) and not np.isfinite(parts[-1].checksum).all():
                 raise GlmpyError(f"{piece.name} is too large for float64. Rescale its columns.")
         design = join(n_rows, [block for part in parts for block in part.blocks])
         if parts and len(design.blocks) == sum(len(part.blocks) for part in parts):
             design.checksum = np.concatenate([part.checksum for part in parts])  # spares a pass
-        others = Scope(
-            rows.table, self.roles.functions, self.state, scope.weights, first=scope.first
+        others = rows.scope(
+            self.roles.functions, self.state, weights=scope.weights, first=scope.first
         )
         weights = rows.weights()
         learns = scope.first and bool(scope.learnt)
         return Dataset(
             spec=self,
-            design=design,
+            design=self._averaged(design, scope),
             response=Response(y, self._strata(others, rows.given)),
             weights=weights if totals is None else weights * totals,
             weighted="weights" in rows.given or totals is not None,
-            offset=self._offset(others, rows.given),
+            offset=self._offset(others, rows.given, fitting),
             foldid=rows.labels("foldid"),
             groups=rows.labels("groups"),
             kept=rows.kept,
@@ -235,12 +290,29 @@ class Spec:
     def _runs(self) -> list[Run]:
         return [piece for piece in self.pieces if isinstance(piece, Run)]
 
-    def _scope(self, table: Table) -> Scope:
-        return Scope(table, self.roles.functions, self.state, impute=self.impute)
+    @cached_property
+    def _predictors(self) -> list[str]:
+        return list(dict.fromkeys(name for piece in self.pieces for name in piece.columns()))
+
+    def _scope(self, rows: Rows) -> Scope:
+        return rows.scope(self.roles.functions, self.state, impute=self.impute)
+
+    def _averaged(self, design: Design, scope: Scope) -> Design:
+        if not scope.unseen:
+            return design
+        return with_averages(design, self.pieces, [piece.mapping(scope) for piece in self.pieces])
 
     def _table(
         self, newdata: Any, arguments: dict[str, Any], outcomes: Sequence[str] = ()
     ) -> Table:
+        check_indexes({"newdata": newdata, **arguments})
+        table = self._converted(newdata, arguments, outcomes)
+        if self.kinds is not None and self.columns_used is not None:
+            names = [*self.columns_used, *outcomes] if outcomes else self.columns_used
+            check_kinds(table, names, self.kinds)
+        return table
+
+    def _converted(self, newdata: Any, arguments: dict[str, Any], outcomes: Sequence[str]) -> Table:
         if isinstance(newdata, pl.LazyFrame):
             newdata = newdata.collect()
         if not self.by_name:
@@ -255,7 +327,7 @@ class Spec:
     def _with_offset(self, offset: Any, table: Table) -> tuple[Spec, dict[str, Any]]:
         """The spec and arguments that give the offset of new data.
 
-        `offset` stands for the fit's option if it had one, and else for its offset() terms.
+        `offset` is the whole of it, in place of the fit's option and its offset() terms.
         """
         if offset is None:
             if self.offset_option is True:
@@ -265,24 +337,33 @@ class Spec:
             raise GlmpyError("offset= is given, but the fit had no offset.")
         if isinstance(offset, int | float | np.number):
             offset = np.full(table.n_rows, offset)
-        spec = self if self.offset_option else replace(self, roles=replace(self.roles, offsets=()))
+        spec = replace(self, roles=replace(self.roles, offsets=())) if self.roles.offsets else self
         return spec, {"offset": offset}
 
-    def _offset(self, scope: Scope, given: Given) -> Floats | None:
+    def _offset(self, scope: Scope, given: Given, fitting: bool = False) -> Floats | None:
         if not self.roles.offsets and "offset" not in given:
             return None
-        parts = [np.column_stack([scope.numbers(node)]) for node in self.roles.offsets]
-        if "offset" in given:
-            parts.append(np.column_stack([to_floats(column) for column in given["offset"]]))
-            for column in given["offset"]:
-                if (absent := missing_in(column)) is not None:
-                    scope.flag(absent)
         n_outputs = self.outcome.n_outputs
+        parts = [
+            _given_offset(scope.columns(node), scope)
+            if node.kind == "column"
+            else np.column_stack([scope.offset(node)])
+            for node in self.roles.offsets
+        ]
+        if "offset" in given:
+            outputs = [label(output) for output in self.output_labels]
+            columns = offsets_in_order(given["offset"], outputs, self.offset_names)
+            parts.append(_given_offset(columns, scope))
         total = np.zeros((scope.table.n_rows, n_outputs or 1))
         for part in parts:
             if part.shape[1] not in (1, n_outputs):
                 raise GlmpyError(
                     f"offset has {part.shape[1]} columns, but the fit needs {n_outputs or 1}."
+                )
+            if fitting and part.shape[1] == 1 and self.response_kind == "classes":
+                raise GlmpyError(
+                    "One offset for all of a multinomial's classes cancels. Give offset= a column "
+                    f"for each of {listed(self.output_labels)}, or use the variable as a predictor."
                 )
             total += part
         return total if n_outputs else total[:, 0]
@@ -358,9 +439,32 @@ def check_weights(total: float) -> None:
         raise GlmpyError("weights are all zero (or the counts are), so there is nothing to fit.")
 
 
+def _given_offset(columns: list[pl.Series], scope: Scope) -> Floats:
+    """An offset's values. Minus infinity passes, as the logarithm of no exposure."""
+    values = np.column_stack([to_floats(column) for column in columns])
+    if not (usable := values < np.inf).all():
+        scope.flag(np.asarray(~usable.all(axis=1)))
+        if count := np.count_nonzero((values == np.inf).any(axis=1)):
+            warn(f"offset is infinite in {count:,} row(s). Their predictions are NaN.")
+        values[~usable] = np.nan
+    return values
+
+
+def _warn_of_infinities(table: Table, names: Sequence[str]) -> Mask | None:
+    if not (found := table.infinite(names)):
+        return None
+    rows: Mask = np.logical_or.reduce(list(found.values()))
+    warn(
+        f"{rows.sum():,} row(s) hold an infinite value in {listed(found)}, such as row "
+        f"{rows.argmax()}. Their predictions are NaN."
+    )
+    return rows
+
+
 def _warn_of_unseen(scope: Scope) -> None:
-    for name, levels in scope.unseen.items():
+    for name, (count, levels) in scope.unseen.items():
+        shown = listed([*sorted(levels - {None}), *[label(None)] * (None in levels)])
         warn(
-            f"{name!r} has levels that the fit never saw: {listed(levels)}. "
-            "Their rows get no effect of that factor."
+            f"{name!r} has levels that the fit never saw: {shown}, in {count:,} of "
+            f"{scope.table.n_rows:,} rows. They get the weighted mean of the known levels' effects."
         )

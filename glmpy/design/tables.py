@@ -14,6 +14,7 @@ import scipy.sparse
 
 from glmpy.design.convert import PLAIN, column_names, is_frame, to_floats, to_frame, to_series
 from glmpy.design.matrix import Block
+from glmpy.design.missing import finite_in
 from glmpy.design.records import Mask
 from glmpy.design.text import unknown_column
 from glmpy.errors import GlmpyError
@@ -74,8 +75,27 @@ class FrameTable:
         """The columns that are not plain numbers. `frame.dtypes` would make an object for all."""
         return self.frame.lazy().select(_NOT_PLAIN).collect_schema()
 
+    def special_among(self, names: Collection[str]) -> dict[str, pl.DataType]:
+        """The types of those of `names` that are here, and are not plain numbers."""
+        if len(names) > _FEW:
+            wanted = set(names) if self.special else ()
+            return {name: dtype for name, dtype in self.special.items() if name in wanted}
+        found = (self.frame.get_column(name, default=None) for name in names)
+        return {c.name: c.dtype for c in found if c is not None and type(c.dtype) not in PLAIN}
+
     def has(self, name: str) -> bool:
         return name in self.columns
+
+    def infinite(self, names: Sequence[str]) -> dict[str, Mask]:
+        """Each of these columns that holds infinities, with their rows."""
+        floats = (column for column in map(self.series, names) if column.dtype.is_float())
+        found = ((column.name, np.isinf(column.to_numpy())) for column in floats)
+        return {name: rows for name, rows in found if rows.any()}
+
+    def finite_in(self, spare: Mask) -> FrameTable:
+        """With stand-ins for the infinities of the `spare` rows."""
+        columns = {column.name: finite_in(column, spare) for column in self.frame}
+        return FrameTable(pl.DataFrame(columns), self.n_rows, self._names)
 
     def series(self, name: str) -> pl.Series:
         try:
@@ -157,6 +177,20 @@ class MatrixTable:
 
     def series(self, name: str) -> pl.Series:
         raise GlmpyError(f"{name!r} names a column, but X is a matrix. Pass the values themselves.")
+
+    def infinite(self, names: Sequence[str]) -> dict[str, Mask]:
+        rows, columns = self._infinite_cells()
+        places = np.arange(self.n_rows)
+        return {names[j]: np.isin(places, rows[columns == j]) for j in np.unique(columns).tolist()}
+
+    def finite_in(self, spare: Mask) -> MatrixTable:
+        rows, columns = self._infinite_cells()
+        block = self.block.copy()
+        block[rows[spare[rows]], columns[spare[rows]]] = 0
+        return MatrixTable(block)
+
+    def _infinite_cells(self) -> Any:
+        return (abs(self.block) == np.inf).nonzero()
 
     def filter(self, keep: Mask, wanted: Sequence[str]) -> MatrixTable:
         return MatrixTable(self.block[np.flatnonzero(keep)])

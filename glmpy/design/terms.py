@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,9 @@ import scipy.sparse
 from glmpy._arrays import Floats
 from glmpy.design.convert import unnamed
 from glmpy.design.evaluate import Scope
-from glmpy.design.factors import MISSING, UNSEEN, Levels, label
-from glmpy.design.matrix import Block, Design
+from glmpy.design.factors import MISSING, UNSEEN, Distinct, Levels
+from glmpy.design.labels import label
+from glmpy.design.matrix import Block, Design, Mapped
 from glmpy.design.missing import filled, observed_mean
 from glmpy.design.records import Codes
 from glmpy.design.syntax import Node
@@ -42,6 +43,9 @@ class Run:
     def feature_names(self) -> Sequence[str]:
         return self.names
 
+    def mapping(self, scope: Scope) -> None:
+        return None
+
     def blocks(self, scope: Scope) -> list[Block]:
         blocks = scope.table.blocks(self.names)
         if not scope.impute:
@@ -63,10 +67,11 @@ class Numbers:
 
     node: Node
     count: int | None
+    both: bool = False  # a Boolean that has a column for false too
 
     @property
     def width(self) -> int:
-        return self.count or 1
+        return self.count or 1 + self.both
 
     @property
     def nonzeros(self) -> int:
@@ -74,11 +79,14 @@ class Numbers:
 
     def feature_names(self) -> list[str]:
         text = self.node.text
+        if self.both:
+            return [f"{text}[False]", f"{text}[True]"]
         return [text] if self.count is None else [f"{text}[{k + 1}]" for k in range(self.count)]
 
     def encode(self, scope: Scope) -> Floats:
         values = scope.numbers(self.node)
         values = values if values.ndim == 2 else values[:, None]
+        values = np.hstack([1 - values, values]) if self.both else values
         if values.shape[1] == self.width:
             return values
         if not len(values) or (scope.missing is not None and scope.missing.all()):
@@ -96,6 +104,8 @@ class Factor:
     levels: Levels
     base: int | None = None
     contrasts: str | None = None
+    weights: tuple[float, ...] | None = None  # of each level in the fit's rows; None if equal
+    missing_apart: bool = False  # the last level has a column of its own, beside the contrasts
 
     @cached_property
     def width(self) -> int:
@@ -107,15 +117,42 @@ class Factor:
 
     @cached_property
     def _coding(self) -> tuple[Floats, list[str]]:
-        return self.levels.coding(str(self.contrasts), self.node.text)
+        if not self.missing_apart:
+            return self.levels.coding(str(self.contrasts), self.node.text)
+        matrix, labels = self.levels.present.coding(str(self.contrasts), self.node.text)
+        coding = np.pad(matrix, (0, 1))
+        coding[-1, -1] = 1
+        return coding, [*labels, label(None)]
+
+    @property
+    def coding(self) -> Any:
+        """A sparse matrix of each level's columns."""
+        if self.contrasts:
+            return scipy.sparse.csr_array(self._coding[0])
+        identity = scipy.sparse.eye_array(len(self.levels), format="csr")
+        return identity[:, np.flatnonzero(self._column_of[:-2] >= 0)]
+
+    @cached_property
+    def average(self) -> Floats:
+        """The weighted mean of the levels' columns, which is how an unseen level is coded."""
+        weights = np.array(self.weights or [1.0] * len(self.levels))
+        return np.asarray(weights / weights.sum() @ self.coding)
+
+    def weights_for(self, average: Floats) -> tuple[float, ...]:
+        """The levels' weights, summing to 1, under which the columns have this `average`."""
+        if self.contrasts:
+            equations = np.vstack([self._coding[0].T, np.ones(len(self.levels))])
+            average = np.linalg.solve(equations, np.append(average, 1))
+        elif self.base is not None:
+            average = np.insert(average, self.base, 1 - average.sum())
+        return tuple(np.maximum(average, 0).tolist())
 
     @cached_property
     def _column_of(self) -> Codes:
         """Each code's column, or -1 for none; the last two entries serve UNSEEN and MISSING."""
         columns = np.arange(self.width)
-        return np.append(
-            columns if self.base is None else np.insert(columns, self.base, -1), [-1, -1]
-        )
+        known = columns if self.base is None else np.insert(columns, self.base, -1)
+        return np.append(known, [self.width, -1])
 
     def feature_names(self) -> list[str]:
         if self.contrasts:
@@ -125,18 +162,22 @@ class Factor:
         return [f"{self.node.text}[{text}]" for text in labels]
 
     def encode(self, scope: Scope) -> Floats | Codes:
-        """Dense columns for contrasts; otherwise the column of each row's 1, or -1 for none."""
+        """Dense columns for contrasts; otherwise the column of each row's 1, or -1 for none.
+
+        A level that the fit never saw has the column `width`, which stands for the `average`.
+        """
         series = scope.labels(self.node)
         codes = self.levels.codes(series, self.node.text)
         if len(codes) and codes[codes.argmin()] < 0:
-            missing, unseen = codes == MISSING, codes == UNSEEN
-            if missing.any() and not scope.impute:
+            if (missing := codes == MISSING).any() and scope.impute:
+                codes[missing] = UNSEEN
+            elif missing.any():
                 scope.flag(missing)
-            if unseen.any():
-                strays = unnamed(series).filter(unseen)
-                scope.unseen[self.node.text] = strays.unique().sort().to_list()
+            if (unseen := codes == UNSEEN).any():
+                strays = Distinct.of(unnamed(series).filter(unseen)).values
+                scope.unseen[self.node.text] = [int(unseen.sum()), strays]
         if self.contrasts:
-            return np.pad(self._coding[0], ((0, 2), (0, 0)))[codes]
+            return np.vstack([self._coding[0], self.average, np.zeros(self.width)])[codes]
         return self._column_of[codes]
 
 
@@ -179,41 +220,72 @@ class Term:
         # Even an empty column has a coefficient, a scale and a name.
         return n_rows * (12 * self.nonzeros + 4) + 100 * self.width
 
+    def mapping(self, scope: Scope) -> Any:
+        """The term's own columns in terms of those that `blocks` gave; None if they are those."""
+        if not (scope.unseen and any(_has_average(variable, scope) for variable in self.variables)):
+            return None
+        parts = []
+        for variable in reversed(self.variables):
+            part = scipy.sparse.eye_array(variable.width)
+            if isinstance(variable, Factor) and _has_average(variable, scope):
+                part = scipy.sparse.vstack([part, scipy.sparse.coo_array(variable.average[None])])
+            parts.append(part)
+        return reduce(lambda a, b: scipy.sparse.kron(a, b, format="csr"), parts)
+
     def blocks(self, scope: Scope) -> list[Block]:
         n_rows = scope.table.n_rows
         parts = [variable.encode(scope) for variable in self.variables]
-        if len(parts) == 1 and parts[0].ndim == 1 and n_rows * self.width <= _TINY:
-            return [np.equal.outer(parts[0], np.arange(self.width)).astype(np.float64)]
+        widths = [variable.width + _has_average(variable, scope) for variable in self.variables]
+        width = math.prod(widths)
+        if len(parts) == 1 and parts[0].ndim == 1 and n_rows * width <= _TINY:
+            return [np.equal.outer(parts[0], np.arange(width)).astype(np.float64)]
         # Each row has the same number of entries: `values`, in the columns `shift + pattern`.
         values: Any = None
         shift: Any = None
         pattern, stride = np.zeros(1, dtype=np.intp), 1
-        for variable, part in zip(self.variables, parts, strict=True):
+        for own, part in zip(widths, parts, strict=True):
             if part.ndim == 1:
                 shift = np.maximum(part, 0) * stride + (0 if shift is None else shift)
                 part = (part >= 0).astype(np.float64)[:, None]
             else:
-                pattern = np.add.outer(np.arange(variable.width) * stride, pattern).ravel()
+                pattern = np.add.outer(np.arange(own) * stride, pattern).ravel()
             if values is not None:
                 with np.errstate(over="ignore", invalid="ignore"):
                     part = (part[:, :, None] * values[:, None, :]).reshape(n_rows, len(pattern))
-            values, stride = part, stride * variable.width
+            values, stride = part, stride * own
         if shift is None:
             return [values]
         columns = shift[:, None] + pattern
         if self.is_dense(n_rows):
-            block = np.zeros((n_rows, self.width), order="F")
+            block = np.zeros((n_rows, width), order="F")
             np.put_along_axis(block, columns, values, axis=1)
             return [block]
-        index = np.int32 if max(columns.size, self.width) < 2**31 else np.int64
+        index = np.int32 if max(columns.size, width) < 2**31 else np.int64
         starts = np.arange(n_rows + 1, dtype=index) * len(pattern)
         entries = (values.ravel(), columns.ravel().astype(index), starts)
-        sparse = scipy.sparse.csr_array(entries, shape=(n_rows, self.width))
+        sparse = scipy.sparse.csr_array(entries, shape=(n_rows, width))
         sparse.eliminate_zeros()
         return [sparse]
 
 
 Piece = Run | Term
+
+
+def _has_average(variable: Numbers | Factor, scope: Scope) -> bool:
+    """Whether a variable that has been encoded needs one more column, for its unseen levels."""
+    coded = isinstance(variable, Factor) and not variable.contrasts
+    return coded and variable.node.text in scope.unseen
+
+
+def with_averages(design: Design, pieces: Sequence[Piece], mappings: Sequence[Any]) -> Design:
+    """A design whose columns for unseen levels act as the averages that they stand for."""
+    if all(mapping is None for mapping in mappings):
+        return design
+    parts = [
+        scipy.sparse.eye_array(piece.width) if mapping is None else mapping
+        for piece, mapping in zip(pieces, mappings, strict=True)
+    ]
+    return Mapped(design, scipy.sparse.csr_array(scipy.sparse.block_diag(parts)))
 
 
 def join(n_rows: int, blocks: list[Block]) -> Design:

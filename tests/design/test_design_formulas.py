@@ -167,8 +167,8 @@ def test_levels_are_sorted_but_an_enum_keeps_its_order():
 )
 def test_contrasts_are_rs(contrast, coding):
     expected = np.array(coding)[np.searchsorted(["a", "b", "c"], G)]
-    got = read(f"y ~ C(g, {contrast}) + C(g, {contrast}):x")
-    assert_allclose(got.design.to_array(), np.c_[expected, expected * X[:, None]], atol=1e-12)
+    got = read(f"y ~ C(g, {contrast}) + x + C(g, {contrast}):x")
+    assert_allclose(got.design.to_array(), np.c_[expected, X, expected * X[:, None]], atol=1e-12)
     assert got.spec.full_factors == []
 
 

@@ -238,7 +238,7 @@ def test_counts_become_proportions_and_weights():
         data = read(first, second, "binary", weights=[1, 2, 1, 1])
         assert data.response.y[:3].tolist() == [0.25, 0, 1]
         assert data.weights.tolist() == [4, 4, 3, 0] and data.weighted
-    data = read("cbind(s, f, x) ~ 1", frame, "classes", offset=Y)
+    data = read("cbind(s, f, x) ~ 1", frame, "classes", offset=np.c_[Y, X[:, :2]])
     assert data.spec.classes.tolist() == ["s", "f", "x"] and data.offset.shape == (4, 3)
     assert_allclose(data.response.y[0], [0.2, 0.6, 0.2])
 

@@ -154,14 +154,16 @@ def test_new_rows_are_all_kept_and_matched_by_name(terms):
 
 
 @pytest.mark.parametrize("copies", [1, 200])
-def test_an_unseen_level_warns_and_has_no_dummy(copies):
+def test_an_unseen_level_warns_and_has_the_average_columns(copies):
     spec = read("y ~ g + factor(t > 0)").spec
     new = {"g": ["b", "new"] * copies, "t": [0, 4] * copies}
     with pytest.warns(DataWarning, match="'g' has levels that the fit never saw: 'new'"):
-        assert_array_equal(spec.new_rows(new).design.to_array()[:2], [[0, 1, 0, 0], [0, 0, 0, 1]])
+        assert_allclose(
+            spec.new_rows(new).design.to_array()[:2], [[0, 1, 0, 0], [0.4, 0.3, 0.3, 1]]
+        )
     with pytest.warns(DataWarning, match="never saw: 4"):
         design = read("y ~ factor(t)").spec.new_rows(new).design.to_array()
-    assert_array_equal(design[:2], [[1, 0, 0, 0, 0], [0] * 5])
+    assert_allclose(design[:2], [[1, 0, 0, 0, 0], [0.6, 0.1, 0.1, 0.1, 0.1]])
 
 
 def test_new_data_of_the_wrong_type_or_lacking_a_column_is_refused():
@@ -171,25 +173,24 @@ def test_new_data_of_the_wrong_type_or_lacking_a_column_is_refused():
         (FRAME.with_columns(g=1), "'g' had the levels 'a', 'b', 'c'.* type Int32"),
         (FRAME.cast({"x": pl.String}), "'x' holds numbers as text"),
         (FRAME.drop("x"), "no column 'x'"),
-        (FRAME.with_columns(t=-1), r"log\(t \+ 1\) is not finite"),
         (np.ones((2, 3)), "must be a frame"),
     ]:
         with pytest.raises(GlmpyError, match=message):
             spec.new_rows(frame)
 
 
-def test_explain_blames_infinities_and_not_missing_values():
+def test_infinities_are_told_from_missing_values():
     spec = read("y ~ t + x").spec
-    spec.explain({"t": [1, 2], "x": [1, np.nan]})
-    with pytest.raises(GlmpyError, match="'x' holds an infinite value, in row 1"):
-        spec.explain({"t": [1, 2], "x": [1, np.inf]})
+    assert spec.infinite_rows({"t": [1, 2], "x": [1, np.nan]}) is None
+    with pytest.warns(DataWarning, match="infinite value in 'x', such as row 1"):
+        assert spec.infinite_rows({"t": [1, 2], "x": [1, np.inf]}).tolist() == [False, True]
 
 
 def test_offsets_of_new_rows():
     assert_allclose(read("y ~ g + offset(log(x))").spec.new_rows(FRAME).offset, np.log(X))
     assert_allclose(read("y ~ g", offset="x").spec.new_rows(FRAME[["g"]], offset=0).offset, 0)
     both = read("y ~ g + offset(t)", offset=X).spec
-    assert_allclose(both.new_rows(FRAME, offset=2 * X).offset, FRAME["t"] + 2 * X)
+    assert_allclose(both.new_rows(FRAME, offset=2 * X).offset, 2 * X)
     with pytest.raises(GlmpyError, match="offset= is needed"):
         both.new_rows(FRAME)
     with pytest.raises(GlmpyError, match="had no offset"):

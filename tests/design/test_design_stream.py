@@ -55,7 +55,8 @@ def test_blocks_equal_the_whole(frame, lazy):
     with pytest.warns(DataWarning, match="Dropped 701 of 3,000"):
         stream = open_stream(FORMULA, lazy, Reading("binary", memory_limit=SMALL, **options))
     assert is_lazy(lazy) and not is_lazy(frame)
-    assert stream.spec.to_dict() == whole.spec.to_dict()
+    assert stream.spec.feature_names == whole.spec.feature_names
+    assert stream.spec.outcome == whole.spec.outcome
     assert (stream.n_input, stream.nobs, stream.dropped) == (N, N - 701, {"x": 700, "g": 1})
     assert stream.fold_labels.tolist() == [0, 1, 2]
     blocks = stream.reduce(positions_and_values)

@@ -1,0 +1,149 @@
+"""How each variable is coded in each term, once all rows have been seen."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import pairwise
+
+import polars as pl
+
+from glmpy._arrays import Floats
+from glmpy.design.evaluate import Scope
+from glmpy.design.factors import ORDERED, Distinct
+from glmpy.design.labels import value_of
+from glmpy.design.learn import Seen, checked_levels, observe
+from glmpy.design.plan import Plan, Product
+from glmpy.design.syntax import Node, quote
+from glmpy.design.tables import FrameTable, Table
+from glmpy.design.terms import Factor, Numbers, Piece, Run, Term
+from glmpy.design.text import listed
+from glmpy.errors import GlmpyError
+
+_TESTS = (
+    *("<", "<=", ">", ">=", "==", "!=", "&", "|", "!", "%in%", "is.na"),
+    *(f"np.{name}" for name in ("isnan", "isinf", "isfinite", "equal", "not_equal")),
+    *(f"np.{name}{end}" for name in ("less", "greater") for end in ("", "_equal")),
+    *(f"np.logical_{name}" for name in ("and", "or", "not", "xor")),
+)
+_BAND = re.compile(r"\d\D{0,3}([-\u2013,]|\bto\b)\D{0,3}\d|[<>\u2264\u2265]\D{0,3}\d|\d\w?\s*\+")
+_FIRST_NUMBER = re.compile(r"(.*?)((?:^-)?\d+(?:\.\d+)?)")
+
+
+def survey(plan: Plan, scope: Scope, weights: Floats) -> tuple[Seen, ...]:
+    """What some rows show of each of the plan's variables, with the weight of each level."""
+    found = ((node, observe(node, scope)) for node in plan.variables)
+    return tuple(
+        seen.weighed(scope.labels(node), weights) if isinstance(seen, Distinct) else seen
+        for node, seen in found
+    )
+
+
+def settle(
+    plan: Plan, seen: tuple[Seen, ...], table: Table, n_rows: int, baseline: bool
+) -> tuple[Piece, ...]:
+    """The pieces of the design. Only the types of `table` are read.
+
+    Booleans and contrasts follow R's rule: a column is left out only if the rest of the term, its
+    margin, is spanned by what comes before. A `baseline` spans the margin of a main effect.
+    """
+    variables = {
+        node: _factor(node, found, plan, n_rows) if isinstance(found, Distinct) else found
+        for node, found in zip(plan.variables, seen, strict=True)
+    }
+    before: list[frozenset[Node]] = [frozenset()] if baseline else []
+    in_runs: set[str] = set()
+
+    def has_levels(node: Node) -> bool:
+        return isinstance(variables.get(node), Factor) or _is_boolean(node, table)
+
+    def spanned(margin: frozenset[Node]) -> bool:
+        if (
+            len(margin) == 1
+            and (only := next(iter(margin))).kind == "column"
+            and only.value in in_runs
+        ):
+            return True
+        # Summing a term over the levels of some factors leaves the product of its other variables.
+        return any(margin <= term and all(map(has_levels, term - margin)) for term in before)
+
+    def coded(node: Node, term: Product) -> Numbers | Factor:
+        variable = variables.get(node, Numbers(node, None))
+        margin = frozenset(term) - {node}
+        if isinstance(variable, Numbers):
+            both = variable.count is None and _is_boolean(node, table) and not spanned(margin)
+            return replace(variable, both=True) if both else variable
+        if variable.width < len(variable.levels):
+            return variable if spanned(margin) else replace(variable, base=None, contrasts=None)
+        # The penalty then favours neither of the two, so the second column would only repeat.
+        halved = baseline and not margin and variable.width == 2
+        return replace(variable, base=0) if halved else variable
+
+    pieces: list[Piece] = []
+    interacts = any(isinstance(term, tuple) and len(term) > 1 for term in plan.terms)
+    for whole in plan.terms:
+        for term in (whole,) if baseline or plan.formula is None else _split(whole, table, spanned):
+            if isinstance(term, Run):
+                pieces.append(term)
+                in_runs.update(term.names if interacts else ())
+            else:
+                pieces.append(Term(tuple(coded(node, term) for node in term)))
+                before.append(frozenset(term))
+    return tuple(pieces)
+
+
+def _split(
+    term: Run | Product, table: Table, spanned: Callable[[frozenset[Node]], bool]
+) -> Iterator[Run | Product]:
+    """A run with its first Boolean taken out, if that must stand in for the intercept."""
+    if isinstance(term, Run) and isinstance(table, FrameTable) and not spanned(frozenset()):
+        booleans = {name for name, dtype in table.special.items() if dtype == pl.Boolean}
+        for at, name in enumerate(term.names if booleans else ()):
+            if name in booleans:
+                yield from [Run(term.names[:at])] if at else ()
+                yield (Node.column(name),)
+                yield from [Run(term.names[at + 1 :])] if at + 1 < term.width else ()
+                return
+    yield term
+
+
+def _is_boolean(node: Node, table: Table) -> bool:
+    if node.kind == "column":
+        return table.series(node.value).dtype == pl.Boolean
+    return _is_boolean(node.args[0], table) if node.calls("I") else node.calls(*_TESTS)
+
+
+def _factor(node: Node, seen: Distinct, plan: Plan, n_rows: int) -> Factor:
+    levels = checked_levels(node, seen, plan, n_rows)
+    factor = Factor(node, levels, weights=tuple(seen.weights[level] for level in levels.values))
+    contrast = dict(node.keywords).get("contrasts") if node.calls("factor") else None
+    if contrast is None:
+        return factor
+    kind, _, *counts = contrast.value
+    present = levels.present
+    if len(present) < 2:
+        raise GlmpyError(f"{node.text} has only one level, and contrasts need two.")
+    if counts and counts[0] != len(present):
+        raise GlmpyError(
+            f"In {node.text}, the first argument of contr.{kind} is the number of levels, which "
+            f"is {len(present):,}. To choose the reference level, write contr.treatment(base=...)."
+        )
+    if kind in ORDERED and seen.order is None and _hides_an_order(present.values):
+        example = f"C({quote(next(node.columns()))}, contr.{kind}, levels=c(...))"
+        raise GlmpyError(
+            f"{node.text} needs its levels in order, but as text they sort as "
+            f"{listed(present.values)}. Give levels=, as in {example}, or cast it to a pl.Enum."
+        )
+    if (left_out := present.base(contrast.value, node.text)) is not None:
+        return replace(factor, base=left_out)
+    return replace(factor, contrasts=kind, missing_apart=len(present) < len(levels))
+
+
+def _hides_an_order(levels: tuple[object, ...]) -> bool:
+    """Whether these are bands, or text with numbers whose order is not the alphabet's."""
+    texts = [level for level in levels if isinstance(value_of(level), str)]
+    if any(_BAND.search(str(text)) for text in texts):
+        return True
+    found = [_FIRST_NUMBER.match(level) for level in levels if isinstance(level, str)]
+    return any(a and b and a[1] == b[1] and float(a[2]) > float(b[2]) for a, b in pairwise(found))

@@ -1,0 +1,220 @@
+"""Of the equal fits that an unpenalized factor allows, the one with its first level at 0.
+
+Summed over one factor's levels, a term's columns are those of its margin. So any amount can pass
+from every level to the margin without changing the link, and if neither has a penalty, the
+objective does not change either.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+
+from glmpy._arrays import Floats, Indices
+from glmpy.design import Spec
+from glmpy.design.syntax import Node
+from glmpy.design.terms import Factor, Numbers, Run, Term
+from glmpy.solver.coefficients import OK, Coefficients
+from glmpy.solver.sample import Sample
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Freedom:
+    """What may be done to each of the design's columns."""
+
+    empty: Mask  # 0 in every training row, like a level that a fold lacks; it stays at 0
+    usable: Mask
+    unpenalized: Mask
+    lower: Floats | None
+    upper: Floats | None
+
+
+def referenced(fits: Coefficients, lambdas: Floats, sample: Sample) -> Coefficients:
+    """`with_references` for fits at the first of `lambdas`, made from this sample."""
+    problem, given = sample.problem, sample.columns.given
+    spec, at_zero = problem.data.spec, lambdas[: len(fits)] == 0
+    unpenalized = given(sample.column_l2) == 0
+    if fits.links is not None or not (at_zero.any() or unpenalized.any()):
+        return fits
+    empty = (given(sample.sd) == 0) & (np.abs(given(sample.mean + sample.columns.shift)) < 1e-12)
+    limits = sample.penalties.lower, sample.penalties.upper
+    freedom = Freedom(empty, given(sample.usable_scale) > 0, unpenalized, *limits)
+    return with_references(fits, at_zero, spec, freedom)
+
+
+def with_references(
+    fits: Coefficients, at_zero: Mask, spec: Spec, freedom: Freedom
+) -> Coefficients:
+    """The same fits with reference levels. `at_zero` marks those at lambda 0.
+
+    Cox's link changes by a constant, so its hazards must be computed afterwards.
+    """
+    survival, p = spec.response_kind == "survival", spec.n_columns
+    families = _families(spec, spec.intercept or survival)
+    if not families:
+        return fits
+    in_effects = (effect.columns.ravel() for family in families for effect in family)
+    columns = np.union1d(fits.columns, np.concatenate([[p], *in_effects]))  # the intercept is `p`
+    beta = np.concatenate([fits.on(columns[:-1]), fits.intercepts[None]])
+
+    def of(values: Any, intercept: Any) -> Any:
+        return np.append(values, intercept)[columns]
+
+    free = of(freedom.usable, True)[:, None] & (of(freedom.unpenalized, True)[:, None] | at_zero)
+    lower = np.full(p, -np.inf) if freedom.lower is None else freedom.lower
+    upper = np.full(p, np.inf) if freedom.upper is None else freedom.upper
+    ledger = _Ledger(
+        beta,
+        of(freedom.empty, False),
+        free & (fits.status == OK),
+        of(lower, -np.inf),
+        of(upper, np.inf),
+    )
+    for family in families:
+        effects = [replace(e, columns=np.searchsorted(columns, e.columns)) for e in family]
+        effects = [effect for effect in effects if ledger.free[effect.columns].any()]
+        for last in reversed(range(1, len(effects))):
+            for margin in effects[:last]:
+                if ledger.shift(effects[last], margin, effects[0]) and len(effects[last].axes) == 1:
+                    break
+    kept = beta[:-1].any(axis=(1, 2)) | np.isin(columns[:-1], fits.columns)
+    intercepts = fits.intercepts if survival else beta[-1]
+    return replace(fits, columns=columns[:-1][kept], beta=beta[:-1][kept], intercepts=intercepts)
+
+
+@dataclass(frozen=True)
+class _Effect:
+    """A term's columns, with an axis for each factor and a last one for all its numbers."""
+
+    axes: tuple[Numbers | Factor, ...]
+    columns: Indices
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [variable.node for variable in self.axes]
+
+
+def _is_full(variable: Numbers | Factor) -> bool:
+    return (
+        variable.both if isinstance(variable, Numbers) else variable.width == len(variable.levels)
+    )
+
+
+def _coding(variable: Numbers | Factor) -> Any:
+    """Each level's columns. The levels of a Boolean are false and true."""
+    if isinstance(variable, Factor):
+        return variable.coding
+    return scipy.sparse.csr_array(np.eye(2)[:, 2 - variable.width :])
+
+
+def _families(spec: Spec, baseline: bool) -> list[list[_Effect]]:
+    """Effects that differ only in their factors, from the lowest order to the highest."""
+    variables = [v for piece in spec.pieces if isinstance(piece, Term) for v in piece.variables]
+    if not any(map(_is_full, variables)):
+        return []
+    with_levels = {v.node for v in variables if isinstance(v, Factor) or v.both}
+    plain = {v.node.value: v.node for v in variables if v.node.kind == "column"}
+    terms: list[tuple[int, tuple[Numbers | Factor, ...]]] = [(spec.n_columns, ())] * baseline
+    start = 0
+    for piece in spec.pieces:
+        if isinstance(piece, Run):
+            named = enumerate(piece.names, start)
+            terms += [(j, (Numbers(plain[name], None),)) for j, name in named if name in plain]
+        else:
+            terms.append((start, piece.variables))
+        start += piece.width
+    rank = {node: k for k, node in enumerate(dict.fromkeys(v.node for v in variables))}
+    families = defaultdict(list)
+    for start, own in terms:
+        widths = [variable.width for variable in own]
+        columns = start + np.arange(np.prod(widths, dtype=int)).reshape(widths, order="F")
+        order = sorted(
+            range(len(own)), key=lambda k: (own[k].node not in with_levels, rank[own[k].node])
+        )
+        axes = tuple(own[k] for k in order if own[k].node in with_levels)
+        columns = np.transpose(columns, order).reshape(*(v.width for v in axes), -1)
+        families[frozenset(v.node for v in own) - with_levels].append(_Effect(axes, columns))
+    return [sorted(f, key=lambda e: len(e.axes)) for f in families.values() if len(f) > 1]
+
+
+@dataclass(frozen=True)
+class _Ledger:
+    """The coefficients while they are shifted, and what each may do."""
+
+    beta: Floats  # [column, fit, output]
+    empty: Mask
+    free: Mask  # [column, fit]
+    lower: Floats
+    upper: Floats
+
+    def shift(self, source: _Effect, target: _Effect, lowest: _Effect) -> bool:
+        """Pass to `target` what `source` holds at the first levels of its other factors.
+
+        Returns whether every fit allowed that.
+        """
+        shared = [node for node in source.nodes if node in target.nodes]
+        own = [v for e in (source, target) for v in e.axes if v.node not in shared]
+        if len(shared) == len(source.axes) or not all(map(_is_full, own)):
+            return False
+        giving, taking = _by_level(source, shared), _by_level(target, shared)
+        first = np.take_along_axis(giving, self.empty[giving].argmin(axis=0)[None], axis=0)[0]
+        amount = self.beta[first]  # [shared factors..., numbers, fit, output]
+        changes = [(giving, -amount)]
+        for axis, node in enumerate(shared):
+            given, taken = (e.axes[e.nodes.index(node)] for e in (source, target))
+            if given.width < taken.width:
+                amount = _along(axis, _coding(given).dot, amount)
+            elif given.width > taken.width:
+                # Contrasts cannot hold a constant, which goes on to the lowest effect.
+                if len(target.axes) > 1 or not all(map(_is_full, lowest.axes)):
+                    return False
+                amount = _along(axis, _solver(_coding(taken)), amount)
+                changes.append((_by_level(lowest, []), amount[0]))
+                amount = amount[1:]
+        return self._apply([*changes, (taking, amount)])
+
+    def _apply(self, changes: list[tuple[Indices, Floats]]) -> bool:
+        columns = np.concatenate([at.ravel() for at, _ in changes])
+        shape = self.beta.shape[1:]
+        steps = np.concatenate(
+            [np.broadcast_to(by, (*at.shape, *shape)).reshape(-1, *shape) for at, by in changes]
+        )
+        columns, places = np.unique(columns, return_inverse=True)
+        step = np.zeros((len(columns), *shape))
+        np.add.at(step, places, steps)
+        step[self.empty[columns]] = 0
+        after = self.beta[columns] + step
+        within = (after >= self.lower[columns, None, None]) & (
+            after <= self.upper[columns, None, None]
+        )
+        allowed = ((step == 0) | (self.free[columns, :, None] & within)).all(axis=(0, 2))
+        self.beta[columns] = np.where(allowed[:, None], after, self.beta[columns])
+        return bool(allowed.all())
+
+
+def _by_level(effect: _Effect, shared: list[Node]) -> Indices:
+    """columns[level of all the other factors, each shared factor..., numbers]."""
+    last = [*map(effect.nodes.index, shared), len(effect.axes)]
+    columns = np.moveaxis(effect.columns, last, range(-len(last), 0))
+    return columns.reshape(-1, *columns.shape[-len(last) :])
+
+
+def _along(axis: int, function: Any, values: Floats) -> Floats:
+    moved = np.moveaxis(values, axis, 0)
+    result = function(moved.reshape(len(moved), -1))
+    return np.moveaxis(result.reshape(-1, *moved.shape[1:]), 0, axis)
+
+
+def _solver(coding: Any) -> Any:
+    """From the levels' effects to a constant, followed by the coefficients of the contrasts."""
+    from scipy.sparse.linalg import splu
+
+    ones = scipy.sparse.csc_array(np.ones((coding.shape[0], 1)))
+    return splu(scipy.sparse.hstack([ones, coding], format="csc")).solve
