@@ -10,6 +10,12 @@ from collections.abc import Iterable
 from types import FrameType
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+# These call an estimator on the user's behalf, so their frames are not the user's.
+_GO_BETWEENS = frozenset(
+    {"sklearn", "imblearn", "mlxtend", "skopt", "joblib", "loky", "dask", "distributed"}
+    | {"concurrent", "contextlib", "functools", "multiprocessing", "runpy", "threading"}
+)
+_CLOSE = 0.8  # the share of two names that must match: one slip in five letters
 
 
 class GlmpyError(ValueError):
@@ -77,10 +83,20 @@ class GridWarning(UserWarning):
     """
 
 
+def is_library(frame: FrameType) -> bool:
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    spec = frame.f_globals.get("__spec__")  # a worker process runs joblib's module as __main__
+    return (
+        frame.f_code.co_filename.startswith(_PACKAGE)
+        or package in _GO_BETWEENS
+        or getattr(spec, "name", "").partition(".")[0] in _GO_BETWEENS
+    )
+
+
 def user_frame() -> tuple[FrameType, int]:
-    """The nearest frame outside glmpy, and its `stacklevel` as seen by the caller."""
+    """The nearest frame of the user's, or the outermost, and its `stacklevel` for the caller."""
     frame, level = sys._getframe(1), 1
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back is not None and is_library(frame):
         frame, level = frame.f_back, level + 1
     return frame, level
 
@@ -91,7 +107,11 @@ def warn(message: str, category: type[Warning] = DataWarning) -> None:
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """' Did you mean ...?' for the nearest known name, or nothing."""
+    """' Did you mean ...?' for a known name that is a slip away, or nothing."""
     by_folded = {other.strip().casefold(): other for other in known}
-    near = difflib.get_close_matches(name.strip().casefold(), by_folded, n=1)
-    return f" Did you mean {by_folded[near[0]]!r}?" if near else ""
+    name = name.strip().casefold()
+    for other in difflib.get_close_matches(name, by_folded):
+        # A short name cannot match that well, but may have letters swapped or doubled.
+        if difflib.SequenceMatcher(None, other, name).ratio() >= _CLOSE or set(other) == set(name):
+            return f" Did you mean {by_folded[other]!r}?"
+    return ""

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -17,6 +17,7 @@ from glmpy.design import Dataset, Design, Spec
 from glmpy.design.convert import is_a, to_series
 from glmpy.design.factors import label_codes
 from glmpy.design.missing import missing_in
+from glmpy.design.terms import Run
 from glmpy.errors import GlmpyError, suggestion
 from glmpy.options import flag, numbers
 
@@ -71,7 +72,7 @@ class Penalties:
             w[rows],
         )
         factors = self.factors.copy()
-        factors[_chosen(data.spec, self.screen(*arguments[: _arity(self.screen)]))] = np.inf
+        factors[_chosen(data.spec, _call(self.screen, arguments))] = np.inf
         return replace(self, factors=_rescaled(factors), screen=None, learnt=True)
 
     def adapted(self, sizes: Floats) -> Penalties:
@@ -102,16 +103,32 @@ def _per_column(spec: Spec, option: str, value: Any, default: float) -> Floats:
     if is_a(value, "pandas", "Series") and value.index.inferred_type == "string":
         value = value.to_dict()
     if isinstance(value, Mapping):
-        named = zip(_columns_named(spec, option, value), value.values(), strict=True)
-        # A single column's entry overrides that of its term.
-        for columns, entry in sorted(named, key=lambda pair: -len(pair[0])):
-            result[columns] = _fitted(option, entry, len(columns))
+        found = _columns_named(spec, option, value)
+        named = zip(found, value.items(), strict=True)
+        by_variable = np.zeros(spec.n_columns, bool)
+        disputed = by_variable.copy()
+        # A column's entry overrides that of its term, and a term's that of its variable.
+        for (columns, is_variable), (_, entry) in sorted(
+            named, key=lambda pair: (not pair[0].is_variable, -len(pair[0].columns))
+        ):
+            values = _fitted(option, entry, len(columns))
+            differs = by_variable[columns] & (result[columns] != values)
+            disputed[columns] = is_variable & (disputed[columns] | differs)
+            result[columns], by_variable[columns] = values, is_variable
+        if disputed.any():
+            term = spec.term_names[spec.term_of[disputed.argmax()]]
+            raise GlmpyError(
+                f"{option} gives the variables of {term!r} different values. Name the term too."
+            )
     elif value is not None:
         result[:] = _fitted(option, value, len(result))
     return result
 
 
 def _fitted(option: str, value: Any, length: int) -> Floats:
+    with suppress(ValueError):  # a ragged list
+        if option == "penalty_factor" and np.asarray(value).dtype == bool:
+            value = np.asarray(value, dtype=np.float64)
     values = numbers(option, value)
     if np.isnan(values).any():
         raise GlmpyError(f"{option} holds NaN")
@@ -123,25 +140,46 @@ def _fitted(option: str, value: Any, length: int) -> Floats:
     return values
 
 
-def _columns_named(spec: Spec, option: str, names: Iterable[Any]) -> list[Indices]:
-    """The columns of each term or column. Spaces inside a term's calls do not matter."""
+class _Named(NamedTuple):
+    columns: Indices
+    is_variable: bool = False
+
+
+def _columns_named(spec: Spec, option: str, names: Iterable[Any]) -> list[_Named]:
+    """The columns of each term or column, or failing that of all the terms that use a variable.
+
+    Spaces inside a term's calls do not matter.
+    """
     columns = {name: index for index, name in enumerate(spec.feature_names)}
     terms = {name: index for index, name in enumerate(spec.term_names)}
     starts = np.searchsorted(spec.term_of, np.arange(len(spec.term_names) + 1))
     found = []
     for name in names:
         same = [name] if name in terms or name in columns else _same_call(name, terms)
-        if not same:
-            raise GlmpyError(
-                f"{option} names {name!r}, which is no term or column of the design."
-                + suggestion(str(name), [*terms, *columns])
-            )
-        if same[0] in terms:
+        if same and same[0] in terms:
             term = terms[same[0]]
-            found.append(np.arange(starts[term], starts[term + 1]))
+            found.append(_Named(np.arange(starts[term], starts[term + 1])))
+        elif same:
+            found.append(_Named(np.array([columns[name]])))
+        elif len(using := _columns_using(spec, name)):
+            found.append(_Named(using, is_variable=True))
         else:
-            found.append(np.array([columns[same[0]]]))
+            known = [*terms, *columns, *(spec.columns_used or ())]
+            raise GlmpyError(
+                f"{option} names {name!r}, which is no term or column of the design, and no "
+                f"variable in it.{suggestion(str(name), known)}"
+            )
     return found
+
+
+def _columns_using(spec: Spec, variable: Any) -> Indices:
+    uses = [
+        [name == variable for name in piece.names]
+        if isinstance(piece, Run)
+        else [variable in piece.columns()] * piece.width
+        for piece in spec.pieces
+    ]
+    return np.flatnonzero([used for piece in uses for used in piece])
 
 
 def _same_call(name: Any, terms: Iterable[str]) -> list[str]:
@@ -166,7 +204,8 @@ def _chosen(spec: Spec, selection: Any) -> Indices:
         else [selection]
     )
     if all(isinstance(item, str) for item in items):
-        return np.concatenate([np.empty(0, np.intp), *_columns_named(spec, "exclude", items)])
+        named = _columns_named(spec, "exclude", items)
+        return np.concatenate([np.empty(0, np.intp), *(found.columns for found in named)])
     with suppress(ValueError):  # a ragged list
         values = np.asarray(items)
         if values.dtype.kind == "b" and values.shape == (spec.n_columns,):
@@ -205,12 +244,15 @@ def _labels(values: Any) -> pl.Series | None:
     return None
 
 
-def _arity(function: Callable[..., Any]) -> int:
-    parameters = inspect.signature(function).parameters.values()
+def _call(screen: Callable[..., Any], arguments: tuple[Any, Any, Any]) -> Any:
+    """Call with as many of X, y and weights as the function has places for, in that order."""
+    parameters = inspect.signature(screen).parameters.values()
     if any(p.kind == p.VAR_POSITIONAL for p in parameters):
-        return 3
-    positional = [p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
-    return sum(p.default is p.empty or p.name in ("y", "w", "weights") for p in positional)
+        return screen(*arguments)
+    count = sum(p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
+    rest = dict(zip(("X", "y", "weights")[count:], arguments[count:], strict=True))
+    keywords = {p.name for p in parameters if p.kind == p.KEYWORD_ONLY}
+    return screen(*arguments[:count], **{key: rest[key] for key in rest.keys() & keywords})
 
 
 def _as_given(spec: Spec, design: Design, memory_limit: int) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 
 from glmpy.design.size import TooLargeError, check_size, format_bytes
 from glmpy.design.syntax import Item, Node
+from glmpy.errors import GlmpyError
 
 _MOST_TERMS = 1_000_000  # listing more would take minutes, however few the rows
 
@@ -43,8 +44,13 @@ def expand(
 
     def apply(operator: Any, left: Any, right: Any) -> Any:
         if operator.symbol == "^":
-            # formulaic's own power lists all len(left) ** right products, repeats included.
-            order = min(right, len(left))
+            if len(left) <= 1 < right.order and not right.of_dot:
+                raise GlmpyError(
+                    f"Among terms, ^ makes interactions, so {right.text} is not a power. Write "
+                    f"I({right.text}), or poly(x, {right.order}) for all degrees up to that."
+                )
+            # formulaic's own power lists all len(left) ** order products, repeats included.
+            order = min(right.order, len(left))
             reserve(sum(math.comb(len(left), k) for k in range(1, min(order, 60) + 1)))
             terms = left
             for _ in range(order - 1):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -12,13 +13,26 @@ import numpy as np
 import polars as pl
 
 from glmpy._arrays import Floats
-from glmpy.design.binding import across_rows
+from glmpy.design import exact, grouping
+from glmpy.design.calls import user_call
 from glmpy.design.convert import TEXT, to_columns, to_floats, to_series
-from glmpy.design.functions import ELEMENTWISE, LISTS, REDUCERS, TAKE_TEXT, is_text
+from glmpy.design.dates import DATE_PARTS, check_quoted, date_part, with_dates, zone_of
+from glmpy.design.factors import Distinct
+from glmpy.design.functions import (
+    COMPARISONS,
+    ELEMENTWISE,
+    INDICATORS,
+    LISTS,
+    REDUCERS,
+    TAKE_TEXT,
+    is_rowwise,
+    is_text,
+    needed_columns,
+)
 from glmpy.design.missing import missing_in, observed_mean
 from glmpy.design.records import NO_LIMIT, Functions, Mask
 from glmpy.design.size import check_size
-from glmpy.design.syntax import Node
+from glmpy.design.syntax import LONG, Node
 from glmpy.design.tables import Table
 from glmpy.design.text import not_numbers
 from glmpy.design.transforms import TRANSFORMS, n_columns
@@ -43,7 +57,9 @@ class Scope:
     learnt: set[str] = field(default_factory=set)  # the columns whose rows shaped the state
     unseen: dict[str, list[Any]] = field(default_factory=dict)
     lenient: bool = False  # whether a row that is not finite counts as missing, with a warning
+    idle: Mask | None = None  # the rows that have no weight in the whole fit
     _values: dict[Node, Any] = field(default_factory=dict)
+    _tolerated: frozenset[str] = frozenset()  # columns whose gaps the current variable handles
 
     def flag(self, rows: Mask) -> None:
         self.missing = rows if self.missing is None else self.missing | rows
@@ -82,10 +98,10 @@ class Scope:
 
     def columns(self, node: Node) -> list[pl.Series]:
         """A variable's values in their own type, which for a column is the frame's."""
-        inner = node.args[0] if node.calls("factor") else node
-        if inner.kind == "column":
-            return [self.table.series(inner.value)]
-        return to_columns(node.text, self.value(inner))
+        node = node.args[0] if node.calls("factor") else node
+        if (series := self._typed(node)) is not None:
+            return [series]
+        return to_columns(node.text, self.value(node))
 
     def labels(self, node: Node) -> pl.Series:
         first, *others = self.columns(node)
@@ -95,16 +111,27 @@ class Scope:
 
     def option(self, node: Node, key: str) -> list[Any] | None:
         """The `levels` or `contrasts` given to a call of factor()."""
-        given = dict(node.keywords).get(key) if node.calls("factor") else None
-        if given is None:
-            return None
+        options = dict(node.keywords) if node.calls("factor") else {}
         with np.errstate(all="ignore"):
-            value = given.value if given.kind == "constant" else self._evaluate(given)
-        return list(value) if isinstance(value, tuple) else np.atleast_1d(value).tolist()
+            given = exact.exact_constant(options[key], self.evaluate) if key in options else None
+        if key != "levels" or "ref" not in options:
+            return given
+        seen = Distinct.of(self.labels(node), given)
+        if seen.order is None:
+            self.training_weights(node.text)  # one block of rows does not show all the levels
+        levels = [v for v in seen.order or seen.levels(node.text).values if v is not None]
+        with _computing(node):
+            return grouping.with_first(levels, options["ref"].value)
 
     def _rowwise(self, node: Node) -> Any:
+        outer = self._tolerated
+        if node.kind != "column":
+            self._tolerated = frozenset(node.columns()) - needed_columns(node)
+            if self.first:
+                check_quoted(self, node)
         with np.errstate(all="ignore"):
-            value = self._evaluate(node)
+            value = self.evaluate(node)
+        self._tolerated = outer
         if np.ndim(value) not in (1, 2) or len(value) != self.table.n_rows:
             raise GlmpyError(f"{node.text} must give one value for each row.")
         return value
@@ -113,24 +140,60 @@ class Scope:
         """Refuse the `bad` values, or if lenient make them and their rows missing."""
         if not bad.any():
             return value
-        rows = bad.any(axis=1) if bad.ndim == 2 else bad
+        self.report(bad.any(axis=1) if bad.ndim == 2 else bad, node, "is not finite")
+        return np.where(bad, np.array(None) if is_text(value) else np.nan, value)
+
+    def report(self, rows: Mask, node: Node, fault: str, fix: str = "Change the term") -> None:
         if self.missing is not None:
             rows = rows & ~self.missing
-        if rows.any():
-            row = int(rows.argmax())
-            inputs = (f"{c} is {self.table.series(c)[row]}" for c in dict.fromkeys(node.columns()))
-            problem = (
-                f"{node.text} is not finite in {rows.sum():,} row(s), such as where "
-                f"{' and '.join(inputs)}."
-            )
-            if not self.lenient:
-                raise GlmpyError(f"{problem} Change the term, or filter those rows out.")
-            warn(f"{problem} Their predictions are NaN.")
-            self.flag(rows)
-        return np.where(bad, None if is_text(value) else np.nan, value)  # type: ignore[arg-type]
+        if not rows.any():
+            return
+        row = int(rows.argmax())
+        inputs = (f"{c} is {self.table.series(c)[row]}" for c in dict.fromkeys(node.columns()))
+        problem = (
+            f"{node.text} {fault} in {rows.sum():,} row(s), such as where {' and '.join(inputs)}."
+        )
+        if not self.lenient:
+            raise GlmpyError(f"{problem} {fix}, or filter those rows out.")
+        warn(f"{problem} Their predictions are NaN.")
+        self.flag(rows)
 
-    def _column(self, name: str) -> Any:
-        series = self.table.series(name)
+    def unfilled(self) -> Scope:
+        """A scope with the same state, in which gaps stay gaps and are flagged apart."""
+        return replace(self, impute=False, missing=None, _values={}, _tolerated=frozenset())
+
+    def training(self, node: Node, values: Floats) -> Floats:
+        self.learnt.update(node.columns())
+        return values[(self.training_weights(node.text) > 0) & ~np.isnan(values)]
+
+    def _typed(self, node: Node) -> pl.Series | None:
+        """The value as a series with null for gaps, if the expression has a type of its own."""
+        if node.kind == "column":
+            return self.table.series(node.value)
+        if node.kind != "call":
+            return None
+        if node.value in DATE_PARTS:
+            inner = node.args[0].bare()
+            with _computing(node):
+                if inner.kind != "column":
+                    raise TypeError("it takes a column of dates")
+                return date_part(node.value, self.table.series(inner.value), zone_of(self, inner))
+        if node.calls("cut"):
+            with np.errstate(all="ignore"), _computing(node):
+                return grouping.cut(self, node)
+        if node.calls("interaction"):
+            factors = [grouping.coded(self, arg) for arg in node.args]
+            with _computing(node):
+                return grouping.interaction(factors, str(node.keywords[0][1].value))
+        return None
+
+    def _numpy(self, node: Node, series: pl.Series) -> Any:
+        """A series as floats or text, with its gaps filled or flagged."""
+        name = node.value if node.kind == "column" else node.text
+        if self.lenient and series.dtype.is_float():
+            values = series.to_numpy()
+            if (infinite := np.isinf(values)).any():
+                series = pl.Series(name, self._without(infinite, node, values))
         absent = missing_in(series)
         key = f"mean of {name}"
         if series.null_count() < len(series):
@@ -142,58 +205,67 @@ class Scope:
             if key not in self.state:
                 self.state[key] = float(observed_mean(values, self.training_weights(name)))
             if absent is not None:
-                self.learnt.add(name)
+                self.learnt.update(node.columns())
                 return np.where(absent, self.state[key], values)
-        elif absent is not None and not self.impute:
+        elif absent is not None and not self.impute and set(node.columns()) - self._tolerated:
             self.flag(absent)
         return values
 
-    def _evaluate(self, node: Node) -> Any:
-        if node.kind == "column":
-            return self._column(node.value)
+    def evaluate(self, node: Node) -> Any:
         if node.kind == "constant":
-            return LISTS["c"](*node.value) if isinstance(node.value, tuple) else node.value
-        args = [self._evaluate(arg) for arg in node.args]
-        keywords = {key: self._evaluate(value) for key, value in node.keywords}
+            if isinstance(node.value, tuple):
+                return LISTS["c"](*map(_as_float, node.value))
+            return _as_float(node.value)
+        series = grouping.as_numeric(self, node) if node.calls("as.numeric") else self._typed(node)
+        if series is not None:
+            return self._numpy(node, series)
+        if node.calls(*INDICATORS):
+            return self._indicator(node)
+        keywords = {key: self.evaluate(value) for key, value in node.keywords}
+        observed = node.calls(*REDUCERS) and keywords.pop("na.rm", False)
+        args = list(map((self.unfilled() if observed else self).evaluate, node.args))
         if node.kind == "user":
-            return self._user_call(node, args, keywords)
-        if node.value not in TAKE_TEXT:
-            for arg, value in zip(node.args, args, strict=True):
-                if is_text(value):
-                    raise not_numbers(arg.text, to_series("", value))
-        try:
-            return self._builtin_call(node, args, keywords)
-        except GlmpyError:
-            raise
-        except (TypeError, ValueError, ArithmeticError) as error:
-            reason = re.sub(r"^\S+\(\) ", "it ", str(error))  # drop our own function's name
-            raise GlmpyError(f"Cannot compute {node.text}: {reason}.") from None
+            return user_call(self, node, args, keywords)
+        with _computing(node):
+            if node.calls(*COMPARISONS, "%in%", "-") and len(args) == 2:
+                args = with_dates(self, node, args)
+            if node.value not in TAKE_TEXT:
+                for arg, value in zip(node.args, args, strict=True):
+                    if is_text(value):
+                        raise not_numbers(arg.text, to_series("", value))
+            if node.value in LISTS:
+                return LISTS[node.value](*args, **keywords)
+            if node.value in ELEMENTWISE:
+                return self._elementwise(node, args, keywords)
+            return self._learning(node, args, keywords)
 
-    def _builtin_call(self, node: Node, args: list[Any], keywords: dict[str, Any]) -> Any:
+    def _elementwise(self, node: Node, args: list[Any], keywords: dict[str, Any]) -> Any:
         name = node.value
-        if name in LISTS:
-            return LISTS[name](*args, **keywords)
-        if name in ELEMENTWISE:
-            # A list would be matched to the rows by position.
-            rowwise = zip(node.args[:1] if name == "%in%" else node.args, args, strict=False)
-            lists = [np.ndim(value) > 0 and not _is_rowwise(arg) for arg, value in rowwise]
-            if any(lists) and _is_rowwise(node):
-                raise ValueError("it combines a column with a list; use %in%")
-            if len({np.ndim(value) for value in args} - {0}) > 1 and name != "%in%":
-                args = [value[:, None] if np.ndim(value) == 1 else value for value in args]
-            result = ELEMENTWISE[name](*args, **keywords)
-            return result if is_text(result) else np.asarray(result, dtype=np.float64)[()]
+        # A list would be matched to the rows by position.
+        rowwise = node.args[:1] if name == "%in%" else node.children
+        pairs = zip(rowwise, (*args, *keywords.values()), strict=False)
+        if any(np.ndim(value) and not is_rowwise(arg) for arg, value in pairs) and is_rowwise(node):
+            raise ValueError("it combines a column with a list; use %in%")
+        of_vectors = all(np.ndim(value) <= 1 for value in args)
+        if not of_vectors and name != "%in%":
+            args = [value[:, None] if np.ndim(value) == 1 else value for value in args]
+        compares = node.calls(*COMPARISONS, "%in%") and of_vectors and not any(map(is_text, args))
+        if compares and exact.all_single(node.args, self.table):
+            args = [exact.in_single(arg, self.evaluate) for arg in node.args]
+        result = ELEMENTWISE[name](*args, **keywords)
+        if compares:
+            by_digits = exact.compare_long(node, args, self.table, self.evaluate)
+            result = result if by_digits is None else np.where(np.isnan(result), np.nan, by_digits)
+        return result if is_text(result) else np.asarray(result, dtype=np.float64)[()]
+
+    def _learning(self, node: Node, args: list[Any], keywords: dict[str, Any]) -> Any:
+        """A summary or a transform, whose state the fit keeps."""
+        name, key = node.value, f"state of {node.text}"
         if np.ndim(args[0]) != 1:
             raise ValueError("it takes a single column")
-        if any(_is_rowwise(arg) for arg in (*node.args[1:], *(v for _, v in node.keywords))):
+        if any(map(is_rowwise, node.children[1:])):
             raise ValueError("only its first argument can be a column")
-
-        @cache
-        def training() -> Floats:
-            self.learnt.update(node.columns())
-            return args[0][self.training_weights(node.text) > 0]
-
-        key = f"state of {node.text}"
+        training = cache(lambda: self.training(node, args[0]))
         if name in REDUCERS:
             if key not in self.state:
                 self.state[key] = REDUCERS[name](training(), *args[1:], **keywords).tolist()
@@ -207,71 +279,28 @@ class Scope:
         check_size(n_rows, width, 8 * n_rows * width, self.memory_limit, node.text)
         return TRANSFORMS[name].apply(args[0], **state)
 
-    def _user_call(self, node: Node, args: list[Any], keywords: dict[str, Any]) -> Any:
-        def call(rows: Any) -> Any:
-            def part(arg: Node, value: Any) -> Any:
-                if _is_rowwise(arg):
-                    return value[rows]  # a copy, so the function cannot write to the data
-                return int(value) if isinstance(value, float) and arg.text.isdecimal() else value
-
-            result = self.functions[node.value](
-                *map(part, node.args, args), **{k: part(v, keywords[k]) for k, v in node.keywords}
-            )
-            columns = to_columns(node.text, result)
-            if not columns or len(columns[0]) != len(rows):
-                raise GlmpyError(f"{node.text} must give one value for each row.")
-            if len(columns) == 1 and type(columns[0].dtype) in TEXT:
-                return columns[0].cast(pl.String).to_numpy()
-            numbers = np.column_stack([to_floats(column) for column in columns])
-            return numbers if len(columns) > 1 else numbers[:, 0]
-
-        n_rows = self.table.n_rows
-        rows = np.arange(n_rows) if self.missing is None else np.flatnonzero(~self.missing)
-        if not len(rows):
-            return np.full(n_rows, np.nan)
-        try:
-            result = call(rows)
-        except GlmpyError:
-            raise
-        except Exception as error:
-            raise GlmpyError(f"{node.text} raised {type(error).__name__}: {error}") from error
-        if self.first and not _rows_are_independent(call, result):
-            raise GlmpyError(across_rows(node))
-        if len(rows) == n_rows:
-            return result
-        whole = np.full((n_rows, *result.shape[1:]), None, dtype=result.dtype)
-        whole[rows] = result
-        return whole
+    def _indicator(self, node: Node) -> Floats:
+        inner = node.args[0].args[0] if node.args[0].calls("factor") else node.args[0]
+        unfilled = self.unfilled()
+        values = unfilled.evaluate(inner)
+        gaps = np.zeros(self.table.n_rows, bool) if unfilled.missing is None else unfilled.missing
+        with _computing(node):
+            if np.ndim(values) != 1 or not is_rowwise(inner):
+                raise ValueError("it takes a single column")
+            return INDICATORS[node.value](values, gaps).astype(np.float64)
 
 
-def _is_rowwise(node: Node) -> bool:
-    """Whether an expression has a value for each row, as against a constant or a summary."""
-    if node.kind == "column":
-        return True
-    children = (*node.args, *(value for _, value in node.keywords))
-    return not node.calls(*REDUCERS) and any(map(_is_rowwise, children))
+@contextmanager
+def _computing(node: Node) -> Iterator[None]:
+    """Name the call in what a built-in function raises."""
+    try:
+        yield
+    except GlmpyError:
+        raise
+    except (TypeError, ValueError, ArithmeticError) as error:
+        reason = re.sub(r"^\S+\(\) ", "it ", str(error))  # drop our own function's name
+        raise GlmpyError(f"Cannot compute {node.text}: {reason}.") from None
 
 
-def _rows_are_independent(call: Callable[[Any], Any], whole: Any) -> bool:
-    """Whether rows keep their values when taken alone, or in other company and order."""
-    n_rows = len(whole)
-    shuffled = np.random.default_rng(0).permutation(n_rows)
-    trials = [shuffled[: min(n_rows // 2 + 1, 1000)], *shuffled[:3, None]]
-    if not is_text(whole):
-        totals = whole.reshape(n_rows, -1).sum(axis=1)
-        trials += [np.array([totals.argmin()]), np.array([totals.argmax()])]
-    for rows in trials:
-        try:
-            part = call(rows)
-        except Exception:
-            return False
-        if part.shape != whole[rows].shape or is_text(part) != is_text(whole):
-            return False
-        if is_text(whole):
-            same = (part == whole[rows]).all()
-        else:
-            noise = 1e-12 * np.abs(whole[np.isfinite(whole)]).max(initial=0.0)
-            same = np.allclose(part, whole[rows], rtol=1e-6, atol=noise, equal_nan=True)
-        if not same:
-            return False
-    return True
+def _as_float(constant: Any) -> Any:
+    return float(constant) if isinstance(constant, int) and abs(constant) >= LONG else constant

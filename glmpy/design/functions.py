@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from glmpy.design.syntax import Node
+
 
 def is_text(value: Any) -> bool:
     """Text is a `str` or an array of objects; all else is numbers."""
@@ -49,6 +51,12 @@ def _span(first: float, last: float) -> Any:
     return first + np.sign(last - first) * np.arange(int(abs(last - first)) + 1)
 
 
+def _round(x: Any, digits: Any = 0) -> Any:
+    if np.ndim(digits) or digits != int(digits):
+        raise ValueError("digits must be a whole number")
+    return np.round(x, int(digits))
+
+
 def _logical(function: Callable[..., Any]) -> Callable[..., Any]:
     """Keep NaN, so that `log(x) > 0` of a negative x is reported and not taken as false."""
 
@@ -82,8 +90,10 @@ _RENAMED = {
     **{"ceiling": "ceil", "*": "multiply", "/": "divide", "^": "power"},
     **{"%%": "mod", "%/%": "floor_divide"},
 }
+_ORDER = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
+COMPARISONS: dict[str, Callable[..., Any]] = {**_ORDER, "==": np.equal, "!=": np.not_equal}
 _LOGICAL = {
-    **{"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal},
+    **_ORDER,
     **{"&": np.logical_and, "|": np.logical_or, "!": np.logical_not},
 }
 
@@ -101,7 +111,7 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "as.numeric": lambda x: x,
     "log": lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base),
     "exp10": lambda x: np.power(10.0, x),
-    "round": lambda x, digits=0: np.round(x, int(digits)),
+    "round": _round,
     "qlogis": lambda p: np.log(p) - np.log1p(-p),
     "plogis": lambda x: 1 / (1 + np.exp(-x)),
     "pmin": lambda *values: reduce(np.minimum, values),
@@ -111,6 +121,12 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "np.clip": lambda x, low, high: np.clip(x, low, high),
 }
 TAKE_TEXT = frozenset({"==", "!=", "%in%", "I", "ifelse", "np.where", "c"})
+
+# Indicators, which see a column's gaps before they are filled. Each is given the values and gaps.
+INDICATORS: dict[str, Callable[..., Any]] = {
+    "is.na": lambda x, gaps: gaps if is_text(x) else gaps | np.isnan(x),
+    "is.finite": lambda x, gaps: ~gaps & np.isfinite(x),
+}
 
 # Lists of constants.
 LISTS: dict[str, Callable[..., Any]] = {"c": _combine, ":": _span}
@@ -130,8 +146,39 @@ REDUCERS: dict[str, Callable[..., Any]] = {
 SYNONYMS = {
     **{f"np.{name}": name for name in ("mean", "median", "min", "max", "quantile", "round")},
     **{"std": "sd", "C": "factor", "as.factor": "factor", "standardize": "scale"},
+    **{"np.isnan": "is.na", "np.isfinite": "is.finite"},
 }
 ACROSS_ROWS = frozenset(
     {"rank", "order", "sort", "rev", "lag", "lead", "shift", "diff", "sum", "length", "len"}
     | {"cumsum", "cumprod", "cummin", "cummax", "cum_sum"}
 )
+
+
+def is_rowwise(node: Node) -> bool:
+    """Whether an expression has a value for each row, as against a constant or a summary."""
+    if node.kind == "column":
+        return True
+    return not node.calls(*REDUCERS) and any(map(is_rowwise, node.children))
+
+
+def needed_columns(node: Node) -> set[str]:
+    """The columns in which a gap leaves a row without a value, as it does not under is.na()."""
+    if node.kind == "column":
+        return {node.value}
+    if node.calls(*INDICATORS):
+        return set()
+    needs = [needed_columns(child) for child in node.children]
+    if node.calls("ifelse", "np.where") and len(node.args) == 3:
+        for branch, outcome in ((1, True), (2, False)):
+            needs[branch] -= _known_present(node.args[0], outcome)
+    return set().union(*needs)
+
+
+def _known_present(test: Node, outcome: bool) -> set[str]:
+    """The columns that have a value wherever `test` has this outcome."""
+    test = test.bare()
+    if test.calls("!"):
+        return _known_present(test.args[0], not outcome)
+    if test.calls("&" if outcome else "|"):
+        return set().union(*(_known_present(arg, outcome) for arg in test.args))
+    return set(test.columns()) if test.calls("is.finite" if outcome else "is.na") else set()

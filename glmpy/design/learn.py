@@ -6,6 +6,7 @@ from glmpy.design.convert import TEXT
 from glmpy.design.evaluate import Scope
 from glmpy.design.factors import Distinct, Levels
 from glmpy.design.functions import is_text
+from glmpy.design.grouping import FACTORS
 from glmpy.design.plan import Plan
 from glmpy.design.syntax import Node
 from glmpy.design.terms import Factor, Numbers, Piece, Run, Term
@@ -20,7 +21,7 @@ def observe(node: Node, scope: Scope) -> Seen:
     if node.kind == "column":
         is_factor = type(scope.table.series(node.value).dtype) in TEXT
     else:
-        is_factor = node.calls("factor") or is_text(scope.value(node))
+        is_factor = node.calls(*FACTORS) or is_text(scope.value(node))
     if is_factor:
         return Distinct.of(scope.labels(node), scope.option(node, "levels"))
     value = scope.value(node)

@@ -6,15 +6,14 @@ import math
 from dataclasses import fields
 from typing import Any
 
+from glmpy.design.binding import BUILTINS
 from glmpy.design.factors import Levels
-from glmpy.design.functions import ELEMENTWISE, LISTS, REDUCERS
 from glmpy.design.plan import Roles
 from glmpy.design.records import Functions
 from glmpy.design.response import Outcome
 from glmpy.design.syntax import Node
 from glmpy.design.tables import Numbered
 from glmpy.design.terms import Factor, Numbers, Run, Term
-from glmpy.design.transforms import TRANSFORMS
 from glmpy.errors import GlmpyError
 
 # Saved files hold these keys and the classes' field names, so renaming either changes the format.
@@ -29,7 +28,6 @@ _CLASSES: dict[str, Any] = {
     "outcome": Outcome,
 }
 _KEYS = {cls: key for key, cls in _CLASSES.items()}
-_CALLS = {*ELEMENTWISE, *LISTS, *REDUCERS, *TRANSFORMS, "factor"}
 
 
 def to_plain(value: Any) -> Any:
@@ -70,7 +68,7 @@ def from_plain(value: Any, functions: Functions) -> Any:
     if what == "node" and content["kind"] == "user":
         _passed(content["value"], functions)
     elif what == "node" and content["kind"] not in ("column", "constant"):
-        known = _CALLS if content["kind"] == "call" else ()
+        known = BUILTINS if content["kind"] == "call" else ()
         if content["value"] not in known:
             raise ValueError(f"unknown function {content['value']!r}")
     return _CLASSES[what](**content)

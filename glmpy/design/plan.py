@@ -12,14 +12,17 @@ import polars as pl
 from glmpy.design.algebra import expand
 from glmpy.design.binding import Binder
 from glmpy.design.convert import TEXT, column_names
+from glmpy.design.functions import needed_columns
 from glmpy.design.records import Functions, Reading, ResponseKind
 from glmpy.design.syntax import Formula, Item, Node, parse
 from glmpy.design.tables import FrameTable, MatrixTable, Numbered
 from glmpy.design.terms import Run
-from glmpy.design.text import unknown_column
-from glmpy.errors import GlmpyError
+from glmpy.design.text import listed, unknown_column
+from glmpy.errors import GlmpyError, warn
 
 Product = tuple[Node, ...]
+
+_STRATA_SEP = Node("constant", ", ")
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,11 @@ class Plan:
 
 def columns_of(nodes: Iterable[Node]) -> list[str]:
     return list(dict.fromkeys(name for node in nodes for name in node.columns()))
+
+
+def tolerated_columns(nodes: Sequence[Node]) -> set[str]:
+    """The columns whose gaps these variables all handle, with is.na()."""
+    return set(columns_of(nodes)).difference(*map(needed_columns, nodes))
 
 
 def named_columns(options: dict[str, Any]) -> list[str]:
@@ -120,7 +128,12 @@ def _plan_frame(formula: str | None, data: Any, reading: Reading) -> tuple[Plan,
         if roles.form == "plain" and node in roles.response and frozenset([node]) in terms:
             raise binder.error(node, f"{node.text} is the response, so it cannot be a predictor.")
 
-    by_degree = sorted(terms.values(), key=lambda term: 1 if isinstance(term, Run) else len(term))
+    # The baseline hazards absorb a term that is made of strata alone.
+    kept = [t for t in terms.values() if isinstance(t, Run) or not all(map(_is_strata, t))]
+    if roles.form == "Surv":
+        _warn_of_leaks(roles, kept)
+
+    by_degree = sorted(kept, key=lambda term: 1 if isinstance(term, Run) else len(term))
     implicit = frozenset(node for node in dot if isinstance(node, Node)) - set(operands)
     intercept = reading.intercept and parsed.intercept
     return Plan(formula, intercept, roles, _gather_runs(by_degree, table), implicit), table
@@ -131,42 +144,71 @@ def _bind(
 ) -> tuple[Roles, list[tuple[bool, tuple[Item, ...]]]]:
     roles = _bind_response(parsed.response, binder)
     special: dict[str, list[Node]] = {"offset": [], "strata": []}
+
+    def add(call: Node) -> None:
+        if call.keywords or not call.args or (call.calls("offset") and len(call.args) > 1):
+            raise binder.error(call, f"{call.value}() takes a column.")
+        if call.calls("strata") and kind != "survival":
+            raise binder.error(call, "strata() is for family='cox'.")
+        special[call.value] += [binder.variable(a, call.calls("offset")) for a in call.args]
+
+    def bind(item: Item, added: bool, alone: bool) -> Item:
+        if not isinstance(item, Node) or item.kind in ("dot", "nothing"):
+            return item
+        if alone or not item.calls("strata"):
+            return binder.variable(item)
+        if added:
+            add(item)
+        return binder.interaction(replace(item, keywords=(("sep", _STRATA_SEP),)))
+
     summands = []
     for added, items in parsed.summands:
         call = items[0]
         if added and len(items) == 1 and isinstance(call, Node) and call.calls(*special):
-            if call.keywords or not call.args or (call.calls("offset") and len(call.args) > 1):
-                raise binder.error(call, f"{call.value}() takes a column.")
-            if call.calls("strata") and kind != "survival":
-                raise binder.error(call, "strata() is for family='cox'.")
-            special[call.value] += [binder.variable(a, call.calls("offset")) for a in call.args]
+            add(call)
         else:
-            bound = (
-                binder.variable(i)
-                if isinstance(i, Node) and i.kind not in ("dot", "nothing")
-                else i
-                for i in items
-            )
-            summands.append((added, tuple(bound)))
+            summands.append((added, tuple(bind(item, added, len(items) == 1) for item in items)))
     offsets, strata = (tuple(dict.fromkeys(nodes)) for nodes in special.values())
     return replace(roles, offsets=offsets, strata=strata, functions=binder.functions), summands
+
+
+def _is_strata(variable: Node) -> bool:
+    return variable.calls("interaction") and variable.text.startswith("strata")
 
 
 def _bind_response(nodes: tuple[Node, ...], binder: Binder) -> Roles:
     if len(nodes) != 1 or not nodes[0].calls("cbind", "Surv"):
         return Roles(tuple(map(binder.variable, nodes)))
     (call,) = nodes
-    keywords = dict(call.keywords)
-    if call.calls("Surv"):
-        order = ("time", "start", "time2", "stop", "event")
-        args = (*call.args, *(keywords.pop(key) for key in order if key in keywords))
-        if keywords or len(args) not in (2, 3):
-            raise binder.error(call, "Write Surv(time, event) or Surv(start, stop, event).")
-    else:
-        args = (*call.args, *keywords.values())
-        if len(args) < 2:
-            raise binder.error(call, "cbind() needs at least two columns.")
-    return Roles(tuple(map(binder.variable, args)), call.value)
+    if call.calls("cbind"):
+        if call.keywords or len(call.args) < 2:
+            raise binder.error(call, "cbind() takes two or more columns, without names.")
+        return Roles(tuple(map(binder.variable, call.args)), "cbind")
+    places = ["time", "time2", "event"] if len(call.children) == 3 else ["time", "event"]
+    synonyms = {"start": "time", "stop": places[-2], "time2": places[1]}
+    named = {synonyms.get(key, key): value for key, value in call.keywords}
+    if len(call.args) + len(named) != len(places) or len(named) < len(call.keywords):
+        raise binder.error(call, "Write Surv(time, event) or Surv(start, stop, event).")
+    args = binder.matched(replace(call, keywords=tuple(named.items())), places, len(places))
+    return Roles(tuple(map(binder.variable, args.values())), "Surv")
+
+
+def _warn_of_leaks(roles: Roles, terms: Sequence[Run | Product]) -> None:
+    """Warn of predictors made from the outcome. The time of entry is known beforehand."""
+    *start, stop, event = roles.response
+    if stop.bare().calls("-"):  # as in Surv(exit - entry, event)
+        start += stop.bare().args[1:]
+    outcome = set(columns_of([stop, event])) - set(columns_of(start))
+    products = [term for term in terms if not isinstance(term, Run)]
+    products += [(node,) for node in (*roles.offsets, *roles.strata)]
+    if leaky := [term for term in products if not outcome.isdisjoint(columns_of(term))]:
+        used = outcome.intersection(columns_of(node for term in leaky for node in term))
+        warn(
+            f"{listed(':'.join(node.text for node in term) for term in leaky)} uses "
+            f"{listed(sorted(used))}, the response's own time or event. That leaks the outcome "
+            "into the predictors, so the fit looks better than it is. For an effect that changes "
+            "with time, split the rows as Surv(start, stop, event) and use the start."
+        )
 
 
 def _dot(

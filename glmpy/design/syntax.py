@@ -25,6 +25,7 @@ _LEVELS = ("| ||", "& &&", "", "< <= > >= == !=", "+ -", "* / % //", "%% %/% %in
 _BINARY = {symbol: level for level, symbols in enumerate(_LEVELS) for symbol in symbols.split()}
 _UNARY = {"!": 2, "-": 8, "+": 8}
 _SYNONYMS = {"**": "^", "%": "%%", "//": "%/%", "&&": "&", "||": "|"}
+LONG = 2**53  # from here up, float64 cannot tell all whole numbers apart
 
 
 @dataclass(frozen=True)
@@ -49,15 +50,32 @@ class Node:
     def calls(self, *names: str) -> bool:
         return self.kind == "call" and self.value in names
 
+    @property
+    def children(self) -> tuple[Node, ...]:
+        return (*self.args, *(node for _, node in self.keywords))
+
+    def bare(self) -> Node:
+        """This without the brackets or I() around it."""
+        wrapped = self.calls("I") and len(self.args) == len(self.children) == 1
+        return self.args[0].bare() if wrapped else self
+
     def columns(self) -> Iterator[str]:
         """The columns that this reads."""
         if self.kind == "column":
             yield self.value
-        for child in (*self.args, *(node for _, node in self.keywords)):
+        for child in self.children:
             yield from child.columns()
 
 
-Item = Node | str | int  # an operand, an operator or bracket, or the exponent after ^
+class Power(NamedTuple):
+    """The exponent after ^. `text` is the whole power, as in `(a + b)^2`."""
+
+    order: int
+    text: str
+    of_dot: bool
+
+
+Item = Node | str | Power  # an operand, an operator or bracket, or an exponent
 
 
 @dataclass(frozen=True)
@@ -162,15 +180,20 @@ class _Parser:
         if self.next.text in ("0", "1") and self.tokens[self.index + 1].text in ("+", "-", ")", ""):
             self.intercept = (self.take().text == "1") == added
             return [Node("nothing")]
+        first, start = self.next, 0  # of the latest operand
         items = self.operand(added)
         while True:
             if self.accept("^") or self.accept("**"):
                 if not self.next.text.isdecimal() or int(self.next.text) < 1:
                     raise self.expected("a whole number from 1 up (for arithmetic, write I(x^0.5))")
                 items = ["(", *items, ")"] if items[-2:-1] == ["^"] else items
-                items += ["^", int(self.take().text)]
+                order = int(self.take().text)
+                text = self.node(first, "nothing", None).text
+                items += ["^", Power(order, text, Node("dot") in items[start:])]
             elif self.next.text in ("*", ":", "/", "%in%"):
-                items += [self.take().text.replace("%in%", ":"), *self.operand(added)]
+                items.append(self.take().text.replace("%in%", ":"))
+                first, start = self.next, len(items)
+                items += self.operand(added)
             else:
                 return items
 
@@ -208,6 +231,12 @@ class _Parser:
             symbol = _SYNONYMS.get(symbol, symbol)
             right = self.expression(level if symbol == "^" else level + 1)
             left = self.node(first, "call", symbol, left, right)
+            if level == _BINARY.get(self.next.text) == _BINARY["<"]:
+                chained = self.take()
+                rest = f"{right.text} {chained.text} {self.expression(level + 1).text}"
+                raise self.error(
+                    f"Comparisons cannot be chained. Write {left.text} & {rest}.", chained
+                )
         return left
 
     def atom(self) -> Node:
@@ -216,7 +245,9 @@ class _Parser:
             raise self.expected("a column, a number or a call")
         self.take()
         if first.kind == "number":
-            return self.node(first, "constant", float(first.text.rstrip("L")))
+            digits = first.text.rstrip("L")
+            is_key = digits.isdecimal() and LONG <= float(digits) < float("inf")
+            return self.node(first, "constant", int(digits) if is_key else float(digits))
         if first.kind == "string":
             return self.node(first, "constant", re.sub(r"\\(.)", r"\1", first.text[1:-1]))
         if first.kind == "quoted":

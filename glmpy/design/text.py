@@ -24,6 +24,10 @@ _DATE = (
     r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})"
     rf"|\d\d?[-. ]*{_MONTH}[-, ]*\d{{2,4}}|{_MONTH} \d\d?(st|nd|rd|th)?,? \d{{4}})([ t]\d.*)?$"
 )
+_MEASUREMENT = (
+    r"^[-+\u2212<>~]?\s*(?:\d[\d,.]*|[.,]\d+)\s*([\p{L}°/'\"][\p{L}°/^²³23.%'\" ]{0,11})$"
+)
+_ORDINALS = ["st", "nd", "rd", "th"]
 _MANY = 10  # this many distinct values of one shape are no coincidence
 
 
@@ -58,7 +62,7 @@ def unknown_column(name: str, names: Sequence[str], top: pl.DataFrame | None = N
     return message + (suggestion(name, names) or f" Its columns are {listed(names)}.")
 
 
-def _unparsed(name: str, values: pl.Series) -> str | None:
+def _unparsed(name: str, values: pl.Series, n_rows: int = 0) -> str | None:
     """What is wrong if these distinct strings are really numbers or dates, with the fix."""
     folded = values.str.strip_chars().str.to_lowercase()
     is_marker = folded.is_in(_MISSING_WORDS)
@@ -74,6 +78,17 @@ def _unparsed(name: str, values: pl.Series) -> str | None:
             f"{name!r} holds dates as text, such as {values.filter(is_date)[0]!r}. Parse them with "
             f"pl.col({name!r}).str.to_date(format) or pl.read_csv(..., try_parse_dates=True)"
         )
+    # A few labels that recur, such as doses, are a factor.
+    if n_words >= _MANY and n_words > min(2 * _MANY, n_rows / 3):
+        units = folded.str.extract(_MEASUREMENT)
+        usual = units.drop_nulls().alias("unit").value_counts(sort=True)["unit"][:2].to_list()
+        measured = units.is_in([unit for unit in usual if unit not in _ORDINALS]).fill_null(False)
+        if mostly(measured):
+            return (
+                f"{name!r} holds numbers as text, with a unit, such as "
+                f"{values.filter(measured)[0]!r}. If the unit is always the same, remove it with "
+                f"pl.col({name!r}).str.extract(r'(-?[\\d.,]+)'), then cast"
+            )
     is_number = folded.str.contains(_NUMBER)
     if not mostly(is_number):
         return None
@@ -111,7 +126,7 @@ def not_numbers(name: str, series: pl.Series) -> GlmpyError:
 def check_not_unparsed(name: str, levels: Sequence[str], n_rows: int) -> None:
     """Refuse a String column that should have been read as numbers or dates."""
     values = pl.Series(levels, dtype=pl.String)
-    if not values.str.contains(r"\d").any() or (cause := _unparsed(name, values)) is None:
+    if not values.str.contains(r"\d").any() or not (cause := _unparsed(name, values, n_rows)):
         return
     message = f"{cause}. To use it as a factor, write factor({quote(name)})."
     # Plain whole numbers that recur may be codes, made text on purpose.

@@ -16,15 +16,31 @@ State = dict[str, Any]
 Training = Callable[[], Floats]
 
 _MOST_COLUMNS = 1000
+# Harrell's rules for the knots of rcs().
+_HEAP = 0.05  # an extreme value with this share of the rows is a heap, which gets no knot
+_FEW_ROWS = 100  # with fewer, the outer knots are the fifth values from each end
 
 
-def _whole(name: str, value: Any, least: int) -> int:
-    if np.ndim(value) or not least <= value <= _MOST_COLUMNS or value != int(value):
+def whole(name: str, value: Any, least: int) -> int:
+    if (
+        value is None
+        or np.ndim(value)
+        or not least <= value <= _MOST_COLUMNS
+        or value != int(value)
+    ):
         raise ValueError(f"{name} must be a whole number from {least} to {_MOST_COLUMNS}")
     return int(value)
 
 
+def truth(name: str, value: Any) -> bool:
+    if np.ndim(value) or value not in (0, 1):
+        raise ValueError(f"{name} must be TRUE or FALSE")
+    return bool(value)
+
+
 def _learn_scale(x: Training, center: Any = True, scale: Any = True) -> State:
+    if scale is not False and scale == 0:
+        raise ValueError("scale must not be 0; write scale=FALSE to only centre")
     middle = float(x().mean() if center is True else center)
     if scale is True:
         scale = np.sqrt(np.sum((x() - middle) ** 2) / max(len(x()) - 1, 1))
@@ -42,8 +58,8 @@ def _scale(x: Floats, center: float, scale: float) -> Floats:
 
 def _learn_poly(x: Training, degree: Any = 1, raw: Any = False) -> State:
     """The recurrence b[k+1] q[k+1] = (x - a[k]) q[k] - b[k] q[k-1] of orthonormal polynomials."""
-    degree = _whole("degree", degree, 1)
-    if raw:
+    degree = whole("degree", degree, 1)
+    if truth("raw", raw):
         return {"degree": degree}
     mean = float(x().mean())
     values = x() - mean
@@ -69,6 +85,12 @@ def _poly(x: Floats, degree: int, mean: float = 0.0, a: Any = None, b: Any = Non
     return basis
 
 
+def _bounds(both: Any, lower: Any, upper: Any) -> Any:
+    if both is not None and (lower is not None or upper is not None):
+        raise ValueError("give Boundary.knots, or lower_bound and upper_bound, but not both")
+    return (lower, upper) if both is None else both
+
+
 def _knots(x: Training, df: Any, least_df: int, knots: Any, bounds: Any) -> list[float]:
     """The lower bound, the inner knots and the upper bound."""
     if np.shape(bounds) != (2,):
@@ -83,6 +105,8 @@ def _knots(x: Training, df: Any, least_df: int, knots: Any, bounds: Any) -> list
         inner = np.sort(np.asarray(knots, dtype=np.float64).ravel())
         if not np.isfinite(inner).all():
             raise ValueError("knots must be finite")
+        if df is not None and df != len(inner) + least_df:
+            raise ValueError(f"these knots make df={len(inner) + least_df}. Leave df out")
         if len(inner) and not low < inner[0] <= inner[-1] < high:
             if None not in list(bounds):
                 raise ValueError("knots must lie strictly between the bounds")
@@ -90,7 +114,7 @@ def _knots(x: Training, df: Any, least_df: int, knots: Any, bounds: Any) -> list
             margin = (high - low) / 8
             low = low if low < inner[0] else inner[0] - margin
             high = high if high > inner[-1] else inner[-1] + margin
-    elif df is not None and (count := _whole("df", df, max(least_df, 1)) - least_df):
+    elif df is not None and (count := whole("df", df, max(least_df, 1)) - least_df):
         inside = np.sort(x()[(x() >= low) & (x() <= high)])  # faster than several selections
         levels = np.linspace(0, 1, count + 2)[1:-1]
         inner = np.quantile(inside if len(inside) else [low, high], levels)
@@ -112,8 +136,8 @@ def _learn_bs(
     lower_bound: Any = None,
     upper_bound: Any = None,
 ) -> State:
-    degree, intercept = _whole("degree", degree, 1), bool(intercept)
-    bounds = (lower_bound, upper_bound) if bounds is None else bounds
+    degree, intercept = whole("degree", degree, 1), truth("intercept", intercept)
+    bounds = _bounds(bounds, lower_bound, upper_bound)
     knots = _knots(x, df, degree + intercept, knots, bounds)
     return {"knots": knots, "degree": degree, "intercept": intercept}
 
@@ -138,9 +162,9 @@ def _learn_ns(
     lower_bound: Any = None,
     upper_bound: Any = None,
 ) -> State:
-    bounds = (lower_bound, upper_bound) if bounds is None else bounds
-    knots = _knots(x, df, 1 + bool(intercept), knots, bounds)
-    return {"knots": knots, "intercept": bool(intercept)}
+    intercept = truth("intercept", intercept)
+    knots = _knots(x, df, 1 + intercept, knots, _bounds(bounds, lower_bound, upper_bound))
+    return {"knots": knots, "intercept": intercept}
 
 
 def _ns(x: Floats, knots: list[float], intercept: bool) -> Floats:
@@ -155,6 +179,51 @@ def _ns(x: Floats, knots: list[float], intercept: bool) -> Floats:
     return basis @ natural
 
 
+def _learn_rcs(x: Training, parms: Any = 5) -> State:
+    """`parms` is the number of knots, or the knots themselves."""
+    if np.size(parms) == 1:
+        count = whole("the number of knots", np.ravel(parms)[0], 3)
+        return {"knots": np.unique(_rcs_knots(np.sort(x()), count)).tolist(), "width": count - 1}
+    knots = np.unique(np.asarray(parms, dtype=np.float64))
+    if len(knots) < 3 or not np.isfinite(knots).all():
+        raise ValueError("it needs at least 3 different, finite knots")
+    return {"knots": knots.tolist(), "width": len(knots) - 1}
+
+
+def _rcs_knots(ordered: Floats, count: int) -> Floats:
+    """Evenly spaced quantiles, placed as by the rms package."""
+    distinct, counts = np.unique(ordered, return_counts=True)
+    if len(distinct) <= count + 2:
+        return distinct[1:-1]
+    heaped = counts / len(ordered) >= _HEAP
+    low, high = (bool(heaped[end] and not heaped[1:-1].any()) for end in (0, -1))
+    # The value beside a heap is a knot, and the other knots share the rows beyond it.
+    rest = ordered[counts[:2].sum() * low : len(ordered) - counts[-2:].sum() * high]
+    tail = 0.1 if count == 3 else 0.05 if count <= 6 else 0.025
+    free = count - low - high
+    knots = np.quantile(rest, np.linspace(tail if free > 2 else 0.5, 1 - tail, free))
+    if free > 1 and 5 <= len(rest) < _FEW_ROWS:
+        knots[0], knots[-1] = knots[0] if low else rest[4], knots[-1] if high else rest[-5]
+    knots = np.r_[distinct[1 : 1 + low], knots, distinct[-1 - high : -1]]
+    if len(np.unique(knots)) < 3:  # ties: spread the knots over the distinct values
+        return np.quantile(distinct, np.linspace(tail, 1 - tail, count))
+    return knots
+
+
+def _rcs(x: Floats, knots: list[float], width: int) -> Floats:
+    """x, then truncated cubics made linear past the last knot. Knots lost to ties leave zeros."""
+    basis = np.zeros((len(x), width), order="F")
+    basis[:, 0] = x
+    if len(knots) >= 3:
+        *inner, before, last = knots
+        tails = [np.maximum(x - knot, 0) ** 3 / (last - before) for knot in (before, last)]
+        for j, knot in enumerate(inner, 1):
+            cubic = np.maximum(x - knot, 0) ** 3
+            basis[:, j] = cubic - (last - knot) * tails[0] + (before - knot) * tails[1]
+        basis[:, 1:] /= (last - knots[0]) ** 2
+    return basis
+
+
 class Transform(NamedTuple):
     learn: Callable[..., State]
     apply: Callable[..., Floats]
@@ -166,6 +235,7 @@ TRANSFORMS = {
     "poly": Transform(_learn_poly, _poly),
     "bs": Transform(_learn_bs, _bs),
     "ns": Transform(_learn_ns, _ns),
+    "rcs": Transform(_learn_rcs, _rcs),
 }
 KEYWORD_SYNONYMS = {"Boundary.knots": "bounds", "include_intercept": "intercept"}
 

@@ -18,7 +18,9 @@ from numpy.typing import ArrayLike, NDArray
 from glmpy.api import ALPHAS, cv_glmnet
 from glmpy.cv.result import RULES, CVGlmnetFit
 from glmpy.cv.selection import Choice
+from glmpy.design.binding import variables_in
 from glmpy.design.convert import is_a, is_frame, to_frame, to_series
+from glmpy.design.variables import remembering
 from glmpy.errors import GlmpyError
 from glmpy.estimators import inputs
 from glmpy.estimators.base import (
@@ -40,14 +42,44 @@ class _Tuned(BaseEstimator):
     """Parameters other than `formula`, `cv` and `s` go to `cv_glmnet` under their own names."""
 
     formula: str | None
+    functions: Functions
     na_action: str
     s: str
     _columns: list[str]  # of the frame that was fitted; none for a matrix
+    _variables: Mapping[str, Any] = {}  # the user's that the formula names, as last seen
 
     def _keep(self, arguments: Mapping[str, Any]) -> None:
         for name, value in arguments.items():
             if name != "self":
                 setattr(self, name, value)
+        self._remember()
+
+    def _remember(self) -> None:
+        """Note the formula's variables, as a joblib worker cannot see the user's code."""
+        if isinstance(self.formula, str):
+            functions = self.functions if isinstance(self.functions, Mapping) else None
+            with remembering(self._variables):
+                found = variables_in(f"y ~ {_right_side(self.formula)}", functions)
+            if found or self._variables:
+                self._variables = found
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters by name.
+
+        Examples
+        --------
+        >>> import glmpy
+        >>> glmpy.GlmnetRegressor().set_params(s="1se").s
+        '1se'
+        """
+        super().set_params(**params)
+        self._remember()
+        return self
+
+    def __sklearn_clone__(self) -> Self:
+        self._remember()
+        with remembering(self._variables):
+            return super().__sklearn_clone__()
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -105,7 +137,8 @@ class _Tuned(BaseEstimator):
             options["nfolds"] = min(whole("nfolds", options["nfolds"], 2), max(rows, 2))
         self._columns = X.columns if isinstance(X, pl.DataFrame) else []
         given = (X, y) if formula is None else _with_response(formula, X, y)
-        tuned = cv_glmnet(*given, weights=weights, groups=groups, splitter=cv, **options)
+        with remembering(self._variables):
+            tuned = cv_glmnet(*given, weights=weights, groups=groups, splitter=cv, **options)
         self.cv_ = _finished(tuned, self.s)
 
         chosen = self.cv_.choose(self.s)
@@ -151,7 +184,11 @@ def _with_response(formula: str, X: pl.DataFrame, y: pl.Series) -> tuple[str, pl
     name = "y"
     while name in X.columns or re.search(rf"\b{name}\b", formula):
         name += "_"
-    return f"{name} ~ {formula.strip().removeprefix('~').strip()}", X.with_columns(y.alias(name))
+    return f"{name} ~ {_right_side(formula)}", X.with_columns(y.alias(name))
+
+
+def _right_side(formula: str) -> str:
+    return formula.strip().removeprefix("~").strip()
 
 
 class GlmnetRegressor(RegressorMixin, _Tuned):
