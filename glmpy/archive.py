@@ -22,6 +22,7 @@ from glmpy.families.cox import Cox
 from glmpy.families.multiple import MultiGaussian, Multinomial
 
 if TYPE_CHECKING:
+    from glmpy.curves import Hazards
     from glmpy.cv.result import CVGlmnetFit
     from glmpy.cv.selection import Curve
     from glmpy.fit import GlmnetFit
@@ -142,6 +143,7 @@ def _shared(fit: GlmnetFit) -> dict[str, Any]:
             "lasso_max": training.lasso_max,
             "mean": training.mean,
             "sd": training.sd,
+            "offset_mean": training.offset_mean,
             "checksum": training.checksum,
         },
     }
@@ -166,20 +168,24 @@ def _coefficients(fits: Coefficients) -> dict[str, Any]:
     }
 
 
-def _path(fit: GlmnetFit) -> dict[str, Any]:
-    hazards = fit.hazards and {
-        "times": fit.hazards.times,
-        "strata_start": fit.hazards.strata_start,
-        "jumps": fit.hazards.jumps,
-        "level": fit.hazards.level,
+def _hazards(hazards: Hazards, relaxed: dict[float, Hazards]) -> dict[str, Any]:
+    return {
+        "times": hazards.times,
+        "strata_start": hazards.strata_start,
+        "ends": hazards.ends,
+        "log_jumps": hazards.log_jumps,
+        "relaxed": [{"gamma": g, "log_jumps": own.log_jumps} for g, own in relaxed.items()],
     }
+
+
+def _path(fit: GlmnetFit) -> dict[str, Any]:
     return {
         "alpha": fit.alpha,
         "lambda_max": fit.lambda_max if fit.lambda_max < np.inf else None,
         "lambdas": fit.lambdas,
         "fits": _coefficients(fit.path),
         "refits": fit.refits and _coefficients(fit.refits),
-        "hazards": hazards,
+        "hazards": fit.hazards and _hazards(fit.hazards, fit.relaxed_hazards),
     }
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,9 +11,10 @@ import polars as pl
 from glmpy._arrays import Floats, Indices
 from glmpy._runtime import Team
 from glmpy.design import Dataset
-from glmpy.errors import GlmpyError
+from glmpy.design.survival import rounding
+from glmpy.errors import GlmpyError, warn
 from glmpy.families.cox import RiskSets
-from glmpy.metrics import dense_ranks
+from glmpy.metrics import auc, dense_ranks
 from glmpy.solver.coefficients import Coefficients
 
 if TYPE_CHECKING:
@@ -39,6 +40,9 @@ def confusion_table(y: Floats, w: Floats, p: Floats, classes: list[Any]) -> pl.D
 class Roc:
     """An ROC curve: the rates of false and true positives when p >= `threshold` is called an event.
 
+    Rows are ranked by their links, so thresholds repeat where probabilities round to 0 or 1.
+    `auc` is the area under the curve.
+
     Examples
     --------
     >>> import glmpy
@@ -50,22 +54,19 @@ class Roc:
     threshold: Floats
     fpr: Floats
     tpr: Floats
+    auc: float
 
     @classmethod
-    def of(cls, y: Floats, w: Floats, probability: Floats) -> Roc:
-        p = np.clip(probability, 1e-300, 1 - 1e-16)
-        level = dense_ranks(np.log(p / (1 - p))[None])[0]
+    def of(cls, y: Floats, w: Floats, link: Floats, probability: Floats) -> Roc:
+        y, w, link, probability = (values[w > 0] for values in (y, w, link, probability))
+        level = dense_ranks(link[None])[0]
         threshold = np.ones(level.max() + 1)
         np.minimum.at(threshold, level, probability)
         counts = [np.bincount(level, w * share)[::-1].cumsum() for share in (1 - y, y)]
         if not (counts[0][-1] > 0 and counts[1][-1] > 0):
             raise GlmpyError("An ROC curve needs both classes among the rows.")
-        return cls(np.r_[np.inf, threshold[::-1]], *(np.r_[0, c / c[-1]] for c in counts))
-
-    @property
-    def auc(self) -> float:
-        """The area under the curve."""
-        return float(np.trapezoid(self.tpr, self.fpr))
+        fpr, tpr = (np.r_[0, c / c[-1]] for c in counts)
+        return cls(np.r_[np.inf, threshold[::-1]], fpr, tpr, float(auc(y, w, link[None])[0]))
 
     def to_frame(self) -> pl.DataFrame:
         """The columns `threshold`, `fpr` and `tpr`."""
@@ -121,43 +122,56 @@ class SurvivalCurves:
 
 @dataclass(frozen=True, eq=False)
 class Hazards:
-    """For each fit, the hazard's jumps at the event times, for a row whose link is `level`."""
+    """For each fit, the baseline hazard's jumps at the event times."""
 
     times: Floats  # one stratum after another
     strata_start: Indices
-    jumps: Floats  # [fit, time]
-    level: Floats
+    ends: Floats  # each stratum's last follow-up time
+    log_jumps: Floats  # [fit, time], for a row whose link is 0
 
     @classmethod
     def of(cls, data: Dataset, ties: str, fits: Coefficients, team: Team) -> Hazards:
         sets = RiskSets(data.response)
         loss, step = sets.loss(ties == "efron", None), max(2**21 // len(data.weights), 1)
-        jumps, level = np.empty((len(fits), len(sets.times))), np.empty(len(fits))
+        log_jumps = np.empty((len(fits), len(sets.times)))
         for first in range(0, len(fits), step):
             part = slice(first, first + step)
             eta = fits[part].link(data.design, data.offset, None, team)[:, 0]
-            jumps[part] = loss.hazards(eta, data.weights)
-            level[part] = eta.max(axis=1, where=data.weights > 0, initial=-np.inf)
-        return cls(sets.times, sets.strata_start, jumps, level)
+            log_jumps[part] = loss.log_hazards(eta, data.weights)
+        return cls(sets.times, sets.strata_start, last_follow_up(data), log_jumps)
 
     def __getitem__(self, fits: Indices | slice) -> Hazards:
-        return Hazards(self.times, self.strata_start, self.jumps[fits], self.level[fits])
+        return replace(self, log_jumps=self.log_jumps[fits])
 
     def __add__(self, more: Hazards) -> Hazards:
-        jumps, level = np.concatenate([self.jumps, more.jumps]), np.r_[self.level, more.level]
-        return Hazards(self.times, self.strata_start, jumps, level)
+        return replace(self, log_jumps=np.concatenate([self.log_jumps, more.log_jumps]))
 
     def survival(self, eta: Floats, strata: Indices | None, times: Floats) -> Floats:
-        """[row, time, fit], from eta[fit, row]."""
+        """[row, time, fit], from eta[fit, row]; NaN past the end of the row's stratum."""
         strata = np.zeros(eta.shape[1], np.intp) if strata is None else strata
-        risk = np.exp(np.minimum(eta.T - self.level, 700))
-        result = np.empty((len(risk), len(times), len(eta)))
+        result, slack = np.empty((len(strata), len(times), len(eta))), rounding(times)
         order = np.argsort(strata, kind="stable")
         present, firsts = np.unique(strata[order], return_index=True)
         for stratum, rows in zip(present, np.split(order, firsts)[1:], strict=True):
             own = slice(*self.strata_start[stratum : stratum + 2])
-            hazard = np.pad(self.jumps[:, own].cumsum(axis=1), [(0, 0), (1, 0)])
-            so_far = hazard[:, np.searchsorted(self.times[own], times, side="right")].T
-            with np.errstate(over="ignore"):
-                result[rows] = np.exp(-risk[rows, None] * so_far)
+            jumps = np.pad(self.log_jumps[:, own], [(0, 0), (1, 0)], constant_values=-np.inf)
+            passed = np.searchsorted(self.times[own], times + slack, side="right")
+            with np.errstate(over="ignore", invalid="ignore"):
+                so_far = np.logaddexp.accumulate(jumps, axis=1)[:, passed].T
+                so_far[times - slack > self.ends[stratum]] = np.nan
+                result[rows] = np.exp(-np.exp(eta.T[rows, None] + so_far))
+        ends = self.ends[np.unique(strata[~np.isnan(eta).all(axis=0)])]
+        if len(ends) and (times - slack > ends.min()).any():
+            whose = "of their stratum, which is as early as" if len(self.ends) > 1 else "of"
+            warn(f"Curves are NaN past the last follow-up time {whose} {ends.min():g}.")
         return result
+
+
+def last_follow_up(data: Dataset) -> Floats:
+    """The last time at which each stratum has a row with weight."""
+    stop, strata = np.where(data.weights > 0, data.response.y[:, 1], -np.inf), data.response.strata
+    if strata is None:
+        return stop.max(keepdims=True)
+    ends = np.full(strata.max() + 1, -np.inf)
+    np.maximum.at(ends, strata, stop)
+    return ends

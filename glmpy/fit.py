@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from os import PathLike
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
     from glmpy.summary import Summary
 
 INTERCEPT = "(Intercept)"
+_KEPT_GAMMAS = (0.0, 0.25, 0.5, 0.75)  # at which a relaxed Cox fit gives curves without its data
 PredictionType = Literal["response", "link", "class"]
 
 
@@ -82,6 +85,7 @@ class GlmnetFit:
     path: Coefficients
     refits: Coefficients | None
     hazards: Hazards | None
+    relaxed_hazards: dict[float, Hazards]  # by gamma; worked out when the data is left behind
     data: Dataset | Stream | None
 
     @classmethod
@@ -103,6 +107,7 @@ class GlmnetFit:
             path,
             None if solved.refits is None else solved.refits[good],
             hazards,
+            {},
             problem.data,
         )
 
@@ -111,7 +116,22 @@ class GlmnetFit:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds no training rows."""
-        return GlmnetFit, (*(getattr(self, f.name) for f in fields(self)[:-1]), None)
+        alone = self.without_data()
+        return GlmnetFit, tuple(getattr(alone, f.name) for f in fields(alone))
+
+    def without_data(self, gammas: Iterable[float] = _KEPT_GAMMAS) -> GlmnetFit:
+        """The fit as it is stored. If it is a relaxed Cox fit, it gives curves at `gammas`."""
+        relaxed = dict(self.relaxed_hazards)
+        if self.hazards is not None and self.refits is not None:
+            with suppress(GlmpyError):  # the data is gone or has changed, and the rest still serves
+                for gamma in sorted(set(gammas) - {1, *relaxed}):
+                    relaxed[gamma] = self._hazards(self.path.blend(self.refits, gamma), "It")
+        return replace(self, relaxed_hazards=relaxed, data=None)
+
+    def _hazards(self, fits: Coefficients, purpose: str) -> Hazards:
+        data = self.live_data(purpose)
+        assert isinstance(data, Dataset) and isinstance(self.family, Cox)
+        return Hazards.of(data, self.family.ties, fits, Team())
 
     def __copy__(self) -> GlmnetFit:
         return self  # it is immutable, and a copy by way of `__reduce__` would lose the data
@@ -136,6 +156,7 @@ class GlmnetFit:
             path=Coefficients.joined([self.path, more.path]),
             refits=Coefficients.joined(refits) if refits else None,
             hazards=self.hazards and more.hazards and self.hazards + more.hazards,
+            relaxed_hazards={},
         )
 
     def subset(self, chosen: Indices | slice) -> GlmnetFit:
@@ -145,6 +166,7 @@ class GlmnetFit:
             path=self.path[chosen],
             refits=None if self.refits is None else self.refits[chosen],
             hazards=self.hazards and self.hazards[chosen],
+            relaxed_hazards={gamma: own[chosen] for gamma, own in self.relaxed_hazards.items()},
         )
 
     @property
@@ -352,7 +374,7 @@ class GlmnetFit:
         s : float or array_like, optional
             With one number there is no axis of lambdas.
         type : {"response", "link", "class"}
-            Cox's response is the relative risk.
+            Cox's response is the risk relative to the training rows' weighted mean link.
         offset : array_like, optional
             Needed if the fit's offset was an array.
         gamma : float
@@ -363,7 +385,10 @@ class GlmnetFit:
         >>> glmpy.glmnet([1, 2, 3], [2, 4, 6]).predict([4, float("nan")], s=0).round(6)
         array([ 8., nan])
         """
-        result = self._predictor(self.at(s, gamma)[1]).predict(newdata, type, offset)
+        fits = self.at(s, gamma)[1]
+        if type == "response" and isinstance(self.family, Cox):
+            fits = replace(fits, intercepts=fits.intercepts - self.training.mean_link(fits))
+        result = self._predictor(fits).predict(newdata, type, offset)
         return result[..., 0] if _is_one(s) else result
 
     def _predictor(self, fits: Coefficients) -> Predictor:
@@ -383,6 +408,7 @@ class GlmnetFit:
 
         `newdata` holds the response, unless the fit was made from X and y: then pass `y`.
         Rows are weighted by `weights`, or else by the fit's weights column if `newdata` has it.
+        Cox's measures compare rows within their strata, which may be new.
 
         Examples
         --------
@@ -392,7 +418,9 @@ class GlmnetFit:
         5.0
         """
         lambdas, fits = self.at(s, gamma)
-        data = self.spec.read(newdata, y, weights=weights, offset=offset)
+        # Rows are compared only within their strata, so those need not be the fit's.
+        spec = replace(self.spec, strata_labels=[]) if self.spec.strata_labels else self.spec
+        data = spec.read(newdata, y, weights=weights, offset=offset)
         self.family.check(data.response)
         setting = self.family, data, data.design, np.arange(len(data.weights)), fits, Team()
         measures = {name: Measure(name).totals(*setting) for name in self.family.measures}
@@ -403,15 +431,14 @@ class GlmnetFit:
     def _classified(
         self, purpose: str, newdata: Any, s: float, gamma: float, **given: Any
     ) -> tuple[Dataset, Floats]:
-        """New data, and its probabilities[output, row]."""
+        """New data, and its links[output, row]."""
         if self.classes is None or (purpose == "roc" and self.spec.outcome.n_outputs):
             kinds = "binomial" if purpose == "roc" else "binomial or multinomial"
             raise GlmpyError(f"{purpose} needs a {kinds} fit, and this one is {self.family.label}.")
         if not _is_one(s):
             raise GlmpyError(f"{purpose} needs one lambda as s, got {s!r}.")
         data = self.spec.read(newdata, **given)
-        eta = self.at(s, gamma)[1].link(data.design, data.offset, None, Team())
-        return data, self.family.mean(eta)[0]
+        return data, self.at(s, gamma)[1].link(data.design, data.offset, None, Team())[0]
 
     def confusion(
         self,
@@ -432,9 +459,10 @@ class GlmnetFit:
         >>> glmpy.glmnet(x, y, family="binomial").confusion(x, 0.01, y=y).row(0)
         ('no', 'no', 1)
         """
-        data, p = self._classified(
+        data, eta = self._classified(
             "confusion", newdata, s, gamma, y=y, weights=weights, offset=offset
         )
+        p = self.family.mean(eta)
         return confusion_table(data.response.y, data.weights, p, self.spec.output_labels)
 
     def roc(
@@ -456,8 +484,8 @@ class GlmnetFit:
         >>> glmpy.glmnet(x, y, family="binomial").roc(x, 0.01, y=y).tpr
         array([0. , 0.5, 0.5, 1. , 1. ])
         """
-        data, p = self._classified("roc", newdata, s, gamma, y=y, weights=weights, offset=offset)
-        return Roc.of(data.response.y, data.weights, p[0])
+        data, eta = self._classified("roc", newdata, s, gamma, y=y, weights=weights, offset=offset)
+        return Roc.of(data.response.y, data.weights, eta[0], self.family.mean(eta)[0])
 
     def survival(
         self,
@@ -472,6 +500,7 @@ class GlmnetFit:
         """A Cox fit's survival curve for each new row, at `times` or else at the event times.
 
         The baseline hazard follows the fit's rule for ties. `strata` is for fits made from arrays.
+        Past the last follow-up time of its stratum, a curve is NaN.
 
         Examples
         --------
@@ -484,12 +513,12 @@ class GlmnetFit:
             raise GlmpyError(f"survival needs a Cox fit, and this one is {self.family.label}.")
         fit, places = self._holding(s)
         fits = fit.at(fit.lambdas[places], gamma)[1]
-        if gamma == 1 and fit.hazards is not None:
-            hazards = fit.hazards[places]
+        stored = fit.hazards if gamma == 1 else fit.relaxed_hazards.get(gamma)
+        if stored is not None:
+            hazards = stored[places]
         else:
-            data = self.live_data("A survival curve that is relaxed or at s=inf")
-            assert isinstance(data, Dataset)
-            hazards = Hazards.of(data, self.family.ties, fits, Team())
+            kept = sorted({*self.relaxed_hazards, 1})
+            hazards = self._hazards(fits, f"A curve at s=inf, or at a gamma not among {kept},")
         clock = np.unique(hazards.times) if times is None else numbers("times", times)
         if np.isnan(clock).any():
             raise GlmpyError("times holds NaN")
@@ -542,7 +571,7 @@ class GlmnetFit:
         """
         from glmpy import archive
 
-        archive.write(self, path)
+        archive.write(self.without_data(), path)
 
 
 def _is_one(s: ArrayLike | None) -> bool:

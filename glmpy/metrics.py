@@ -92,8 +92,10 @@ class Measure:
         if self.function is not None:
             means = family.mean(eta)
             return np.array([w @ self._own(y, mu.T if len(mu) > 1 else mu[0]) for mu in means])
-        if self.ranks:
-            return w.sum() * (auc if self.name == "auc" else concordance)(y, w, eta[:, 0])
+        if self.name == "auc":
+            return w.sum() * auc(y, w, eta[:, 0])
+        if self.name == "C":
+            return w.sum() * concordance(response, w, eta[:, 0])
         if self.name == "deviance":
             return _deviance(family, response, w, eta)
         if self.name == "class" and kind == "classes":
@@ -137,20 +139,17 @@ def auc(y: Floats, w: Floats, scores: Floats) -> Floats:
     return _share_concordant(scores[:, rows], np.arange(len(rows)), actions, weights)
 
 
-def concordance(y: Floats, w: Floats, scores: Floats) -> Floats:
-    """Harrell's C. An event is compared with the rows at risk that have none at that time."""
-    start, stop, event = y.T
-    everyone, events, late = (
-        np.arange(len(y)),
-        np.flatnonzero(event),
-        np.flatnonzero(start > -np.inf),
-    )
-    rows = np.concatenate([late, everyone, events])
-    times = np.concatenate([start[late], stop, stop[events]])
-    actions = np.repeat([-1, 1, 0], [len(late), len(y), len(events)])
+def concordance(response: Response, w: Floats, scores: Floats) -> Floats:
+    """Harrell's C. An event is compared with its stratum's rows at risk that have none then."""
+    (start, stop, event), strata = response.y.T, response.strata
+    everyone, events = np.arange(len(w)), np.flatnonzero(event)
+    late, cleared = np.flatnonzero(start > -np.inf), everyone[: 0 if strata is None else None]
+    rows = np.concatenate([late, everyone, events, cleared])
+    times = np.concatenate([start[late], stop, stop[events], np.full(len(cleared), -np.inf)])
+    actions = np.repeat([-1, 1, 0, 2], [len(late), len(w), len(events), len(cleared)])
     # At one time: late entrants leave, the censored join, events are compared, and then join.
-    turn = np.concatenate([np.zeros(len(late)), 1 + 2 * event, np.full(len(events), 2)])
-    order = np.lexsort([turn, -times])
+    turn = np.r_[np.zeros(len(late)), 1 + 2 * event, np.full(len(events) + len(cleared), 2)]
+    order = np.lexsort([turn, -times] if strata is None else [turn, -times, strata[rows]])
     return _share_concordant(scores, rows[order], actions[order], w)
 
 

@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from glmpy._arrays import Floats
 from glmpy.archive import CUSTOM, FAMILIES, FORMAT, MANIFEST, OPTIONS, VERSION
-from glmpy.curves import Hazards
+from glmpy.curves import Hazards, last_follow_up
 from glmpy.cv.result import CVGlmnetFit
 from glmpy.cv.selection import Curve, select
 from glmpy.design import Dataset, Spec, Stream, is_lazy
@@ -29,7 +30,7 @@ from glmpy.fit import GlmnetFit
 from glmpy.options import Functions, Options, PerRow, machine_memory
 from glmpy.penalties import Penalties
 from glmpy.solver.coefficients import STATUS_NAMES, Coefficients
-from glmpy.training import Training
+from glmpy.training import Training, offset_mean
 
 Record = dict[str, Any]
 _BLOCK_BYTES = 2**24
@@ -86,11 +87,13 @@ def load(
     with open(path, "rb") as file, _diagnosed(path), zipfile.ZipFile(file) as archive:
         manifest = _manifest(archive, path)
         reader = _Reader(archive, Spec.from_dict(manifest["spec"], functions))
+        if manifest["version"] == 1:
+            reader = _from_format_1(manifest, reader)
         fits = reader.fits(manifest, _family(manifest["family"], family))
         tuning = None if manifest["tuning"] is None else reader.tuning(manifest["tuning"], fits)
     if data is not None:
         rows = _training_rows(fits[0], data, y, weights, offset)
-        fits = [replace(fit, data=rows) for fit in fits]
+        fits = [_with_rows(fit, rows) for fit in fits]
     return fits[0] if tuning is None else replace(tuning, fits={fit.alpha: fit for fit in fits})
 
 
@@ -163,8 +166,10 @@ class _Reader:
             raise ValueError(f"{name} has the wrong shape or type")
         return array
 
-    def floats(self, name: str, *shape: int | None) -> NDArray[np.float64]:
-        return np.ascontiguousarray(self.array(name, shape, "f"), np.float64)
+    def floats(self, name: str | Floats, *shape: int | None) -> Floats:
+        """The array of that name, or the array itself that a migration has put in its place."""
+        array = name if isinstance(name, np.ndarray) else self.array(name, shape, "f")
+        return np.ascontiguousarray(array, np.float64)
 
     def positions(self, name: str, stop: int, *shape: int | None) -> NDArray[np.intp]:
         array = self.array(name, shape, "i")
@@ -219,17 +224,23 @@ class _Reader:
             lasso_max=float(record["lasso_max"]),
             mean=self.floats(record["mean"], self.spec.n_columns),
             sd=self.floats(record["sd"], self.spec.n_columns),
+            offset_mean=float(record["offset_mean"]),
             checksum=self.floats(record["checksum"], None),
         )
 
-    def hazards(self, record: Record, count: int) -> Hazards:
+    def event_times(self, record: Record) -> tuple[Floats, NDArray[np.intp]]:
         times, strata = self.floats(record["times"], None), len(self.spec.strata_labels or [None])
-        return Hazards(
-            times=times,
-            strata_start=self.positions(record["strata_start"], len(times) + 1, strata + 1),
-            jumps=self.floats(record["jumps"], count, len(times)),
-            level=self.floats(record["level"], count),
-        )
+        return times, self.positions(record["strata_start"], len(times) + 1, strata + 1)
+
+    def hazards(self, record: Record, count: int) -> Hazards:
+        times, starts = self.event_times(record)
+        ends = self.floats(record["ends"], len(starts) - 1)
+        return Hazards(times, starts, ends, self.floats(record["log_jumps"], count, len(times)))
+
+    def relaxed_hazards(self, record: Record | None, count: int) -> dict[float, Hazards]:
+        if record is None:
+            return {}
+        return {float(own["gamma"]): self.hazards(record | own, count) for own in record["relaxed"]}
 
     def fits(self, manifest: Record, family: Model) -> list[GlmnetFit]:
         options, penalties = (
@@ -252,6 +263,7 @@ class _Reader:
                 path=self.coefficients(record["fits"], len(lambdas)),
                 refits=record["refits"] and self.coefficients(record["refits"], len(lambdas)),
                 hazards=record["hazards"] and self.hazards(record["hazards"], len(lambdas)),
+                relaxed_hazards=self.relaxed_hazards(record["hazards"], len(lambdas)),
                 data=None,
             )
 
@@ -283,6 +295,45 @@ class _Reader:
             fold_repeats=list(record["fold_repeats"]),
             failures=list(record["failures"]),
         )
+
+
+def _from_format_1(manifest: Record, reader: _Reader) -> _Reader:
+    """Bring the manifest up to date in place, with what format 1 lacks derived from what it has."""
+    spec, training = reader.spec, manifest["training"]
+    outcome = replace(spec.outcome, literal=True)
+    if spec.roles.form in ("cbind", "Surv") and outcome.kind in ("binary", "survival"):
+        columns, counts = tuple(node.text for node in spec.roles.response), outcome.kind == "binary"
+        outcome = replace(outcome, columns=columns[:: -1 if counts else 1], successes_first=counts)
+    training["offset_mean"] = 0.0
+    if outcome.kind == "survival" and (spec.offset_option or spec.roles.offsets):
+        # The checksum has a mean, under arbitrary weights, of each column of the design, then of
+        # start, stop, event and weight, and then of the offset.
+        training["offset_mean"] = reader.floats(training["checksum"], None)[spec.n_columns + 4]
+    for path in manifest["paths"]:
+        if record := path["hazards"]:
+            times, starts = reader.event_times(record)
+            count = len(reader.floats(path["lambdas"], None))
+            with np.errstate(divide="ignore"):
+                log_jumps = np.log(reader.floats(record["jumps"], count, len(times)))
+            record["log_jumps"] = log_jumps - reader.floats(record["level"], count)[:, None]
+            # Follow-up is known to have reached a stratum's last event.
+            record["ends"] = np.where(np.diff(starts) > 0, np.r_[0, times][starts[1:]], 0)
+            record["relaxed"] = []
+    return replace(reader, spec=replace(spec, outcome=outcome))
+
+
+def _with_rows(fit: GlmnetFit, rows: Dataset | Stream) -> GlmnetFit:
+    """The rows give exactly what a file of format 1 could only approach."""
+    if fit.hazards is None or isinstance(rows, Stream):
+        return replace(fit, data=rows)
+    ends = last_follow_up(rows)
+    return replace(
+        fit,
+        training=replace(fit.training, offset_mean=offset_mean(rows)),
+        hazards=replace(fit.hazards, ends=ends),
+        relaxed_hazards={g: replace(own, ends=ends) for g, own in fit.relaxed_hazards.items()},
+        data=rows,
+    )
 
 
 def _training_rows(

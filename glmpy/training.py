@@ -26,6 +26,7 @@ class Training:
     lasso_max: float
     mean: Floats
     sd: Floats
+    offset_mean: float  # for Cox, whose risks are relative to the mean link; else 0
     checksum: Floats  # empty for streamed rows
 
     @classmethod
@@ -39,7 +40,12 @@ class Training:
         counts = nobs, data.n_input, data.dropped, data.imputed
         moments = given(sample.mean + sample.columns.shift), given(sample.sd)
         null = sample.null_loss, sample.null_fit(), sample.lasso_max
-        return cls(*counts, sample.weight, *null, *moments, sums)
+        return cls(*counts, sample.weight, *null, *moments, offset_mean(data), sums)
+
+    def mean_link(self, fits: Coefficients) -> Floats:
+        """The weighted mean of each Cox fit's link over the training rows, as [fit, 1]."""
+        slopes = np.tensordot(self.mean[fits.columns], fits.beta, 1)
+        return fits.intercepts + slopes + self.offset_mean
 
     def require_same(self, data: Dataset | Stream) -> None:
         if isinstance(data, Stream) or not len(self.checksum):
@@ -71,6 +77,13 @@ class Training:
         )
         if not all(np.allclose(a, b, rtol=1e-8, atol=slack) for a, b, slack in pairs):
             raise _changed()
+
+
+def offset_mean(data: Dataset | Stream) -> float:
+    if isinstance(data, Stream) or data.offset is None or data.spec.response_kind != "survival":
+        return 0.0
+    rows = data.weights > 0
+    return float(np.average(data.offset[rows], weights=data.weights[rows]))
 
 
 def _beside(data: Dataset) -> list[Floats]:

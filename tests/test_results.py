@@ -181,7 +181,7 @@ def test_survival_curves_follow_the_baseline_hazard(name, fraction, gamma):
     loss = reference.likelihood(case.y, **case.options)[0]
     risk = fit.predict(case.X, s, offset=offset, gamma=gamma)
     events, shares, weight, _ = loss.risk_sets(w)
-    jumps, times = weight / (shares @ (w * risk)), np.array([5, 0, 1, 2.5, 1000])
+    jumps, times = weight / (shares @ (w * risk)), np.array([5, 0, 1, 2.5, 4])
     own = loss.strata[:, None] == loss.strata[events]
     hazard = (own * jumps) @ (loss.stop[events, None] <= times)
     curves = fit.survival(case.X, s, times, strata=case.y.strata, offset=offset, gamma=gamma)
@@ -282,3 +282,17 @@ def test_nonzero_keeps_the_standardized_intercept_of_a_fit_through_the_origin():
     term, estimate = fit.coef(0.1, nonzero=True, standardized=True).row(0)
     assert term == "(Intercept)" and estimate == pytest.approx(fit.predict(X, 0.1).mean())
     assert "(Intercept)" not in fit.coef(0.1, nonzero=True)["term"]
+
+
+def test_stability_under_ridge_uses_the_best_other_alpha_or_is_refused():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40, 30)) + rng.normal(size=(40, 1))
+    y = X.sum(axis=1) + 5 * rng.normal(size=40)
+    cv, ridge = (glmpy.cv_glmnet(X, y, alpha=alpha, nlambda=20) for alpha in ([0, 0.5, 1], 0))
+    best = min((0.5, 1), key=lambda alpha: cv.choose("min", alpha).cvm)
+    with pytest.warns(UserWarning, match=f"Ridge won.*alpha={best}"):
+        table = cv.stability("1se", subsamples=6)
+    assert table.equals(cv.stability("1se", subsamples=6, alpha=best))
+    for ask in (ridge.stability, lambda: ridge.plot("stability"), lambda: cv.stability(alpha=0)):
+        with pytest.raises(GlmpyError, match="alpha above 0"):
+            ask()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal
@@ -16,8 +16,8 @@ from glmpy.curves import Roc, SurvivalCurves
 from glmpy.cv import tables
 from glmpy.cv.folds import over_input
 from glmpy.cv.selection import Choice, Curve, select
-from glmpy.cv.stability import selection_frequencies
-from glmpy.errors import GlmpyError
+from glmpy.cv.stability import best_above_ridge, selection_frequencies
+from glmpy.errors import GlmpyError, warn
 from glmpy.fit import GlmnetFit, PredictionType
 from glmpy.options import choice, fraction, numbers
 from glmpy.penalties import Penalties
@@ -87,7 +87,13 @@ class CVGlmnetFit:
     penalties: Penalties | None = None  # before any of them were learnt
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CVGlmnetFit, tuple(getattr(self, f.name) for f in fields(self)[:-3])
+        alone = self.without_data()
+        return CVGlmnetFit, tuple(getattr(alone, f.name) for f in fields(alone)[:-3])
+
+    def without_data(self) -> CVGlmnetFit:
+        """The tuning as it is stored. A relaxed Cox model gives curves at the gammas tuned over."""
+        gammas = self.curves[0].gammas
+        return replace(self, fits={a: fit.without_data(gammas) for a, fit in self.fits.items()})
 
     def __copy__(self) -> CVGlmnetFit:
         return self  # it is immutable, and a copy by way of `__reduce__` would lose the data
@@ -421,7 +427,7 @@ class CVGlmnetFit:
         """How often each term is selected when the model is refitted on random halves of the rows.
 
         Halves are stratified and keep `groups` whole, as folds do. Ridge selects every term, so
-        pass `alpha` if it won.
+        if it won, the best alpha above 0 is used, with a warning.
 
         Returns
         -------
@@ -436,6 +442,15 @@ class CVGlmnetFit:
         1.0
         """
         fit, at, _ = self._at(s, alpha, 1.0)
+        if fit.alpha == 0 and alpha is not None:
+            raise GlmpyError("Ridge keeps every term, so stability() needs an alpha above 0.")
+        if fit.alpha == 0:
+            fit, at, _ = self._at(s, best_above_ridge(self.curves).alpha, 1.0)
+            warn(
+                f"Ridge won but keeps every term, so stability() uses alpha={fit.alpha:g}, the "
+                "best above 0.",
+                UserWarning,
+            )
         return selection_frequencies(fit, at, self.penalties, subsamples, seed)
 
     def summary(self) -> Summary:
@@ -487,4 +502,4 @@ class CVGlmnetFit:
         """
         from glmpy import archive
 
-        archive.write(self, path)
+        archive.write(self.without_data(), path)

@@ -10,6 +10,7 @@ import polars as pl
 
 from glmpy._runtime import Team
 from glmpy.cv.folds import deal
+from glmpy.cv.selection import Choice, Curve, select
 from glmpy.cv.tables import terms_used
 from glmpy.design import Stream
 from glmpy.errors import ConvergenceWarning, GlmpyError, warn
@@ -20,6 +21,17 @@ from glmpy.penalties import Penalties
 from glmpy.solver.coefficients import Coefficients, failure
 from glmpy.solver.engine import Engine
 from glmpy.solver.problem import Job, Partition, Problem, Split
+
+
+def best_above_ridge(curves: Sequence[Curve]) -> Choice:
+    """The best candidate that can leave a term out."""
+    best = select([curve for curve in curves if curve.alpha > 0])
+    if best is None:
+        raise GlmpyError(
+            "Ridge keeps every term, so stability() needs an alpha above 0, and this tuning has "
+            "no fit at one. Tune again with one, such as alpha=[0, 1]."
+        )
+    return best
 
 
 def _fits(engine: Engine, jobs: Sequence[Job], team: Team) -> list[Coefficients]:

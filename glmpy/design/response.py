@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,12 @@ from glmpy.design.factors import MISSING, Distinct, Levels, label
 from glmpy.design.plan import Roles
 from glmpy.design.records import Codes, ResponseKind
 from glmpy.design.rows import Given
+from glmpy.design.survival import in_survival_order, intervals, tie_times
 from glmpy.design.text import listed, near_duplicates, warn_of_odd_levels
-from glmpy.errors import GlmpyError, NoFiniteFitError
+from glmpy.errors import GlmpyError, NoFiniteFitError, warn
 
 _SAMPLE = 12  # distinct numbers kept from each end of a binomial response
+_COUNTS = ("failures", "successes")  # a matrix's order, as in R's glmnet; cbind has the reverse
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,15 @@ class RawResponse:
     @property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
+
+    def in_order(self, names: Sequence[str]) -> RawResponse:
+        return replace(self, columns=[self.columns[self.names.index(name)] for name in names])
+
+    def as_survival(self) -> RawResponse:
+        """With the columns as [start,] stop, event. Those of Surv(...) already are."""
+        if self.form != "array":
+            return self
+        return replace(self, columns=in_survival_order(self.columns))
 
     def numbers(self) -> Floats:
         return np.column_stack([to_floats(column) for column in self.columns])
@@ -68,7 +80,7 @@ class RawResponse:
     def distinct(self, kind: ResponseKind) -> Distinct | None:
         """What must be known of all rows to read any: the labels, or the codes of events."""
         if kind == "survival":
-            return Distinct.of(pl.Series(to_floats(self.columns[-1])))
+            return Distinct.of(pl.Series(to_floats(self.as_survival().columns[-1])))
         if kind not in ("binary", "classes") or len(self.columns) > 1:
             return None
         column = self.columns[0]
@@ -86,6 +98,9 @@ class Outcome:
     names: tuple[str, ...]
     classes: Levels | None = None
     event_code: int = 1
+    columns: tuple[str, ...] = ()  # of (failures, successes), or of a survival response
+    successes_first: bool = False  # as the fit was given its counts
+    literal: bool = False  # of a format 1 file: it took times as they were, and counts by position
 
     @classmethod
     def learn(
@@ -95,12 +110,19 @@ class Outcome:
             return cls(kind, tuple(names))
         inside = ", ".join(names)
         name = names[0] if len(names) == 1 else "y" if form == "array" else f"{form}({inside})"
+        if seen is None and kind == "binary":
+            first = form == "cbind" or _folded(names) == _COUNTS[::-1]
+            columns = tuple(names[::-1] if first else names)
+            return cls(kind, (name,), Levels((0, 1)), columns=columns, successes_first=first)
         if seen is None:
-            numbered = kind == "binary" or names == [f"y{k}" for k in range(len(names))]
+            numbered = names == [f"y{k}" for k in range(len(names))]
             return cls(kind, (name,), Levels(tuple(range(len(names)) if numbered else names)))
         if kind == "survival":
-            return cls(kind, (name,), event_code=2 if seen.values == {1, 2} else 1)
+            code = 2 if seen.values == {1, 2} else 1
+            return cls(kind, (name,), event_code=code, columns=tuple(names))
         levels = seen.levels(name)
+        if kind == "binary" and seen.order is None and isinstance(levels.values[0], str):
+            levels = Levels(tuple(sorted(levels.values, key=_spelling)))
         shares = seen.order is None and all(map(_is_proportion, levels.values))
         if kind == "binary" and shares and levels.values not in ((0,), (1,)):
             return cls(kind, (name,), Levels((0, 1)))
@@ -121,8 +143,12 @@ class Outcome:
             self.n_outputs not in (None, count) and (count > 1 or self.kind == "multi")
         ):
             raise GlmpyError(f"y has {count} column(s), but the fit has {self.n_outputs or 1}.")
+        raw = self._matched(raw) if count > 1 else raw
         if self.kind == "survival":
-            return self._survival(raw), None
+            y = intervals(raw.numbers(), raw.names, self.event_code)
+            if not self.literal:
+                tie_times(y, raw.names)
+            return y, None
         if self.classes is None:
             return self._numbers(raw), None
         if count > 1:
@@ -143,6 +169,44 @@ class Outcome:
         if self.kind == "binary":
             return codes.astype(np.float64), None
         return np.equal.outer(codes, np.arange(len(self.classes))).astype(np.float64), None
+
+    def _matched(self, raw: RawResponse) -> RawResponse:
+        """Several columns in the fit's order: by name if both have names, and else by position."""
+        if raw.form != "array":
+            backwards = self.kind == "binary"
+            return replace(raw, columns=raw.columns[::-1]) if backwards else raw
+        outputs = self.names if self.classes is None else tuple(map(label, self.classes.values))
+        own = self.columns or outputs
+        if sorted(own) == sorted(raw.names):
+            raw = raw.in_order(own)
+            # A frame's names were kept as they came, and a formula's are in order.
+            return raw.as_survival() if self.names == ("y",) and self.kind == "survival" else raw
+        if self.kind == "survival":
+            return raw.as_survival()
+        if self.kind == "binary":
+            return self._matched_counts(raw)
+        if _are_names(own) and _are_names(raw.names):
+            raise _unmatched(raw.names, own)
+        return raw
+
+    def _matched_counts(self, raw: RawResponse) -> RawResponse:
+        """Failures and then successes, from columns that are not named just as the fit's were."""
+        turned = replace(raw, columns=raw.columns[::-1])
+        if not _are_names(raw.names):
+            if self.successes_first:
+                warn(
+                    "y's columns have no names, so they are read in the order that the fit had: "
+                    f"{self.columns[1]!r} (successes), then {self.columns[0]!r} (failures)."
+                )
+            return turned if self.successes_first else raw
+        for order in (raw, turned):
+            in_place = any(map(str.__eq__, order.names, self.columns))  # one settles the other
+            usual = _folded(order.names) == _COUNTS and (self.columns or not self.literal)
+            if in_place or (usual and set(order.names).isdisjoint(self.columns)):
+                return order
+        if _are_names(self.columns):
+            raise _unmatched(raw.names, self.columns)
+        return raw
 
     def _numbers(self, raw: RawResponse) -> Floats:
         try:
@@ -165,29 +229,29 @@ class Outcome:
         shares = counts / counts.sum(axis=1, keepdims=True)
         if self.kind == "classes":
             return shares, totals
-        # As in R, a formula has the successes first and a matrix has them second.
-        return shares[:, 0 if raw.form == "cbind" else 1].copy(), totals
+        return shares[:, 1].copy(), totals
 
-    def _survival(self, raw: RawResponse) -> Floats:
-        y = raw.numbers()
-        if y.shape[1] == 2:
-            y = np.column_stack([np.full(len(y), -np.inf), y])
-        start, stop, event = y.T
-        codes = np.unique(event).tolist()
-        if set(codes) == {1, 2} or (self.event_code == 2 and set(codes) <= {1, 2}):
-            event -= 1
-        elif not set(codes) <= {0, 1}:
-            raise GlmpyError(
-                f"The event {raw.names[-1]!r} must be 0/1, Boolean or 1/2 (censored/event), but "
-                f"holds {listed(codes)}. Say which is the event, as in Surv(time, status == 2)."
-            )
-        if (empty := stop <= start).any():
-            row = empty.argmax()
-            raise GlmpyError(
-                f"{raw.names[1]!r} must be after {raw.names[0]!r}, but is not in {empty.sum():,} "
-                f"row(s), such as start {start[row]:g}, stop {stop[row]:g}. Fix or drop them."
-            )
-        return y
+
+def _are_names(names: Sequence[str]) -> bool:
+    """Whether these were chosen, and are not how glmpy, Polars or pandas number a matrix."""
+    return all(
+        list(names) != [f"{stem}{k}" for k in range(len(names))] for stem in ("y", "column_", "")
+    )
+
+
+def _unmatched(names: Sequence[str], own: Sequence[str]) -> GlmpyError:
+    return GlmpyError(
+        f"y has the columns {listed(names)}, but the fit's are {listed(own)}. Rename them."
+    )
+
+
+def _spelling(text: str) -> str:
+    """Text without its case, stray spaces and invisible marks."""
+    return " ".join("".join(c for c in text if c.isprintable() or c.isspace()).split()).casefold()
+
+
+def _folded(names: Sequence[str]) -> tuple[str, ...]:
+    return tuple(map(_spelling, names))
 
 
 def _is_proportion(value: Any) -> bool:
@@ -228,10 +292,12 @@ def local_strata(columns: list[pl.Series]) -> tuple[list[str], Codes]:
 
 
 def strata_codes(columns: list[pl.Series], labels: list[str]) -> Codes:
-    """Each row's position among a fit's strata, or MISSING."""
+    """Each row's position among a fit's strata, or MISSING; with no `labels`, among their own."""
     if not len(columns[0]):
         return np.empty(0, dtype=np.intp)
     local, codes = local_strata(columns)
+    if not labels:
+        return codes
     position = {text: code for code, text in enumerate(labels)}
     if new := [local[c] for c in np.unique(codes) if c != MISSING and local[c] not in position]:
         raise GlmpyError(f"The fit has no stratum {listed(new)}. Its strata are {listed(labels)}.")

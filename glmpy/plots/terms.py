@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
+from glmpy.cv.stability import best_above_ridge
 from glmpy.plots import canvas
 from glmpy.plots.canvas import ALPHA, BLUE, GREY, PLAIN, RED, SMALL
 
@@ -58,12 +59,8 @@ def coefficients(cv: CVGlmnetFit, ax: Axes | None) -> Axes:
 def stability(cv: CVGlmnetFit, ax: Axes | None) -> Axes:
     chosen, remark = cv.best, ""
     if chosen.alpha == 0:
-        sign = cv.curves[0].sign
-        sparse = [curve.best for curve in cv.curves if curve.alpha > 0 and curve.best]
-        chosen = min(sparse, key=lambda best: (sign * best.cvm, -best.alpha), default=chosen)
-        remark = "Ridge keeps every term\n"
-        if sparse:
-            remark = f"Ridge won but keeps every term, so this is the best {ALPHA} above 0\n"
+        chosen = best_above_ridge(cv.curves)
+        remark = f"Ridge won but keeps every term, so this is the best {ALPHA} above 0\n"
     table = cv.stability(alpha=chosen.alpha)
     ax, count = _sized(ax, table.height)
     top = table.head(count)

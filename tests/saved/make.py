@@ -1,6 +1,8 @@
 """Made the files of format 1 in this folder, and the predictions expected of them.
 
 They stand for files that users hold, so do not make them again: a new format gets new files.
+Two more, each at lambda 0.01, go with the data of the tests that open them: `cbind.glmpy` is
+"cbind(wins, losses) ~ x", and `cox_offset.glmpy` is "Surv(exit - entry, e) ~ x + year + offset(o)".
 """
 
 import json
