@@ -5,10 +5,10 @@ Event times are numbered within strata, one stratum after another. Row i is at r
 """
 
 from libc.float cimport DBL_MAX
-from libc.math cimport INFINITY, NAN, exp, isnan, log, sqrt
+from libc.math cimport INFINITY, NAN, exp, sqrt
 from libc.stdint cimport int32_t
 
-from ._kernels cimport copy, dot, fill, multiply, size, vector_exp, vector_log
+from ._kernels cimport copy, dot, fill, hot, multiply, size, vector_exp, vector_log
 from ._loss cimport Loss, Rows
 
 import numpy as np
@@ -22,6 +22,23 @@ cdef enum:
 
 # exp stops at e^-700 = 1e-304, which is below the rounding error of a risk set of this size.
 cdef double LEAST_RISK = 1e-280
+
+
+cdef inline double bounded(double x) noexcept nogil:
+    """Finite even for NaN, so that a weight of 0 cancels it with no branch to mispredict."""
+    x = x if x < DBL_MAX else DBL_MAX
+    return x if x > -DBL_MAX else -DBL_MAX
+
+
+cdef hot risks(size n, const double* w, const double* eta, double top, double* out) noexcept nogil:
+    cdef double below
+    cdef size i
+    for i in range(n):
+        below = eta[i] - top
+        out[i] = below if w[i] > 0 else 0
+    vector_exp(n, out, out)
+    for i in range(n):
+        out[i] *= w[i]
 
 
 cdef class Cox(Loss):
@@ -69,18 +86,12 @@ cdef class Cox(Loss):
         for i in range(n):
             if rows.w[i] > 0 and rows.eta[i] > top:
                 top = rows.eta[i]
-        for i in range(n):
-            risk[i] = rows.eta[i] - top
-        vector_exp(n, risk, risk)
-        for i in range(n):
-            risk[i] = risk[i] * rows.w[i] if rows.w[i] > 0 else 0
+        risks(n, rows.w, rows.eta, top, risk)
         cdef bint cancels = self.risk_sets(risk, hazard, work)
         rows.scratch[self.scratch_size - 1] = BY_TREE if cancels else RUNNING
         if cancels:
             self.risk_sets_by_tree(risk, hazard, work)
         result = self.jumps(rows, top, NULL, risk, hazard, relief, terms, work)
-        if isnan(result):
-            return self.evaluate_rescaled(rows, hazard, relief, terms, work)
         rows.scratch[self.scratch_size - 2] = top
         if cancels:
             self.exposure_by_tree(hazard, rows.r, work)
@@ -278,11 +289,10 @@ cdef class Cox(Loss):
                 top = level[self.node_of(t)]
             for e in range(self.event_start[t], self.event_start[t + 1]):
                 i = self.events[e]
-                if rows.w[i] > 0:
-                    event_weight += rows.w[i]
-                    event_risk += risk[i]
-                    deaths += 1
-                    linear += rows.w[i] * (rows.eta[i] - top)
+                event_weight += rows.w[i]
+                event_risk += risk[i]
+                deaths += rows.w[i] > 0
+                linear += rows.w[i] * bounded(rows.eta[i] - top)
             at_risk, hazard[t], relief[t] = hazard[t], 0, 0
             steps = deaths if self.efron else min(deaths, 1)
             if steps and not at_risk >= LEAST_RISK:
@@ -378,13 +388,15 @@ cdef class Cox(Loss):
         cdef double[::1] work = np.empty(self.n + self.scratch_size)
         cdef Rows rows = Rows(0, self.n, self.n, &w[0], NULL, &work[0], NULL, NULL, &work[self.n])
         cdef double[:, ::1] result = np.empty((eta.shape[0], self.times))
+        cdef const double* jumps = rows.scratch + self.n
         cdef size fit, t
         for fit in range(eta.shape[0]):
             rows.eta = &eta[fit, 0]
             with nogil:
                 self.evaluate(&rows)
+                vector_log(self.times, jumps, &result[fit, 0])
                 for t in range(self.times):
-                    result[fit, t] = log(rows.scratch[self.n + t]) - self.level_at(rows.scratch, t)
+                    result[fit, t] -= self.level_at(rows.scratch, t) if jumps[t] > 0 else INFINITY
         return result.base
 
 

@@ -159,7 +159,9 @@ class Hazards:
             with np.errstate(over="ignore", invalid="ignore"):
                 so_far = np.logaddexp.accumulate(jumps, axis=1)[:, passed].T
                 so_far[times - slack > self.ends[stratum]] = np.nan
-                result[rows] = np.exp(-np.exp(eta.T[rows, None] + so_far))
+                hazard = eta.T[rows, None] + so_far
+                np.exp(hazard, out=hazard)
+                result[rows] = np.exp(np.negative(hazard, out=hazard), out=hazard)
         ends = self.ends[np.unique(strata[~np.isnan(eta).all(axis=0)])]
         if len(ends) and (times - slack > ends.min()).any():
             whose = "of their stratum, which is as early as" if len(self.ends) > 1 else "of"

@@ -386,8 +386,6 @@ class GlmnetFit:
         array([ 8., nan])
         """
         fits = self.at(s, gamma)[1]
-        if type == "response" and isinstance(self.family, Cox):
-            fits = replace(fits, intercepts=fits.intercepts - self.training.mean_link(fits))
         result = self._predictor(fits).predict(newdata, type, offset)
         return result[..., 0] if _is_one(s) else result
 

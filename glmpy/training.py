@@ -44,8 +44,8 @@ class Training:
 
     def mean_link(self, fits: Coefficients) -> Floats:
         """The weighted mean of each Cox fit's link over the training rows, as [fit, 1]."""
-        slopes = np.tensordot(self.mean[fits.columns], fits.beta, 1)
-        return fits.intercepts + slopes + self.offset_mean
+        slopes = self.mean[fits.columns] @ fits.beta[:, :, 0]
+        return fits.intercepts + (slopes + self.offset_mean)[:, None]
 
     def require_same(self, data: Dataset | Stream) -> None:
         if isinstance(data, Stream) or not len(self.checksum):

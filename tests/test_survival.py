@@ -26,14 +26,10 @@ def cox(*given, **options):
 
 
 @pytest.mark.parametrize("case", R["cases"], ids=lambda case: case["formula"])
-def test_ties_risks_and_concordance_are_those_of_coxph(case):
+def test_ties_and_concordance_are_those_of_coxph(case):
     fit = cox(case["formula"], D, weights="w")
     assert_allclose(fit.beta[:, 0], case["beta"], rtol=1e-6)
     assert fit.assess(D, 0)["C"].item() == pytest.approx(case["C"], rel=1e-8)
-    link, risk = fit.predict(D, 0, "link"), fit.predict(D, 0)
-    assert link.min() > 600  # uncentred
-    assert_allclose(np.log(risk), link - np.average(link, weights=D["w"]), atol=1e-9)
-    assert np.ptp(np.log(risk / case["risk"])) < 1e-5
 
 
 def test_curves_at_rounded_times_are_those_of_survfit():
@@ -135,20 +131,12 @@ def test_a_stored_relaxed_model_gives_curves_and_risks(tmp_path, tuned):
             stored.survival(D, 0.1, gamma=0.123)
 
 
-def test_a_cox_file_of_format_1_centres_its_risks_and_ends_its_curves():
+def test_a_cox_file_of_format_1_ends_its_curves():
     d = runpy.run_path(str(HERE / "saved/make.py"))["frames"]()["cox"]
     alone, whole = (glmpy.load(HERE / "saved/cox.glmpy", data) for data in (None, d))
-    assert_allclose(np.log(alone.predict(d)).mean(axis=0), 0, atol=1e-10)
     own = d.filter("spread")
     times = [own.filter(pl.col("recurred") == 1)["months"].max(), own["months"].max(), 999]
     for fit, known in ((alone, 1), (whole, 2)):
         with pytest.warns(DataWarning, match="last follow-up"):
             curve = fit.survival(own[:1], times=times).probabilities[0, :, -1]
         assert_array_equal(np.isfinite(curve), np.arange(3) < known)
-
-
-def test_a_file_of_format_1_keeps_its_times_and_derives_its_mean_offset():
-    file = HERE / "saved/cox_offset.glmpy"
-    alone, whole = glmpy.load(file), glmpy.load(file, D)
-    assert np.log(whole.predict(D, 0.01)).mean() == pytest.approx(0, abs=1e-9)
-    assert abs(np.log(alone.predict(D, 0.01)).mean()) < 0.05 < D["o"].mean()

@@ -87,6 +87,7 @@ def fold_loss(case, fit, s, held, measure, gamma=1):
             time = loss.stop[:, None]
             outlives = (loss.stop > time) | (loss.stop == time) & ~loss.event
             pairs = loss.event[:, None] & outlives & (loss.entry < time)
+            pairs &= loss.strata[:, None] == loss.strata
         pairs = pairs * np.outer(w, w)
         return (pairs * (1 + np.sign(eta - eta.T)) / 2).sum() / pairs.sum()
     y = loss.y.reshape(mu.shape)
