@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -83,17 +83,38 @@ def penalty_strengths(name: str, value: Any) -> Floats:
 
 @functools.cache
 def machine_memory() -> int:
-    """Half of the least of the physical memory and the container's limit."""
-    limits = [NO_LIMIT if hasattr(os, "sysconf") else 2**34]
-    with suppress(AttributeError, ValueError, OSError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    with suppress(ValueError, OSError):
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    """Half of the least of the physical memory and the limits on this process."""
+    limits = [NO_LIMIT, _physical_memory(), *_cgroup_limits(Path("/"))]
     with suppress(ImportError):
         import resource
 
         limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
     return min(limit for limit in limits if limit > 0) // 2
+
+
+def _physical_memory() -> int:
+    if not hasattr(os, "sysconf"):  # Windows
+        import psutil
+
+        return psutil.virtual_memory().total
+    with suppress(ValueError, OSError):
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return NO_LIMIT
+
+
+def _cgroup_limits(root: Path) -> Iterator[int]:
+    """Under cgroup v1 or v2, a limit may be on the process's own group or on any above it."""
+    groups = {Path()}
+    with suppress(OSError, ValueError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or "memory" in controllers.split(","):
+                group = Path(path.lstrip("/"))
+                groups.update([group, *group.parents])
+    for group in groups:
+        for file in (group / "memory.max", "memory" / group / "memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):  # no such file, or "max"
+                yield int((root / "sys/fs/cgroup" / file).read_text())
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""Threads, the BLAS setting and the progress bar of one call."""
+"""The threads and the progress bar of one call."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
-from glmpy import _blas
 from glmpy._runtime import Team
+from glmpy.blas import one_blas_thread
 
 Shared = TypeVar("Shared")
 Item = TypeVar("Item")
@@ -30,46 +30,26 @@ def _cores_in_quota() -> int:
 
 
 def usable_cores() -> int:
+    """joblib, Dask and batch systems give a worker its share of cores as OMP_NUM_THREADS."""
+    share = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else sys.maxsize
+    if share.isdecimal() and int(share):
+        allowed = min(allowed, int(share))
     return min(allowed, _cores_in_quota())
 
 
-class _OneBlasThread:
-    """Holds BLAS to one thread while any call is running, and then restores the setting."""
-
-    def __init__(self) -> None:
-        self.lock, self.users = threading.Lock(), 0
-        self.settings: list[int] = []
-
-    @functools.cached_property
-    def libraries(self) -> list[Any]:
-        from threadpoolctl import ThreadpoolController
-
-        _blas.load()  # only libraries that are loaded can be found
-        return ThreadpoolController().select(user_api="blas").lib_controllers
-
-    def __enter__(self) -> None:
-        with self.lock:
-            if not self.users:
-                self.settings = [library.get_num_threads() for library in self.libraries]
-                for library in self.libraries:
-                    library.set_num_threads(1)
-            self.users += 1
-
-    def __exit__(self, *exception: object) -> None:
-        with self.lock:
-            self.users -= 1
-            if not self.users:
-                for library, threads in zip(self.libraries, self.settings, strict=True):
-                    library.set_num_threads(threads)
-
-    def after_fork(self) -> None:
-        self.lock = threading.Lock()
+def _renew_locks() -> None:
+    """A lock that another thread held at a fork is never released in the child."""
+    modules = [module for name, module in sys.modules.items() if name.startswith("glmpy.")]
+    for kind in {v for module in modules for v in vars(module).values() if isinstance(v, type)}:
+        for member in vars(kind).values():
+            if isinstance(member, functools.cached_property):
+                vars(member)["lock"] = threading.RLock()
 
 
-one_blas_thread = _OneBlasThread()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=one_blas_thread.after_fork)
+# Before Python 3.12, a cached property has one lock for all its instances.
+if hasattr(os, "register_at_fork") and sys.version_info < (3, 12):
+    os.register_at_fork(after_in_child=_renew_locks)
 
 
 class _Stopped(Exception):
@@ -82,7 +62,7 @@ class Workers:
     def __init__(
         self, n_jobs: int | None, progress: bool | None = False, local: bool = False
     ) -> None:
-        self.client = None if local else _dask_client()
+        self.client: Any = None if local else _dask_client()
         self._sent: dict[int, Any] = {}
         self._n_jobs, self._progress = n_jobs, progress
         self._stack = ExitStack()
@@ -112,7 +92,8 @@ class Workers:
     def _pool(self) -> Any:
         from concurrent.futures import ThreadPoolExecutor
 
-        return self._stack.enter_context(ThreadPoolExecutor(self._threads - 1, "glmpy"))
+        pool = ThreadPoolExecutor(self._threads - 1, "glmpy", one_blas_thread.limit_helper)
+        return self._stack.enter_context(pool)
 
     @contextmanager
     def team(self, members: int) -> Iterator[Team]:
@@ -168,12 +149,24 @@ class Workers:
         """As `map`, but on the Dask cluster that `joblib.parallel_config` names, if any."""
         if self.client is None:
             return self.map(task, shared, items, work)
-        from joblib import Parallel, delayed
+        from joblib.parallel import get_active_backend
 
+        # In a task that is itself on the cluster, the context frees its thread while it waits.
+        with get_active_backend()[0].retrieval_context():
+            sent = self._send(shared)
+            calls = (functools.partial(_run_alone, task, item) for item in items)
+            futures = [self.client.submit(call, sent, pure=False) for call in calls]
+            try:
+                return self.client.gather(futures)
+            finally:
+                self.client.cancel(futures)
+
+    def _send(self, shared: object) -> Any:
         if id(shared) not in self._sent:
+            # An adaptive cluster starts workers for tasks, and not for data.
+            self.client.submit(int, pure=False).result()
             self._sent[id(shared)] = self.client.scatter([shared], broadcast=True, hash=False)[0]
-        calls = (delayed(_run_alone)(task, self._sent[id(shared)], item) for item in items)
-        return Parallel(n_jobs=-1, batch_size=1)(calls)
+        return self._sent[id(shared)]
 
     def expect(self, fits: int) -> None:
         """Add to the number of fits that the progress bar counts up to."""
@@ -217,6 +210,6 @@ def _dask_client() -> Any:
     return getattr(sys.modules["joblib"].parallel.get_active_backend()[0], "client", None)
 
 
-def _run_alone(task: Callable[[Shared, Item, Team], Result], shared: Shared, item: Item) -> Result:
+def _run_alone(task: Callable[[Shared, Item, Team], Result], item: Item, shared: Shared) -> Result:
     with one_blas_thread:
         return task(shared, item, Team())

@@ -7,7 +7,9 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, nullcontext
 
+import joblib
 import numpy as np
 import pytest
 import reference
@@ -17,7 +19,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import MAIN, Case, simulate
 
 import glmpy
-from glmpy import parallel
+from glmpy import blas, parallel
+from glmpy.design import Design
 
 pytestmark = pytest.mark.filterwarnings("ignore::glmpy.GridWarning")
 QUICK = {"alpha": [0, 0.5, 1], "nlambda": 10, "nfolds": 4}
@@ -48,7 +51,8 @@ def test_one_path_shared_among_threads(name, n, p, density, eager_threads):
 
 
 def blas_threads():
-    return [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
+    pools = threadpoolctl.threadpool_info()
+    return [pool["num_threads"] for pool in pools if pool["user_api"] == "blas"]
 
 
 def test_fits_from_several_threads_at_once(eager_threads):
@@ -64,6 +68,123 @@ def test_fits_from_several_threads_at_once(eager_threads):
             assert list(pool.map(tune, cases)) == [tune(case) for case in cases]
         assert blas_threads() == before
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("glmpy")]
+
+
+@contextmanager
+def a_fit_running():
+    """Another thread is inside a fit for as long as this is open."""
+    inside, may_end = threading.Event(), threading.Event()
+
+    def loss(y, mu):
+        inside.set()
+        may_end.wait(60)
+        return abs(y - mu)
+
+    with ThreadPoolExecutor(1) as pool:
+        done = pool.submit(simulate("gaussian").cv, type_measure=loss, n_jobs=1, **QUICK)
+        try:
+            assert inside.wait(60)
+            yield
+        finally:
+            may_end.set()
+        done.result()
+
+
+@pytest.fixture
+def three_blas_threads():
+    """Set by a thread that has ended, so that no thread owns the limit."""
+    simulate("gaussian").fit()  # loads every BLAS
+    with ThreadPoolExecutor(1) as pool:
+        limiter = pool.submit(threadpoolctl.threadpool_limits, 3, "blas").result()
+    yield
+    with limiter:  # leaving restores the setting
+        pass
+
+
+@pytest.mark.parametrize("owned", [False, True])
+def test_the_last_of_two_overlapping_fits_restores_blas(three_blas_threads, owned):
+    def loss(y, mu):
+        if not started:
+            started.append(later.enter_context(a_fit_running()))
+        return abs(y - mu)
+
+    started = []
+    with threadpoolctl.threadpool_limits(3, "blas") if owned else nullcontext():
+        with ExitStack() as later:
+            simulate("gaussian").cv(type_measure=loss, n_jobs=1, **QUICK)
+            assert set(blas_threads()) == {1}
+        assert set(blas_threads()) == {3}
+
+
+def test_a_limit_that_the_user_sets_during_or_after_a_fit_holds(three_blas_threads):
+    with ExitStack() as later:
+        with threadpoolctl.threadpool_limits(2, "blas"):
+            later.enter_context(a_fit_running())
+        assert set(blas_threads()) == {3}
+    assert set(blas_threads()) == {3}
+
+    def limited():
+        with threadpoolctl.threadpool_limits(2, "blas"):
+            return set(blas_threads())
+
+    simulate("gaussian").fit()
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(limited).result() == {2}
+
+
+def test_a_blas_with_a_limit_for_each_thread(monkeypatch, eager_threads):
+    class Library(threading.local):
+        internal_api, threads = "mkl", 4
+
+        def get_num_threads(self):
+            return self.threads
+
+        def set_num_threads(self, threads):
+            self.threads = threads
+
+    def loss(y, mu):
+        seen[threading.get_ident()] = library.threads
+        if len(seen) == 2:
+            both.set()
+        assert both.wait(60)
+        return abs(y - mu)
+
+    library, seen, both = Library(), {}, threading.Event()
+    monkeypatch.setattr(blas, "_libraries", lambda: [library])
+    with a_fit_running():
+        simulate("gaussian").cv(type_measure=loss, n_jobs=2, **QUICK)
+        assert library.threads == 4 and list(seen.values()) == [1, 1]
+
+
+def fit_and_count_blas_threads():
+    simulate("binomial").cv(**QUICK)
+    return set(blas_threads())
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_during_another_threads_fit(three_blas_threads):
+    lock = getattr(Design.checksum, "lock", nullcontext())  # Python 3.11 has one
+    with a_fit_running(), ThreadPoolExecutor(1) as holder:
+        holder.submit(lock.__enter__).result()
+        try:
+            with multiprocessing.get_context("fork").Pool(1) as pool:
+                assert pool.apply_async(fit_and_count_blas_threads).get(30) == {3}
+        finally:
+            holder.submit(lock.__exit__, None, None, None).result()
+
+
+def test_a_joblib_worker_keeps_to_its_share_of_cores(monkeypatch):
+    def threads(n_jobs):
+        return parallel.Workers(n_jobs).threads_for(1e12)
+
+    with joblib.parallel_config("loky", inner_max_num_threads=1):
+        assert joblib.Parallel(2)(joblib.delayed(threads)(n) for n in (None, -1, 3)) == [1, 1, 3]
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    cores = threads(None)
+    for odd in ("", "0", "many", "4096,2"):
+        monkeypatch.setenv("OMP_NUM_THREADS", odd)
+        assert threads(None) == cores
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

@@ -156,7 +156,7 @@ def nest(
     else:
         rows = [procedure.outer_fold(split, Team(), workers) for split in outer.splits]
     results = pl.DataFrame(rows)
-    losses = results.select("loss", "null_loss").to_numpy()
+    losses = np.array([(row["loss"], row["null_loss"]) for row in rows])
     (cvm, null_cvm), (cvsd, _) = pooled(losses, results["weight"].to_numpy(), outer.overlap)
     tuned = tune(problem, make_folds(problem, folding), search, workers)
     return NestedCV(float(cvm), float(cvsd), float(null_cvm), s, results, tuned)
