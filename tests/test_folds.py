@@ -41,6 +41,46 @@ def test_three_events_can_be_cross_validated_and_one_cannot(family, seed):
         tuned(1)
 
 
+def test_the_folds_of_many_rows_are_even_stratified_and_shuffled():
+    rng, n = np.random.default_rng(0), 90_001
+    y, weights = np.arange(n) % 1000 == 0, rng.random(n) < 0.9
+    options = {"family": "binomial", "weights": weights, "repeats": 2, "nfolds": 7}
+    folds = glmpy.cv_glmnet(rng.normal(size=n), y, alpha=1, lambdas=[1], **options).foldid
+    for rows in (weights, weights & y, weights & ~y):
+        assert np.ptp(np.bincount(folds[rows, 0], minlength=7)) <= 1
+    own = folds[weights & ~y]
+    for a, b in own.T, *((own[lag:, 0], own[:-lag, 0]) for lag in (1, 7, 4096)):
+        assert (a == b).mean() == pytest.approx(1 / 7, abs=0.01)
+
+
+def test_the_folds_of_a_seed_stay_as_they_are():
+    case = simulate("gaussian", n=12)
+    case.y[:] = np.arange(12) % 3 == 0
+    options = QUICK | {"nfolds": 3, "family": "binomial"}
+    assert case.cv(**options).foldid.tolist() == [0, 1, 0, 1, 2, 0, 2, 1, 0, 2, 2, 1]
+    assert case.cv(groups=np.arange(12) ** 2 // 20, **options).foldid.tolist() == [
+        0,
+        0,
+        0,
+        0,
+        0,
+        1,
+        1,
+        0,
+        1,
+        2,
+        0,
+        2,
+    ]
+
+
+def test_rows_of_weight_zero_stay_with_their_group():
+    groups = np.arange(120) // 6
+    weights = (np.arange(120) % 6 > 0) & (groups != 4)
+    folds = simulate("gaussian").cv(groups=groups, weights=weights, repeats=2, **QUICK).foldid
+    assert not np.ptp(folds.reshape(20, 6, 2), axis=1).any()
+
+
 def test_an_auc_that_a_fold_cannot_have_is_explained():
     with pytest.raises(GlmpyError, match="fewer folds"):
         glmpy.cv_glmnet(np.sin(range(50)), np.arange(50) < 3, family="binomial", type_measure="auc")

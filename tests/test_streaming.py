@@ -1,6 +1,7 @@
 """Data that is read in blocks, here or on a Dask cluster, gives the results of data in memory."""
 
 import os
+import re
 from functools import partial
 
 import dask.dataframe as dd
@@ -14,6 +15,8 @@ from reference import simulate
 
 import glmpy
 from glmpy import GlmpyError, NoFiniteFitError
+from glmpy.cv import dealing
+from glmpy.design import census
 
 pytestmark = pytest.mark.filterwarnings("ignore::glmpy.GridWarning", "ignore::glmpy.DataWarning")
 SMALL = 100_000  # bytes: a few blocks of the frame below
@@ -128,22 +131,55 @@ def test_least_squares_is_tuned_in_three_passes(frame, measure, response):
     assert_same_tuning(cv, glmpy.cv_glmnet(formula, frame, tol=1e-10, **options))
 
 
-@pytest.mark.parametrize("options", [{}, {"repeats": 3}, {"groups": "subject"}], ids=str)
-def test_default_folds_do_not_depend_on_the_blocks(frame, scans, options):
-    tune = partial(streamed, MODELS["gaussian"][0], **QUICK, **options)
-    first = tune(scans["parquet"], memory_limit=20_000)
-    for lazy in (scans["csv"], frame.lazy()):
-        assert_same_tuning(tune(lazy), first)
-    assert not tune(frame.lazy(), seed=1).results.equals(first.results)
-    assert first.fold_results.height == 4 * 10 * options.get("repeats", 1)
-    assert first.fold_results["weight"].sum() == 4 * first.nobs * options.get("repeats", 1)
+FOLDINGS = [{}, {"repeats": 2, "weights": "w"}, {"groups": "subject", "weights": "w", "seed": 3}]
+COUNTS = {
+    "cbind(count, w) ~ a + g": "binomial",
+    "cbind(count, w, I(1 * flag)) ~ a + g": "multinomial",
+}
+
+
+def assert_same_folds(cv, wanted):
+    assert cv.fold_labels == wanted.fold_labels
+    columns = ["weight", "loss"]
+    assert_allclose(cv.fold_results[columns], wanted.fold_results[columns], rtol=1e-6)
+
+
+@pytest.fixture(params=["few rows", "many rows"])
+def size(request, monkeypatch):
+    if request.param == "many rows":
+        monkeypatch.setattr(census, "FEW_ROWS", 50)
+        monkeypatch.setattr(dealing, "_WINDOW", 64)
+
+
+@pytest.mark.parametrize("options", FOLDINGS, ids=str)
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [
+        *((MODELS[name][0], name) for name in ("gaussian", "poisson", "multinomial")),
+        *COUNTS.items(),
+    ],
+)
+def test_default_folds_are_those_of_data_in_memory(frame, scans, formula, family, options, size):
+    options = QUICK | options | {"family": family, "alpha": 0.5, "lambdas": [0.1], "nfolds": 3}
+    cv = streamed(formula, scans["parquet"], memory_limit=50_000, **options)
+    assert_same_folds(cv, glmpy.cv_glmnet(formula, frame, **options))
+
+
+@pytest.mark.parametrize("options", FOLDINGS, ids=str)
+def test_default_folds_do_not_depend_on_the_blocks(frame, scans, options, size):
+    formula = MODELS["gaussian"][0]
+    wanted = glmpy.cv_glmnet(formula, frame, **QUICK, **options)
+    for lazy, limit in (scans["parquet"], 20_000), (scans["csv"], SMALL), (frame.lazy(), 70_000):
+        cv = streamed(formula, lazy, memory_limit=limit, **QUICK, **options)
+        assert_same_folds(cv, wanted)
+        assert cv.passes == 2
 
 
 def test_streamed_groups_stay_whole_and_leave_no_fold_empty(frame):
     lazy = frame.drop_nulls().head(500).with_columns(site=pl.int_range(500) % 5).lazy()
     for seed in range(3):
         cv = streamed(MODELS["gaussian"][0], lazy, groups="site", nfolds=5, seed=seed, **QUICK)
-        assert set(cv.fold_results["weight"]) <= {100, 200, 300, 400}
+        assert set(cv.fold_results["weight"]) == {100}
 
 
 def test_a_streamed_fold_of_no_weight_is_not_counted(frame):
@@ -151,6 +187,7 @@ def test_a_streamed_fold_of_no_weight_is_not_counted(frame):
     formula, options = MODELS["gaussian"][0], {"foldid": "fold", "weights": "w", **QUICK}
     cv = streamed(formula, data.lazy(), **options)
     assert_same_tuning(cv, glmpy.cv_glmnet(formula, data, **options))
+    assert cv.fold_labels == ["y", "z"] and re.search(r"Folds\W+2\n", str(cv.summary()))
 
 
 def test_a_streamed_fold_with_nothing_to_train_on_is_explained(scans):
@@ -243,11 +280,37 @@ def test_a_dask_frame_equals_one_in_memory(frame, partitioned, family):
     assert_allclose(cv.predict(partitioned), wanted.predict(frame), atol=1e-6)
 
 
-@pytest.mark.parametrize("options", [{}, {"groups": "subject"}], ids=str)
-def test_dask_makes_the_default_folds_of_a_lazy_frame(frame, partitioned, options):
-    formula = MODELS["gaussian"][0]
-    cv = glmpy.cv_glmnet(formula, partitioned, **QUICK, **options)
-    assert_same_tuning(cv, streamed(formula, frame.lazy(), **QUICK, **options))
+@pytest.mark.parametrize("options", FOLDINGS, ids=str)
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+def test_dask_makes_the_default_folds_of_data_in_memory(frame, partitioned, family, options):
+    formula, options = MODELS[family][0], QUICK | options | {"family": family, "alpha": 0.5}
+    cv = glmpy.cv_glmnet(formula, partitioned, **options)
+    assert_same_folds(cv, glmpy.cv_glmnet(formula, frame, **options))
+
+
+@pytest.mark.parametrize("method", ["p2p", "disk"])
+def test_a_shuffled_dask_frame_has_the_same_rows_in_each_pass(partitioned, method):
+    def in_any_order(partition):
+        return partition.sample(frac=1)
+
+    shuffled = partitioned.shuffle("fold", shuffle_method=method)
+    shuffled = shuffled.map_partitions(in_any_order, meta=shuffled)
+    options = QUICK | {"type_measure": "mae"}
+    one, other = (glmpy.cv_glmnet("y ~ a + g", shuffled, **options) for _ in range(2))
+    assert_same_folds(one, other)
+    with pytest.raises(GlmpyError, match="Collect it first"):
+        one.predict(shuffled)
+
+
+def test_an_adaptive_cluster_with_no_workers_yet():
+    case, settings = simulate("gaussian"), {"dashboard_address": None, "silence_logs": 50}
+    with distributed.LocalCluster(
+        n_workers=0, threads_per_worker=1, host="127.0.0.1", **settings
+    ) as cluster:
+        cluster.adapt(minimum=0, maximum=1, interval="100ms")
+        with distributed.Client(cluster, timeout=5), joblib.parallel_config(backend="dask"):
+            cv = case.cv(**QUICK)
+    assert_same_tuning(cv, case.cv(**QUICK))
 
 
 def test_joblibs_dask_backend_spreads_long_work(client, tmp_path):

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from glmpy._arrays import Indices
-from glmpy.design import Dataset, Stream
+from glmpy.cv.dealing import Dealer, dealt, places, shuffle
+from glmpy.design import Dataset, Response, Stream
+from glmpy.design.census import Tally
 from glmpy.design.factors import label_codes
 from glmpy.errors import GlmpyError
+from glmpy.families.base import Model
 from glmpy.options import whole
 from glmpy.solver.problem import Partition, Problem, Split
 
 _TRAIN, _TEST, _UNUSED = range(3)
+_NO_WEIGHT = "The folds need rows of positive weight both to train on and to hold out."
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ def make_folds(problem: Problem, folding: Folding, option: str = "nfolds") -> Fo
     """`option` is the user's name for `folding.nfolds`."""
     data = problem.data
     if isinstance(data, Stream):
-        return _streamed(data, folding)
+        return _streamed(data, problem.family, folding)
     if folding.splitter is not None:
         return _from_splitter(problem, folding.splitter)
     if data.foldid is not None:
@@ -74,7 +77,7 @@ def make_folds(problem: Problem, folding: Folding, option: str = "nfolds") -> Fo
         foldid = over_input(data.kept, data.foldid, -1 if data.foldid.dtype.kind in "if" else None)
         return Folds(_weighted(data, splits), 1, foldid)
     rng, strata = np.random.default_rng(folding.seed), problem.family.fold_strata(data.response)
-    cells = [deal(data, strata, folding.nfolds, rng, option) for _ in range(folding.repeats)]
+    cells = dealt(data, strata, folding.nfolds, rng, folding.repeats, option)
     splits = _splits([Partition(folding.nfolds, cell) for cell in cells], range(folding.nfolds))
     foldid = over_input(data.kept, np.column_stack(cells) if len(cells) > 1 else cells[0], -1)
     return Folds(splits, folding.repeats, foldid)
@@ -106,7 +109,7 @@ def _weighted(data: Dataset, splits: list[Split]) -> list[Split]:
     if data.weighted:
         splits = [split for split in splits if data.weights[split.test_rows(data)].any()]
     if not splits or (data.weighted and not all(split.weights(data).any() for split in splits)):
-        raise GlmpyError("The folds need rows of positive weight both to train on and to hold out.")
+        raise GlmpyError(_NO_WEIGHT)
     return splits
 
 
@@ -119,33 +122,9 @@ def _check_groups_whole(groups: NDArray[Any], cell: NDArray[Any], source: str) -
         raise GlmpyError(f"{source} splits the rows of {label!r}, which groups keeps together.")
 
 
-def deal(
-    data: Dataset, strata: NDArray[Any] | None, nfolds: int, rng: Any, option: str = "nfolds"
-) -> Indices:
-    """A fold for each row. Rows, or groups, are shuffled, sorted by stratum and dealt round."""
-    rows = np.flatnonzero(data.weights)
-    kinds = np.zeros(len(rows), np.intp) if strata is None else strata[rows].astype(np.intp)
-    unit, keys = np.arange(len(rows)), [kinds]
-    if data.groups is not None:
-        # A group is of the kind of its rarest row, and groups of like size are dealt together.
-        unit = label_codes(data.groups[rows])[1]
-        rarest = np.full(unit.max() + 1, len(rows) + 1)
-        np.minimum.at(rarest, unit, np.bincount(kinds)[kinds])
-        keys = [-np.log2(np.bincount(unit)).round(), rarest]
-    count = len(keys[0])
-    if count < nfolds:
-        raise GlmpyError(
-            f"There are only {count} {'rows with weight' if data.groups is None else 'groups'}, "
-            f"too few for {nfolds} folds. Lower {option}."
-        )
-    order = rng.permutation(count)
-    if strata is not None or data.groups is not None:
-        order = order[np.lexsort([key[order] for key in keys])]
-    fold = np.empty(count, np.intp)
-    fold[order] = np.arange(count) % nfolds
-    cell = np.arange(len(data.weights)) % nfolds
-    cell[rows] = fold[unit]
-    return cell
+def deal(data: Dataset, strata: NDArray[Any] | None, nfolds: int, rng: Any) -> Indices:
+    """A fold for each row."""
+    return dealt(data, strata, nfolds, rng, 1, "nfolds")[0]
 
 
 def _from_splitter(problem: Problem, splitter: Any) -> Folds:
@@ -205,39 +184,46 @@ def _pairs(splitter: Any, X: Indices, *others: NDArray[Any]) -> Iterator[list[In
         ) from error
 
 
-def _streamed(stream: Stream, folding: Folding) -> Folds:
+def _streamed(stream: Stream, family: Model, folding: Folding) -> Folds:
     if stream.fold_labels is not None:
-        labels = stream.fold_labels.tolist()
-        return Folds(_splits([Partition(len(labels), partial(_labelled, labels))], labels), 1, None)
-    if stream.nobs < folding.nfolds:
-        raise GlmpyError(f"nfolds is {folding.nfolds}, but there are only {stream.nobs} rows.")
-    keys = np.random.default_rng(folding.seed).integers(2**63, size=folding.repeats).tolist()
-    partitions = [Partition(folding.nfolds, partial(_hashed, folding.nfolds, key)) for key in keys]
+        labels = stream.fold_labels
+        splits = _splits([Partition(len(labels), partial(_labelled, labels))], labels.tolist())
+        weighted = Tally.total(stream.census().tallies).counts.sum(axis=1) > 0
+        if weighted.sum() < 2:
+            raise GlmpyError(_NO_WEIGHT)
+        return Folds([split for split in splits if weighted[split.held_out]], 1, None)
+    strata_of = _stratifier(stream, family)
+    census, rng = stream.census(strata_of), np.random.default_rng(folding.seed)
+    hands = [shuffle(census, folding.nfolds, rng, "nfolds") for _ in range(folding.repeats)]
+    stream.dealer = Dealer(hands, strata_of, census.running())
+    partitions = [Partition(folding.nfolds, partial(_dealt, r)) for r in range(folding.repeats)]
     return Folds(_splits(partitions, range(folding.nfolds)), folding.repeats, None)
 
 
-def _labelled(labels: list[Any], block: Dataset, first_row: int) -> Indices:
+def _stratifier(stream: Stream, family: Model) -> Callable[[Response], Any] | None:
+    """What gives a block's rows the strata that they would have among all rows."""
+    outputs = stream.spec.outcome.n_outputs
+    if family.fold_strata(Response(np.ones((1, outputs) if outputs else 1), None)) is None:
+        return None
+    if family.response_kind == "classes" and stream.spec.roles.form == "cbind":
+        # A row of counts goes with its rarest class, which no single block can tell.
+        return partial(_first_class, stream.reduce(_rows_with_class).argsort(kind="stable"))
+    return family.fold_strata
+
+
+def _rows_with_class(block: Dataset, first_row: int) -> Indices:
+    return (block.response.y > 0).sum(axis=0)
+
+
+def _first_class(order: Indices, response: Response) -> Indices:
+    return order[(response.y > 0)[:, order].argmax(axis=1)]
+
+
+def _labelled(labels: NDArray[Any], block: Dataset, first_row: int) -> Indices:
     assert block.foldid is not None
-    present, codes = label_codes(block.foldid)
-    return np.array([labels.index(label) for label in present.tolist()])[codes]
+    return places(labels, block.foldid)
 
 
-def _hashed(nfolds: int, key: int, block: Dataset, first_row: int) -> Indices:
-    """A fold from the row's position in the input, or from its group, whatever the blocks.
-
-    Each run of `nfolds` rows gets every fold once, in an order that a hash of the run decides.
-    """
-    if block.groups is not None:
-        labels, codes = label_codes(block.groups)
-        # A block's integers arrive as floats if pandas met a null among them.
-        text = pl.Series([str(label).removesuffix(".0") for label in labels.tolist()])
-        return (text.hash(key).to_numpy() % np.uint64(nfolds)).astype(np.intp)[codes]
-    runs = np.arange(
-        first_row // nfolds, (first_row + block.n_input) // nfolds + 1, dtype=np.uint64
-    )
-    draws = runs[:, None] * np.uint64(nfolds) + np.arange(nfolds, dtype=np.uint64) + np.uint64(key)
-    for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9):
-        draws *= np.uint64(multiplier)
-        draws ^= draws >> np.uint64(31)
-    cell = draws.argsort(axis=1).ravel()[first_row % nfolds :][: block.n_input]
-    return cell if block.kept is None else cell[block.kept]
+def _dealt(repeat: int, block: Dataset, first_row: int) -> Indices:
+    assert block.foldid is not None
+    return block.foldid[:, repeat]

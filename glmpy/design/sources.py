@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import re
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -15,6 +14,8 @@ import polars as pl
 import polars.selectors as cs
 
 from glmpy.design.convert import column_names, is_a, to_frame
+from glmpy.design.queries import has_fixed_order, plain_scans
+from glmpy.design.scratch import QueryResult
 from glmpy.design.tables import TALL
 
 _FAN_IN = 8  # results that one Dask task combines
@@ -64,23 +65,34 @@ def empty_frame(lazy: Any) -> pl.DataFrame:
 
 
 class PolarsSource:
-    """Some columns of a LazyFrame, read about `n_bytes` at a time."""
+    """Some columns of a LazyFrame, read about `n_bytes` at a time.
 
-    def __init__(self, lazy: pl.LazyFrame, columns: Sequence[str], n_bytes: int) -> None:
+    Any query but a plain scan may give other rows, or another order, on each run. So unless it is
+    read only `once`, all passes share the result of one run.
+    """
+
+    def __init__(
+        self, lazy: pl.LazyFrame, columns: Sequence[str], n_bytes: int, once: bool
+    ) -> None:
         self.lazy = lazy.select(cs.by_name(columns))
         self.row_bytes = sum(
             8 if t.is_numeric() else 32 for t in self.lazy.collect_schema().values()
         )
         self.batch_rows = max(1, n_bytes // self.row_bytes)
+        formats = plain_scans(self.lazy)
         # Polars' own batches read ahead by a few row groups for each core, whatever their size.
         # Slices hold memory down, but are cheap only where the reader can skip to them.
-        plan = self.lazy.slice(1, 1).explain()
-        scans = re.findall(r"(\w+) SCAN \[", plan)
-        self.seeks = scans in (["Parquet"], ["Ipc"]) and "SLICE: Positive" in plan
+        self.seeks = formats in (["parquet"], ["ipc"])
+        # The batches are small because Polars queues several of them.
+        self._batches = functools.partial(_batches, self.lazy, -(-self.batch_rows // 8))
+        self.result = None if once or formats else QueryResult(self._batches)
 
     def collect(self, n_bytes: int) -> pl.DataFrame | None:
         """All rows, or None if they take more than `n_bytes`."""
         most = min(n_bytes // self.row_bytes, 2**31)
+        if self.result:
+            frames = self.result.collect(most)
+            return None if frames is None else pl.concat(frames or [empty_frame(self.lazy)])
         if self.seeks and self.lazy.select(pl.len()).collect().item() > most:
             return None
         frame = self.lazy.head(most + 1).collect(engine="streaming")
@@ -89,16 +101,12 @@ class PolarsSource:
     def run(self, job: Job) -> list[Any]:
         total: list[Any] = []
         first_row = 0
-        with closing(self._slices() if self.seeks else self._batches()) as frames:
+        read = self.result.frames if self.result else self._slices if self.seeks else self._batches
+        with closing(read()) as frames:
             for frame in frames:
                 total = job.run(frame, first_row, total)
                 first_row += frame.height
         return total
-
-    def _batches(self) -> Generator[pl.DataFrame]:
-        # Closing this generator drops Polars' iterator, which stops its query.
-        # The batches are small because Polars queues several of them.
-        yield from self.lazy.collect_batches(chunk_size=-(-self.batch_rows // 8))
 
     def _slices(self) -> Generator[pl.DataFrame]:
         start, length = 0, self.batch_rows
@@ -116,13 +124,19 @@ class PolarsSource:
             yield frame
 
 
+def _batches(lazy: pl.LazyFrame, n_rows: int) -> Generator[pl.DataFrame]:
+    # Closing this generator drops Polars' iterator, which stops its query.
+    yield from lazy.collect_batches(chunk_size=n_rows)
+
+
 class DaskSource:
     """Some columns of a Dask DataFrame. The work runs where the partitions are."""
 
     def __init__(self, lazy: Any, columns: Sequence[str], outcomes: Sequence[str] = ()) -> None:
         keys = dict(zip(column_names(empty_frame(lazy)), lazy.columns, strict=True))
-        self.partitions = lazy[[keys[name] for name in columns]].to_delayed()
-        self.outcomes = outcomes
+        lazy = lazy[[keys[name] for name in columns]]
+        self.partitions = lazy.to_delayed()
+        self.read = functools.partial(_read_partition, outcomes, has_fixed_order(lazy))
         self.lengths = [0] * len(self.partitions)  # true after the first pass
 
     def run(self, job: Job) -> list[Any]:
@@ -131,7 +145,7 @@ class DaskSource:
         shared = dask.delayed(job, traverse=False)  # in the graph once, not once for each task
         starts = itertools.accumulate(self.lengths, initial=0)
         tasks = [
-            dask.delayed(_run_partition)(shared, partition, self.outcomes, start)
+            dask.delayed(_run_partition)(shared, partition, self.read, start)
             for partition, start in zip(self.partitions, starts, strict=False)
         ]
         while len(tasks) > 1:
@@ -141,11 +155,16 @@ class DaskSource:
         return total
 
 
+def _read_partition(outcomes: Sequence[str], ordered: bool, partition: Any) -> pl.DataFrame:
+    """A shuffle sends a row to the same partition each time, so sorting gives it the same place."""
+    frame = to_frame(partition, outcomes=outcomes)[0]
+    return frame if ordered else frame.sort(pl.all())
+
+
 def _run_partition(
-    job: Job, partition: Any, outcomes: Sequence[str], first_row: int
+    job: Job, partition: Any, read: Callable[[Any], pl.DataFrame], first_row: int
 ) -> tuple[list[Any], list[int]]:
-    frame, n_rows = to_frame(partition, outcomes=outcomes)
-    return job.run(frame, first_row, []), [n_rows]
+    return job.run(read(partition), first_row, []), [len(partition)]
 
 
 def _merge_partitions(job: Job, *parts: tuple[list[Any], list[int]]) -> tuple[list[Any], list[int]]:
@@ -156,8 +175,12 @@ Source = PolarsSource | DaskSource
 
 
 def open_source(
-    lazy: Any, columns: Sequence[str], n_bytes: int, outcomes: Sequence[str] = ()
+    lazy: Any,
+    columns: Sequence[str],
+    n_bytes: int,
+    outcomes: Sequence[str] = (),
+    once: bool = False,
 ) -> Source:
     if isinstance(lazy, pl.LazyFrame):
-        return PolarsSource(lazy, columns, n_bytes)
+        return PolarsSource(lazy, columns, n_bytes, once)
     return DaskSource(lazy, columns, outcomes)

@@ -14,14 +14,17 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from glmpy.design.census import Census, Tally
 from glmpy.design.evaluate import Scope
 from glmpy.design.factors import Distinct
 from glmpy.design.learn import Seen, checked_levels, observe, settle
 from glmpy.design.missing import check_rows_left, warn_of_dropped
 from glmpy.design.plan import Plan, columns_of, named_columns, plan_frame
+from glmpy.design.queries import has_fixed_order
 from glmpy.design.reader import make_spec, plan_rows, read_plan
-from glmpy.design.records import NO_LIMIT, Reading
+from glmpy.design.records import NO_LIMIT, Reading, Response
 from glmpy.design.response import Outcome, RawResponse
+from glmpy.design.rows import Rows
 from glmpy.design.size import TooLargeError
 from glmpy.design.sources import Job, PolarsSource, Source, empty_frame, open_source
 from glmpy.design.spec import Dataset, Spec, check_weights
@@ -52,6 +55,8 @@ class Stream:
     _block_rows: int = field(repr=False)
     imputed: dict[str, int] = field(default_factory=dict)
     passes: int = 1  # the survey was one
+    surveyed: Census | None = field(default=None, repr=False)
+    dealer: Callable[..., Any] | None = field(default=None, repr=False)  # sets a block's `foldid`
 
     def reduce(
         self, fn: Callable[[Dataset, int], T], combine: Callable[[T, T], T] = operator.add
@@ -60,7 +65,8 @@ class Stream:
 
         `first_row` is the block's position in the input. `combine` must be associative.
         """
-        visit = partial(_visit, self.spec, self._arguments, fn)
+        deal = partial(self.dealer, {}) if self.dealer else None
+        visit = partial(_visit, self.spec, self._arguments, deal, fn)
         total = self._source.run(Job(visit, partial(_count_too, combine), self._block_rows))
         self.passes += 1
         if not total or total[0][1] != self.nobs:
@@ -70,12 +76,39 @@ class Stream:
             )
         return total[0][0]
 
+    def census(self, strata_of: Callable[[Response], Any] | None = None) -> Census:
+        """The survey's, unless strata or weights come from the response: that takes a pass."""
+        if self.surveyed and strata_of is None and self.spec.roles.form != "cbind":
+            return self.surveyed
+        visit = partial(_census, self.spec, self._arguments, strata_of)
+        self.passes += 1
+        return self._source.run(Job(visit, operator.add, self._block_rows))[0]
+
+
+def _census(
+    spec: Spec, arguments: dict[str, Any], strata_of: Any, frame: pl.DataFrame, first_row: int
+) -> list[Census]:
+    rows = spec.complete_rows(FrameTable.of(frame), arguments)
+    if not rows.table.n_rows:
+        return [Census.of_none(rows.n_input)]
+    y, totals = spec.response(rows)
+    weights = rows.weights() if totals is None else rows.weights() * totals
+    strata = strata_of(Response(y, None)) if strata_of else None
+    return [Census.of(rows.n_input, weights, strata, _labels(rows))]
+
+
+def _labels(rows: Rows) -> NDArray[Any] | None:
+    return rows.labels("foldid" if "foldid" in rows.given else "groups")
+
 
 def _visit(
-    spec: Spec, arguments: dict[str, Any], fn: Any, frame: pl.DataFrame, first_row: int
+    spec: Spec, arguments: dict[str, Any], deal: Any, fn: Any, frame: pl.DataFrame, first_row: int
 ) -> list[Any]:
     block = spec.read_block(FrameTable.of(frame), arguments)
-    return [] if block is None else [(fn(block, first_row), block.design.n_rows)]
+    foldid = deal(block, first_row, first_row + frame.height) if deal else None
+    if block is None:
+        return []
+    return [(fn(replace(block, foldid=foldid) if deal else block, first_row), block.design.n_rows)]
 
 
 def _count_too(combine: Any, left: tuple[Any, int], right: tuple[Any, int]) -> tuple[Any, int]:
@@ -114,7 +147,7 @@ def open_stream(first: Any, second: Any, reading: Reading) -> Dataset | Stream:
     # A block may be read on a Dask worker, whose other cores have tasks of their own.
     visit = partial(_survey, plan, replace(reading, n_jobs=1))
     job = Job(visit, partial(_add, plan), block_rows(width))
-    survey: _Survey = next(iter(source.run(job)), _Survey(0, 0, Counter()))
+    survey: _Survey = next(iter(source.run(job)), _Survey(0, 0, Counter(), Census.of_none(0)))
     n_input, nobs, dropped = survey.n_input, survey.nobs, dict(survey.dropped)
     check_rows_left(n_input, nobs, dropped, {}, reading.na_action == "raise")
     check_weights(survey.weight)
@@ -124,7 +157,9 @@ def open_stream(first: Any, second: Any, reading: Reading) -> Dataset | Stream:
     _check_width(spec.n_columns)
     warn_of_dropped(n_input, nobs, dropped)
     rows = block_rows(spec.n_columns + (outcome.n_outputs or 1))
-    return Stream(spec, n_input, nobs, dropped, survey.folds, source, reading.per_row, rows)
+    census, arguments = survey.census, reading.per_row
+    folds = Tally.total(census.tallies).labels if "foldid" in arguments else None
+    return Stream(spec, n_input, nobs, dropped, folds, source, arguments, rows, surveyed=census)
 
 
 def _collect(source: PolarsSource, plan: Plan, reading: Reading) -> Dataset:
@@ -174,15 +209,16 @@ class _Survey:
     n_input: int
     nobs: int
     dropped: Counter[str]
+    census: Census
     weight: float = 0.0
     seen: tuple[Seen, ...] = ()  # for each of the plan's variables
     classes: Distinct | None = None
-    folds: NDArray[Any] | None = None
 
 
 def _survey(plan: Plan, reading: Reading, frame: pl.DataFrame, first_row: int) -> list[_Survey]:
     rows = plan_rows(plan, FrameTable.of(frame), reading.per_row, reading)
-    counts = _Survey(rows.n_input, rows.table.n_rows, Counter(rows.dropped))
+    census = Census.of(rows.n_input, rows.weights(), None, _labels(rows))
+    counts = _Survey(rows.n_input, rows.table.n_rows, Counter(rows.dropped), census)
     if not counts.nobs:
         return [counts]
     scope = Scope(rows.table, plan.roles.functions, {}, first=True)
@@ -194,15 +230,17 @@ def _survey(plan: Plan, reading: Reading, frame: pl.DataFrame, first_row: int) -
         weight=float(rows.weights().sum()),
         seen=tuple(observe(node, scope) for node in plan.variables),
         classes=raw.distinct(reading.response_kind),
-        folds=rows.given["foldid"][0].unique().to_numpy() if "foldid" in rows.given else None,
     )
     return [_checked(plan, found)]
 
 
 def _add(plan: Plan, left: _Survey, right: _Survey) -> _Survey:
     n_input, dropped = left.n_input + right.n_input, left.dropped + right.dropped
+    census = left.census + right.census
     if not (left.nobs and right.nobs):
-        return replace(left if left.nobs else right, n_input=n_input, dropped=dropped)
+        return replace(
+            left if left.nobs else right, n_input=n_input, dropped=dropped, census=census
+        )
     seen = tuple(
         a + b if isinstance(a, Distinct) and isinstance(b, Distinct) else a
         for a, b in zip(left.seen, right.seen, strict=True)
@@ -215,7 +253,7 @@ def _add(plan: Plan, left: _Survey, right: _Survey) -> _Survey:
         weight=left.weight + right.weight,
         seen=seen,
         classes=left.classes and right.classes and left.classes + right.classes,
-        folds=None if left.folds is None or right.folds is None else np.r_[left.folds, right.folds],
+        census=census,
     )
     return _checked(plan, both)
 
@@ -226,7 +264,7 @@ def _checked(plan: Plan, survey: _Survey) -> _Survey:
         if isinstance(seen, Distinct) and len(seen.values) > MOST_COLUMNS + 1:
             checked_levels(node, seen, plan, survey.nobs)  # an id or unparsed text says more
             _check_width(len(seen.values))
-    return survey if survey.folds is None else replace(survey, folds=np.unique(survey.folds))
+    return survey
 
 
 def map_blocks(spec: Spec, lazy: Any, fn: Callable[[pl.DataFrame], NDArray[Any]]) -> NDArray[Any]:
@@ -236,9 +274,16 @@ def map_blocks(spec: Spec, lazy: Any, fn: Callable[[pl.DataFrame], NDArray[Any]]
     columns = empty.columns if spec.columns_used is None else spec.columns_used or empty.columns[:1]
     for name in columns:
         empty.series(name)
+    if not has_fixed_order(lazy, columns):
+        raise GlmpyError(
+            "This query has no fixed row order (as after a join, group_by, unique, a sort with "
+            "ties or a shuffle), so its predictions could not be matched to its rows. "
+            "Collect it first, with collect() or Dask's compute(), and predict on the result."
+        )
     n_bytes = _LARGEST_BLOCK // 2
     rows = max(1, n_bytes // (8 * max(len(columns), min(spec.n_columns, MOST_COLUMNS))))
-    total = open_source(lazy, columns, n_bytes).run(Job(partial(_listed, fn), operator.add, rows))
+    source = open_source(lazy, columns, n_bytes, once=True)
+    total = source.run(Job(partial(_listed, fn), operator.add, rows))
     return np.concatenate(total[0]) if total else fn(empty.frame[columns])
 
 
