@@ -163,9 +163,17 @@ class Workers:
 
     def _send(self, shared: object) -> Any:
         if id(shared) not in self._sent:
-            # An adaptive cluster starts workers for tasks, and not for data.
-            self.client.submit(int, pure=False).result()
-            self._sent[id(shared)] = self.client.scatter([shared], broadcast=True, hash=False)[0]
+            from distributed import Event
+
+            # An adaptive cluster starts and keeps workers for tasks, and not for data.
+            sent = Event(client=self.client)
+            waiting = self.client.submit(Event.wait, sent, pure=False)
+            try:
+                self.client.wait_for_workers(1)
+                [self._sent[id(shared)]] = self.client.scatter([shared], broadcast=True, hash=False)
+            finally:
+                sent.set()
+            waiting.result()
         return self._sent[id(shared)]
 
     def expect(self, fits: int) -> None:

@@ -307,8 +307,8 @@ def test_an_adaptive_cluster_with_no_workers_yet():
     with distributed.LocalCluster(
         n_workers=0, threads_per_worker=1, host="127.0.0.1", **settings
     ) as cluster:
-        cluster.adapt(minimum=0, maximum=1, interval="100ms")
-        with distributed.Client(cluster, timeout=5), joblib.parallel_config(backend="dask"):
+        cluster.adapt(minimum=0, maximum=1, interval="200ms")
+        with distributed.Client(cluster), joblib.parallel_config(backend="dask"):
             cv = case.cv(**QUICK)
     assert_same_tuning(cv, case.cv(**QUICK))
 

@@ -54,10 +54,13 @@ def of_nested(nested: NestedCV) -> Summary:
         {"estimate": "plain, on the folds that chose it", "cvm": chosen.cvm, "se": chosen.cvsd},
         {"estimate": "null model, on the outer folds", "cvm": nested.null_cvm, "se": None},
     ]
+    outer = nested.results.to_dicts()
+    for row in outer:
+        del row["weight"]  # a Polars query, even `drop`, can hang in a forked process
     parts: list[Part] = [
         Facts(facts),
         Table("Error of the tuned model", estimates),
-        Table("Each outer fold", nested.results.drop("weight").to_dicts()),
+        Table("Each outer fold", outer),
     ]
     if cv.curves[0].sign * (nested.null_cvm - nested.cvm) <= 0:
         parts.append(Note("On rows that tuning never saw, the model does not beat the null model."))
