@@ -262,16 +262,21 @@ class Binder:
         return self._as_factor(node, node.args[0], dict(keywords))
 
     def _contrast(self, node: Node) -> Node:
-        """A constant (name, base level or None)."""
+        """A constant (name, base level or None), and then the number of levels if given."""
         name = str(node.value).removeprefix("contr.")
         if name not in CONTRASTS:
             known = ", ".join(f"contr.{name}" for name in CONTRASTS)
             raise self.error(node, f"The contrasts must be one of {known}.")
-        bases = [self._bind(arg, True) for arg in (*node.args, *(v for _, v in node.keywords))]
-        allowed = name in ("treatment", "SAS") and all(key == "base" for key, _ in node.keywords)
-        if bases and not (allowed and [base.kind for base in bases] == ["constant"]):
+        if node.children and name not in ("treatment", "SAS"):
             raise self.error(node, "Only contr.treatment takes an argument: base=, a level.")
-        return Node("constant", (name, bases[0].value if bases else None), text=node.text)
+        given = {k: self._bind(v, True) for k, v in self.matched(node, ["n", "base"], 0).items()}
+        if any(arg.kind != "constant" for arg in given.values()):
+            raise self.error(node, "base= must be a level, or its position.")
+        count, base = (given[key].value if key in given else None for key in ("n", "base"))
+        if isinstance(count, str) and base is None:  # no number of levels, so it can only be one
+            count, base = None, count
+        value = (name, base) if count is None else (name, base, count)
+        return Node("constant", value, text=node.text)
 
 
 def across_rows(node: Node) -> str:

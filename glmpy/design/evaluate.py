@@ -140,7 +140,7 @@ class Scope:
         """Refuse the `bad` values, or if lenient make them and their rows missing."""
         if not bad.any():
             return value
-        self.report(bad.any(axis=1) if bad.ndim == 2 else bad, node, "is not finite")
+        self.report(np.asarray(bad.any(axis=1)) if bad.ndim == 2 else bad, node, "is not finite")
         return np.where(bad, np.array(None) if is_text(value) else np.nan, value)
 
     def report(self, rows: Mask, node: Node, fault: str, fix: str = "Change the term") -> None:

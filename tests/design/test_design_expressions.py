@@ -23,7 +23,7 @@ OPERATORS = {"==": operator.eq, "!=": operator.ne, ">": operator.gt, "<=": opera
 
 def read(terms, frame=FRAME, **options):
     frame = pl.DataFrame(frame).with_columns(y=pl.int_range(pl.len()) * 1.0)
-    return read_data(f"y ~ {terms}", frame, Reading("numeric", intercept=False, **options))
+    return read_data(f"y ~ {terms}", frame, Reading("numeric", **options))
 
 
 def matrix(terms, frame=FRAME, **options):
@@ -41,7 +41,7 @@ def reloaded(spec, functions=None):
 @pytest.mark.parametrize("term", R["factors"])
 def test_factors_have_rs_levels(term):
     levels, codes = R["factors"][term].values()
-    data = read(term)
+    data = read(term, intercept=False)
     assert list(data.spec.feature_names) == [f"{term}[{level}]" for level in levels]
     assert_array_equal(data.design.to_array(), np.eye(len(levels))[codes])
     alone = reloaded(data.spec).new_rows(FRAME[3:4]).design.to_array()
@@ -60,8 +60,20 @@ def test_numbers_are_rs(term):
 @pytest.mark.parametrize("breaks", ["2", "quantile(x, c(0, 0.5, 1)), include.lowest=TRUE"])
 def test_a_fold_learns_its_own_breaks_and_has_a_bin_for_every_row(breaks):
     x = np.arange(20.0)
-    design = read(f"cut(x, {breaks})", {"x": x}).design_for((x > 0) & (x < 11)).to_array()
+    design = (
+        read(f"cut(x, {breaks})", {"x": x}, intercept=False)
+        .design_for((x > 0) & (x < 11))
+        .to_array()
+    )
     assert_array_equal(design, np.c_[x < 5.5, x > 5.5])
+
+
+def test_contr_treatment_counts_levels_and_takes_a_base():
+    for arguments, kept in {"3": "bc", "3, 2": "ac", "n=3, base=3": "ab", "'b'": "ac"}.items():
+        names = read(f"C(g, contr.treatment({arguments}))").spec.feature_names
+        assert "".join(name[-2] for name in names) == kept
+    with pytest.raises(GlmpyError, match="number of levels"):
+        read("C(g, contr.treatment(2))")
 
 
 def test_relevel_orders_a_response():
