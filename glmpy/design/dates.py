@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from glmpy.design.convert import to_floats, unnamed
-from glmpy.design.functions import TAKE_TEXT, is_rowwise, is_text
+from glmpy.design.functions import is_rowwise, is_text
 from glmpy.design.syntax import Node
 from glmpy.errors import GlmpyError
 
@@ -100,17 +100,17 @@ def with_dates(scope: Scope, node: Node, args: list[Any]) -> list[Any]:
     """The two operands, with ISO strings beside a date or a time made into its numbers."""
     for side in (0, 1):
         other, value = node.args[1 - side], args[1 - side]
-        if is_rowwise(other) or not (column := _moment(scope, node.args[side])):
+        key = f"days of {other.text} in {node.text}"
+        if is_rowwise(other):
             continue
-        if is_text(value):
+        if not (column := _moment(scope, node.args[side])):
+            if key in scope.state:  # new rows that are all null have no type
+                args[1 - side] = np.array(scope.state[key])[()]
+        elif is_text(value):
             dtype, zone = scope.table.series(column.value).dtype, zone_of(scope, column)
             days = [iso_to_days(text, dtype, zone) for text in np.ravel(value).tolist()]
             args[1 - side] = np.reshape(days, np.shape(value))[()]
+            scope.state.setdefault(key, args[1 - side].tolist())
         elif scope.first and (other.calls(":") or re.fullmatch(r"(19|20)\d{6}", other.text)):
             raise ValueError("write a date or a time in quotes, as in '2020-06-01' or '14:30'")
-    if any(map(is_text, args)):
-        # New rows that are all null have no type to tell that the text is a date.
-        empty = [np.ndim(v) and not is_text(v) and np.isnan(v).all() for v in args]
-        if any(empty) and node.value not in TAKE_TEXT:
-            return [np.nan if isinstance(value, str) else value for value in args]
     return args

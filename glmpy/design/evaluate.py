@@ -29,7 +29,7 @@ from glmpy.design.functions import (
     is_text,
     needed_columns,
 )
-from glmpy.design.missing import missing_in, observed_mean
+from glmpy.design.missing import InfinityError, missing_in, observed_mean
 from glmpy.design.records import NO_LIMIT, Functions, Mask
 from glmpy.design.size import check_size
 from glmpy.design.syntax import LONG, Node
@@ -59,7 +59,7 @@ class Scope:
     lenient: bool = False  # whether a row that is not finite counts as missing, with a warning
     idle: Mask | None = None  # the rows that have no weight in the whole fit
     _values: dict[Node, Any] = field(default_factory=dict)
-    _tolerated: frozenset[str] = frozenset()  # columns whose gaps the current variable handles
+    _variable: Node | None = None  # being computed; it may handle some columns' gaps itself
 
     def flag(self, rows: Mask) -> None:
         self.missing = rows if self.missing is None else self.missing | rows
@@ -69,7 +69,7 @@ class Scope:
             raise GlmpyError(
                 f"{what} learns from the rows, which cannot be done exactly while streaming. Give "
                 "its constants, as in bs(x, knots=c(1, 2), Boundary.knots=c(0, 5)), scale(x, 10, "
-                "2) or poly(x, 3, raw=TRUE), or collect the data."
+                "2), poly(x, 3, raw=TRUE) or factor(g, levels=c(...)), or collect the data."
             )
         return self.weights
 
@@ -124,14 +124,12 @@ class Scope:
             return grouping.with_first(levels, options["ref"].value)
 
     def _rowwise(self, node: Node) -> Any:
-        outer = self._tolerated
-        if node.kind != "column":
-            self._tolerated = frozenset(node.columns()) - needed_columns(node)
-            if self.first:
-                check_quoted(self, node)
+        if self.first and node.kind != "column":
+            check_quoted(self, node)
+        outer, self._variable = self._variable, node
         with np.errstate(all="ignore"):
             value = self.evaluate(node)
-        self._tolerated = outer
+        self._variable = outer
         if np.ndim(value) not in (1, 2) or len(value) != self.table.n_rows:
             raise GlmpyError(f"{node.text} must give one value for each row.")
         return value
@@ -160,7 +158,7 @@ class Scope:
 
     def unfilled(self) -> Scope:
         """A scope with the same state, in which gaps stay gaps and are flagged apart."""
-        return replace(self, impute=False, missing=None, _values={}, _tolerated=frozenset())
+        return replace(self, impute=False, missing=None, _values={}, _variable=None)
 
     def training(self, node: Node, values: Floats) -> Floats:
         self.learnt.update(node.columns())
@@ -187,14 +185,19 @@ class Scope:
                 return grouping.interaction(factors, str(node.keywords[0][1].value))
         return None
 
+    def _needs(self, node: Node) -> bool:
+        return not needed_columns(self._variable or node).isdisjoint(node.columns())
+
     def _numpy(self, node: Node, series: pl.Series) -> Any:
         """A series as floats or text, with its gaps filled or flagged."""
         name = node.value if node.kind == "column" else node.text
-        if self.lenient and series.dtype.is_float():
-            values = series.to_numpy()
-            if (infinite := np.isinf(values)).any():
-                series = pl.Series(name, self._without(infinite, node, values))
-        absent = missing_in(series)
+        try:
+            absent = missing_in(series)
+        except InfinityError:
+            if not self.lenient:
+                raise
+            values = to_floats(series)
+            return self._numpy(node, pl.Series(self._without(np.isinf(values), node, values)))
         key = f"mean of {name}"
         if series.null_count() < len(series):
             text = type(series.dtype) in TEXT
@@ -207,7 +210,7 @@ class Scope:
             if absent is not None:
                 self.learnt.update(node.columns())
                 return np.where(absent, self.state[key], values)
-        elif absent is not None and not self.impute and set(node.columns()) - self._tolerated:
+        elif absent is not None and not self.impute and self._needs(node):
             self.flag(absent)
         return values
 

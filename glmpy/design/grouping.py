@@ -182,9 +182,10 @@ def cut(scope: Scope, node: Node) -> pl.Series:
     if exact.is_single(node.args[0], scope.table):
         x, breaks = exact.to_single(x), exact.to_single(breaks)
     codes = cut_codes(x, breaks, options)
-    outside = codes < 0
-    for excused in (unfilled.missing, scope.idle):
-        outside &= True if excused is None else ~excused
+    outside = codes < 0 if unfilled.missing is None else (codes < 0) & ~unfilled.missing
+    if scope.idle is not None:  # such a row needs no bin, and must not add a level
+        codes[outside & scope.idle] = codes.max()
+        outside &= ~scope.idle
     if scope.first or scope.weights is None:  # a fold's rows were checked with all the others
         fix = "Widen the breaks (-Inf and Inf will do), give include.lowest=TRUE"
         scope.report(outside, node, "has no bin", fix)

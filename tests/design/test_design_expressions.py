@@ -233,6 +233,11 @@ def test_dates_compare_with_iso_strings_and_have_parts(dtype):
         read("I(d > '01/06/2020')", frame)
 
 
+def test_a_null_date_is_imputed_before_it_is_compared():
+    spec = read("I(d > '2020-06-01')", {"d": MOMENTS}, na_action="impute").spec
+    assert spec.new_rows({"d": [None]}).design.to_array().item() == 1
+
+
 def test_times_compare_with_iso_strings():
     assert column("I(t >= '09:00')", {"t": MOMENTS.dt.time()}) == [1, 0, 1]
     with pytest.raises(GlmpyError, match="in quotes"):
