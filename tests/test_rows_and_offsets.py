@@ -1,5 +1,8 @@
 """Rows of weight zero, bad rows at prediction, and inputs that must be matched up."""
 
+import multiprocessing
+import sys
+
 import numpy as np
 import polars as pl
 import pytest
@@ -142,3 +145,17 @@ def test_the_columns_of_an_offset_are_matched_by_name(names):
 def test_one_offset_for_all_classes_is_refused(terms, offset):
     with pytest.raises(GlmpyError, match="cancels"):
         plain(f"g ~ {terms}", D, family="multinomial", offset=offset)
+
+
+def fit_with_dates_as_strata():
+    days = np.datetime64("2020-01-01") + np.arange(N) % 3
+    y = Surv(np.arange(1.0, N + 1), np.ones(N), strata=days)
+    return plain(np.sin(np.arange(N)), y, family="cox").beta
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_arrays_of_dates_are_read_in_a_forked_child():
+    expected = fit_with_dates_as_strata()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert_allclose(pool.apply_async(fit_with_dates_as_strata).get(30), expected)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -21,7 +22,7 @@ _KINDS: dict[Any, str] = {
 
 def check_indexes(inputs: Mapping[str, Any]) -> None:
     """Refuse pandas objects whose rows would pair up differently by index and by position."""
-    found = list(_indexes(inputs))
+    found = list(_indexes(inputs)) if "pandas" in sys.modules else []
     for name, index in found[1:]:
         first, expected = found[0]
         if len(index) == len(expected) and not index.equals(expected):
@@ -75,7 +76,7 @@ def check_kinds(table: Table, names: Collection[str], fitted: Mapping[str, str])
     if not isinstance(table, FrameTable):
         return
     now = column_kinds(table, names)
-    for name in {**fitted, **now}:
+    for name in {**fitted, **now} if now != fitted else ():
         kinds = fitted.get(name, "numbers"), now.get(name, "numbers")
         if kinds[0] == kinds[1] or "text" in kinds or name not in names or not table.has(name):
             continue

@@ -13,16 +13,16 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-from numpy.typing import NDArray
 
 from glmpy._arrays import Floats, Indices
 from glmpy.design import Spec
+from glmpy.design.records import Mask
 from glmpy.design.syntax import Node
 from glmpy.design.terms import Factor, Numbers, Run, Term
 from glmpy.solver.coefficients import OK, Coefficients
 from glmpy.solver.sample import Sample
 
-Mask = NDArray[np.bool_]
+_ROUNDING = 1e-12  # of the mean of a column of zeros, which the solver may have shifted
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,9 @@ def referenced(fits: Coefficients, lambdas: Floats, sample: Sample) -> Coefficie
     unpenalized = given(sample.column_l2) == 0
     if fits.links is not None or not (at_zero.any() or unpenalized.any()):
         return fits
-    empty = (given(sample.sd) == 0) & (np.abs(given(sample.mean + sample.columns.shift)) < 1e-12)
+    empty = (given(sample.sd) == 0) & (
+        np.abs(given(sample.mean + sample.columns.shift)) < _ROUNDING
+    )
     limits = sample.penalties.lower, sample.penalties.upper
     freedom = Freedom(empty, given(sample.usable_scale) > 0, unpenalized, *limits)
     return with_references(fits, at_zero, spec, freedom)
