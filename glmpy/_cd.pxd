@@ -28,6 +28,7 @@ cdef class Descent(Owner):
     cdef void _displace(self, Model model, const double* start) noexcept nogil
     cdef int mend(self, Model model, double least) except -1 nogil
     cdef size solve(self, Model model, double target, size budget) except -1 nogil
+    cdef double decrement(self, Model model) except? -1 nogil
     cdef size _solve_stored(self, Model model, double target, size budget) except -1 nogil
     cdef size _solve_implicit(self, Model model, double target, size budget) except -1 nogil
     cdef void _shuffle(self) noexcept nogil

@@ -178,6 +178,10 @@ cdef class Descent(Owner):
             return self._solve_stored(model, target, budget)
         return self._solve_implicit(model, target, budget)
 
+    cdef double decrement(self, Model model) except? -1 nogil:
+        """What the model would gain by one Newton step from X, as far as the first limit."""
+        return self._face.decrement(model, self.ws.v[X], self.gradient)
+
     cdef size _solve_stored(self, Model model, double target, size budget) except -1 nogil:
         """Slopes are free here, and a face has a factor, so it soon takes over."""
         cdef size sweeps = 0, idle = 0

@@ -3,6 +3,7 @@
 from libc.math cimport isfinite
 from libc.string cimport memset
 
+from ._certificate cimport Gauge
 from ._gram cimport Gram
 from ._kernels cimport axpy, blend, copy, difference, fill, rotate, size, total
 from ._loss cimport Loss, Rows
@@ -87,7 +88,9 @@ cdef class ColumnObjective(Objective):
         self.team.run(self, parts)
         for k in range(self.shares - 1):
             axpy(self.length, 1, self.partial + k * self.length, self.eta)
-        point.loss = self.loss.evaluate(&self.rows)
+        point.loss, point.gauge = self.loss.evaluate(&self.rows), Gauge(0, 0)
+        if point.gauged and not self.quadratic:
+            self.loss.gauge(&self.rows, &point.gauge)
         for k in range(outputs):
             r_sums[k] = total(n, self.rows.r + k * n)
         self.linking = False

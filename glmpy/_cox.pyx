@@ -5,7 +5,7 @@ Event times are numbered within strata, one stratum after another. Row i is at r
 """
 
 from libc.float cimport DBL_MAX
-from libc.math cimport INFINITY, NAN, exp, sqrt
+from libc.math cimport INFINITY, NAN, exp, isnan, sqrt
 from libc.stdint cimport int32_t
 
 from ._kernels cimport copy, dot, fill, hot, multiply, size, vector_exp, vector_log
@@ -92,6 +92,8 @@ cdef class Cox(Loss):
         if cancels:
             self.risk_sets_by_tree(risk, hazard, work)
         result = self.jumps(rows, top, NULL, risk, hazard, relief, terms, work)
+        if isnan(result):
+            return self.evaluate_rescaled(rows, hazard, relief, terms, work)
         rows.scratch[self.scratch_size - 2] = top
         if cancels:
             self.exposure_by_tree(hazard, rows.r, work)

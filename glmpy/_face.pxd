@@ -32,6 +32,9 @@ cdef class Face(Owner):
     cdef double _rent, _damping
     cdef int find(self, Model model, const double* x, const double* gradient) except -1 nogil
     cdef int newton(self, Model model, const double* x, double target) except -1 nogil
+    cdef double decrement(
+        self, Model model, const double* x, const double* gradient
+    ) except? -1 nogil
     cdef double first_kink(self, const double* x) noexcept nogil
     cdef void _apply(self, Model model, const double* v, double* out) noexcept nogil
     cdef double _entry(self, Model model, size a, size b) noexcept nogil

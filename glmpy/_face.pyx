@@ -13,6 +13,8 @@ from ._penalty cimport L1, L2, LOWER, STRICTNESS, UPPER, Group, length
 
 cdef size LARGEST_FACTOR = 3000
 cdef double DAMPING = 1e-12
+# A direction of little curvature can hold most of the gain, and little of the slope.
+cdef double FAINT = 1e-5  # of the steepest slope
 
 
 cdef class Face(Owner):
@@ -112,6 +114,18 @@ cdef class Face(Owner):
             iterations += 1
         return iterations
 
+    cdef double decrement(
+        self, Model model, const double* x, const double* gradient
+    ) except? -1 nogil:
+        """The gain of Newton's step on the face of x, as far as its first kink."""
+        cdef size patience = self._patience
+        self.find(model, x, gradient)
+        self._patience = 200 if model.explicit else 40  # until a factor pays; a tenth of a path
+        self.newton(model, x, FAINT * largest(self.count, self._residual, self._strictness))
+        self._patience = patience
+        cdef double step = min(self.first_kink(x), 1)
+        return -dot(self.count, self.slope, self.direction) * step * (1 - step / 2)
+
     cdef double first_kink(self, const double* x) noexcept nogil:
         """The step along `direction` at which a group first meets zero, or a coordinate a limit."""
         cdef double result = INFINITY, along = 0, norm = 0, d
@@ -130,10 +144,12 @@ cdef class Face(Owner):
 
     cdef void _apply(self, Model model, const double* v, double* out) noexcept nogil:
         cdef size first = 0, i, k
-        cdef double along = 0
+        cdef double along = 0, damping
         model.product(self.coordinate, self.count, v, out)
         for i in range(self.count):
-            out[i] += (self._ridge[i] + self._bend[i]) * v[i]
+            # Undamped, rounding error along a flat direction would get an endless step.
+            damping = DAMPING * model.diagonal[self.coordinate[i]]
+            out[i] += (self._ridge[i] + self._bend[i] + damping) * v[i]
         for i in range(self.count if self.curved else 0):
             along += self._radial[i] * v[i]
             if i + 1 == self.count or self._group[i + 1] != self._group[i]:

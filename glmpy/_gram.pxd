@@ -9,6 +9,7 @@ cdef class Gram(Task):
     cdef const size* _columns
     cdef const size* _cell
     cdef const double* _w
+    cdef const double* _origins
     cdef size _width, _known, _ld, _order, _cells, _tile
     cdef double* _out
     cdef double* _scratch

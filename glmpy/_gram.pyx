@@ -21,10 +21,12 @@ cdef class Gram(Task):
     def __init__(self, Matrix x):
         self.x = x
 
-    def compute(self, const double[::1] w, const size[::1] cell, size cells, Team team):
+    def compute(self, const double[::1] w, const size[::1] cell, size cells, Team team,
+                const double[:, ::1] origins=None):
         """X'WX over the rows of each cell, with unit weights if `w` is None.
 
-        A row whose cell is negative is left out; with no `cell`, all rows are in one.
+        A row whose cell is negative is left out; with no `cell`, all rows are in one. A cell's
+        dense columns are taken less origins[cell, column].
         """
         cdef double[:, :, ::1] out = np.empty((cells, self.x.p, self.x.p))
         self._begin(NULL, NULL, self.x.n_dense, self.x.p, 0, &out[0, 0, 0], self.x.p)
@@ -32,6 +34,8 @@ cdef class Gram(Task):
             self._w = &w[0]
         if cell is not None:
             self._cell, self._cells = &cell[0], cells
+        if origins is not None:
+            self._origins = &origins[0, 0]
         with nogil:
             self._launch(team)
         return out.base
@@ -54,6 +58,7 @@ cdef class Gram(Task):
         double* out, size ld
     ) noexcept nogil:
         self._w, self._columns, self._cell, self._cells = w, columns, NULL, 1
+        self._origins = NULL
         self._width, self._order, self._known, self._out, self._ld = width, order, known, out, ld
 
     cdef int correct(self, Loss loss, double* scratch, const double* w) except -1 nogil:
@@ -118,17 +123,25 @@ cdef class Gram(Task):
         cdef size* edge = <size*>(tile + (tall + 1) * (width + 1))
         cdef double* out = <double*>(edge + self._cells + 1) if part else self._out + known * ld
         cdef size rows[LARGEST_TILE]
+        cdef const size* listed = &rows[0] if self._cell else NULL
+        cdef size base
         for j in range(self._cells * (m - known)):
             fill(m, 0, out + j * ld)
         while first < end and not team.halted(part, self._tile * m * (1 + (width - known) / 16)):
             self._sort(first, min(first + self._tile, end), rows, edge)
-            count = edge[self._cells]
+            count, base = edge[self._cells], 0 if self._cell else first
             for i in range(count if root != NULL else 0):
                 root[i] = sqrt(self._w[rows[i]])
             for j in range(width):
-                self.x.read(j if self._columns == NULL else self._columns[j],
-                            rows if self._cell else NULL, 0 if self._cell else first,
-                            count, root, tile + j * tall)
+                if self._origins == NULL:
+                    self.x.read(j if self._columns == NULL else self._columns[j], listed, base,
+                                count, root, tile + j * tall)
+                    continue
+                for k in range(self._cells):
+                    i = edge[k]
+                    self.x.read_less(j, self._origins[k * width + j], listed, base + i,
+                                     edge[k + 1] - i, root + i if root else NULL,
+                                     tile + j * tall + i)
             for k in range(self._cells):
                 i, count = edge[k], edge[k + 1] - edge[k]
                 if known:

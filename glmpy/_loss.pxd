@@ -1,3 +1,4 @@
+from ._certificate cimport Gauge
 from ._kernels cimport size
 
 
@@ -27,4 +28,5 @@ cdef class Loss:
         self, double* scratch, const double* w, double* x, double* out
     ) noexcept nogil
     cdef void memories(self, const double* scratch, double* out) noexcept nogil
+    cdef void gauge(self, const Rows* rows, Gauge* gauge) noexcept nogil
     cdef void start(self, size first, size count, size k, double b0, double* eta) noexcept nogil

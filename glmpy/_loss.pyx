@@ -1,6 +1,6 @@
 """Losses: half the weighted deviance, and its first two derivatives in the linear predictor."""
 
-from libc.math cimport INFINITY, erfc, expm1, fabs, sqrt
+from libc.math cimport INFINITY, erfc, exp, expm1, fabs, log, sqrt
 
 from ._kernels cimport (
     axpy,
@@ -9,6 +9,7 @@ from ._kernels cimport (
     dot,
     fill,
     hot,
+    largest,
     multiply,
     total,
     vector_exp,
@@ -19,6 +20,7 @@ import numpy as np
 
 cdef enum:
     CHUNK = 256
+    EXP_RANGE = 700  # `vector_exp` clips its argument there
 
 
 cdef class Loss:
@@ -43,6 +45,16 @@ cdef class Loss:
 
         Going along the `chain`, e = x - mean, and then the mean becomes k mean + (1 - k) x.
         """
+
+    cdef void gauge(self, const Rows* rows, Gauge* gauge) noexcept nogil:
+        """Take in some rows that were evaluated with their curvatures."""
+        cdef size at, i, k
+        for k in range(self.outputs):
+            for i in range(rows.count):
+                if rows.w[i] > 0:
+                    at = k * rows.stride + i
+                    gauge.squares += rows.r[at] / rows.w[i] * rows.r[at]
+                    gauge.curvature = max(gauge.curvature, rows.h[at] / rows.w[i])
 
     cdef void start(self, size first, size count, size k, double b0, double* eta) noexcept nogil:
         """eta = b0 + offset, for output k."""
@@ -167,7 +179,7 @@ cdef class Probit(UnitLoss):
     cdef void units(self, size n, const double* y, const double* eta, Units* u) noexcept nogil:
         cdef double density[CHUNK]
         cdef double tail[CHUNK]
-        cdef double t, rare, small, large
+        cdef double t, rare, small, large, e
         cdef size i
         for i in range(n):
             t = min(fabs(eta[i]), 35)
@@ -182,14 +194,16 @@ cdef class Probit(UnitLoss):
             rare = 1 - y[i] if eta[i] > 0 else y[i]  # the share of the unlikely outcome
             small = 0.3989422804014327 * density[i] / u.d2[i]
             large = 0.3989422804014327 * density[i] / tail[i]
-            # Past 35 the tail underflows, and -log Phi continues as a parabola.
-            u.f[i] = rare * ((fabs(eta[i]) - t) * (large + (fabs(eta[i]) - t) / 2) - u.f[i]) - (
-                (1 - rare) * u.d1[i]
+            if fabs(eta[i]) > t:  # the tail underflows, but Mills's ratio has a series
+                t = fabs(eta[i])
+                e = 1 / (t * t)
+                large = t / (1 - e * (1 - 3 * e * (1 - 5 * e * (1 - 7 * e * (1 - 9 * e)))))
+                u.f[i] = -t * t / 2 - log(large / 0.3989422804014327)
+            u.f[i] = -rare * u.f[i] - (1 - rare) * u.d1[i]
+            u.d1[i] = (rare * large - (1 - rare) * small) * (1 if eta[i] > 0 else -1)
+            u.d2[i] = rare * (large * (large - t) if t < 1e4 else 1) + (
+                (1 - rare) * small * (small + t)
             )
-            u.d1[i] = (rare * (large + fabs(eta[i]) - t) - (1 - rare) * small) * (
-                1 if eta[i] > 0 else -1
-            )
-            u.d2[i] = rare * large * (large - t) + (1 - rare) * small * (small + t)
 
 
 cdef class Cloglog(UnitLoss):
@@ -283,6 +297,7 @@ cdef class PositiveMean(UnitLoss):
         cdef size i
         if self.power == 1 and self.exponent == 0:
             poisson(n, y, eta, u)
+            self.far_out(n, y, t, u)
             return
         if self.exponent != 0:
             vector_log(n, eta, logs)
@@ -293,6 +308,7 @@ cdef class PositiveMean(UnitLoss):
             negative_binomial(n, self.theta, y, t, u, fisher)
         else:
             tweedie(n, self.power, y, t, u, fisher)
+        self.far_out(n, y, t, u)
         if not self.convex:
             copy(n, fisher, u.d2)
         if self.exponent != 0:
@@ -301,6 +317,23 @@ cdef class PositiveMean(UnitLoss):
                 u.d2[i] = max(u.d2[i] - self.convex * self.exponent * u.d1[i], 0) * slope * slope
                 u.d1[i] *= slope
                 u.f[i] = u.f[i] if eta[i] > 1e-300 else INFINITY
+
+    cdef void far_out(self, size n, const double* y, const double* t, Units* u) noexcept nogil:
+        """Mend the loss of rows whose mean, exp(t), has powers past the range of `vector_exp`."""
+        cdef double a = 2 - self.power, b = 1 - self.power
+        cdef double reach = EXP_RANGE / (2 if self.theta > 0 else max(fabs(a), fabs(b)))
+        cdef size i
+        for i in range(0 if largest(n, t, NULL) <= reach else n):
+            if not fabs(t[i]) > reach:
+                continue
+            if self.theta > 0 and t[i] > 0:
+                u.f[i] = self.theta * t[i] - (y[i] + self.theta) * log(self.theta)
+                u.d1[i], u.d2[i] = self.theta, 0
+            elif self.theta == 0:
+                u.f[i] = exp(a * t[i]) / a if a else t[i]
+                if y[i] != 0 and u.f[i] < INFINITY:
+                    u.f[i] -= y[i] * (exp(b * t[i]) / b if b else t[i])
+                u.f[i] = u.f[i] if u.f[i] > -INFINITY else INFINITY  # the larger power is positive
 
 
 cdef hot running_maximum(size n, const double* eta, double* top, bint first) noexcept nogil:

@@ -27,6 +27,10 @@ cdef class Matrix(Owner):
     cdef void read(
         self, size j, const size* rows, size first, size count, const double* scale, double* out
     ) noexcept nogil
+    cdef void read_less(
+        self, size j, double shift, const size* rows, size first, size count, const double* scale,
+        double* out
+    ) noexcept nogil
     cdef const double* view(
         self, size j, const size* rows, size first, size count, double* buffer
     ) noexcept nogil

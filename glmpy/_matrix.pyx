@@ -97,8 +97,6 @@ cdef class Matrix(Owner):
         self, size j, const size* rows, size first, size count, const double* scale, double* out
     ) noexcept nogil:
         """out = scale * x_j, over rows[first:first + count], or that range itself if no rows."""
-        cdef const Dense* column
-        cdef const char* data
         cdef int64_t e
         cdef size i
         if j >= self.n_dense:
@@ -109,16 +107,23 @@ cdef class Matrix(Owner):
                 if 0 <= i < count:
                     out[i] = self.by_column.value[e] * (1 if scale == NULL else scale[i])
             return
-        column = &self.dense[j]
-        data = column.data
+        self.read_less(j, self.dense[j].shift, rows, first, count, scale, out)
+
+    cdef void read_less(
+        self, size j, double shift, const size* rows, size first, size count, const double* scale,
+        double* out
+    ) noexcept nogil:
+        """As `read` for a dense column, with another shift."""
+        cdef const Dense* column = &self.dense[j]
+        cdef const char* data = column.data
         if rows == NULL:
             data += first * column.step * (4 if column.single else 8)
         else:
             rows += first
         if column.single:
-            gather(<const float*>data, column.step, column.shift, rows, count, scale, out)
+            gather(<const float*>data, column.step, shift, rows, count, scale, out)
         else:
-            gather(<const double*>data, column.step, column.shift, rows, count, scale, out)
+            gather(<const double*>data, column.step, shift, rows, count, scale, out)
 
     cdef const double* view(
         self, size j, const size* rows, size first, size count, double* buffer

@@ -1,4 +1,5 @@
 from ._cd cimport Descent
+from ._certificate cimport Certificate
 from ._extrapolate cimport Extrapolator
 from ._kernels cimport size
 from ._objective cimport Objective, Point
@@ -29,18 +30,19 @@ cdef class Newton(Owner):
     cdef Screen screen  # None unless groups outside the working set may enter
     cdef Extrapolator history
     cdef size maxit
-    cdef double tolerance, unit_tolerance, rounding
-    cdef double stiffness
+    cdef Certificate certificate
+    cdef double _lambda
     cdef Trial _trial
     cdef size _steps, _sweeps, _stale, _idle, _probes, _overflows
     cdef bint _moved, _urgent, _touched, _tethered, _marked, _failed
-    cdef double _value, _ratio, _best, _length, _noise, _slack, _first_stiffness, _behind, _loss
-    cdef void restart(self, bint may_stay) noexcept nogil
+    cdef double _value, _ratio, _best, _length, _noise, _slack, _behind, _loss
+    cdef void restart(self, double lam, bint may_stay) noexcept nogil
     cdef void _tether(self) noexcept nogil
     cdef int leap(self, double t) except -1 nogil
     cdef bint guessed(self) noexcept nogil
     cdef int advance(self) except -1 nogil
     cdef double _measure(self, int gradient=*) noexcept nogil
+    cdef double headroom(self, double chance) except? -1 nogil
     cdef int _step(self, double ratio) except -1 nogil
     cdef int _propose(self) noexcept nogil
     cdef double _largest(self, int vector) noexcept nogil

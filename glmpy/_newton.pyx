@@ -4,8 +4,9 @@ It never calls the loss. It leaves a point in X, and `advance` goes on once that
 that a driver can evaluate the points of many fits in one pass over the data.
 """
 
-from libc.math cimport INFINITY, fabs, isfinite, isnan, sqrt
+from libc.math cimport INFINITY, fabs, isfinite, isnan
 
+from ._certificate cimport Gauge
 from ._kernels cimport copy, difference, hot, largest, total
 from ._model cimport Model
 from ._objective cimport FIRST_STEP, LATER_STEP, SECOND_STEP, URGENT, Need
@@ -28,8 +29,9 @@ from ._penalty cimport (
     clip,
 )
 
-cdef double FLOOR = 1e-13  # of the sizes of the terms in a gradient
+cdef double NOISE = 1e-13  # in a loss, as a share of the sizes of its terms
 cdef double TETHER = 1e-5  # of the loss's curvature
+cdef double FAINTEST = 1e-9  # of the null fit's gradient; to follow a fainter one, digits run out
 cdef size MOST_STEPS = 500
 
 
@@ -42,29 +44,15 @@ cdef hot absolute_dot(
     out[0] = total(n, work)
 
 
-# 1 / the largest KKT residual that counts as converged
-cdef hot strictness(
-    size n, const double* unit, double tolerance, double unit_tolerance, double floor, double* out
-) noexcept nogil:
-    cdef size i
-    for i in range(n):
-        out[i] = 1 / max(min(tolerance, unit_tolerance * unit[i]), floor * unit[i], 1e-150)
-
-
 cdef class Newton(Owner):
-    """`stiffness` is the loss's rough curvature, and `rounding` the error in eta, in ulps, that
-    does not come from the coefficients. They set the floor under the KKT tolerance.
-    """
-
-    def __init__(self, Objective objective, Point point, size maxit, double rounding,
-                 double stiffness):
+    def __init__(self, Objective objective, Point point, size maxit, Certificate certificate):
         self.objective, self.point, self.ws = objective, point, point.ws
         self.descent, self.history = Descent(point.ws, objective.team), Extrapolator(point.ws)
-        self.maxit, self.rounding, self._slack = maxit, rounding, 1
-        self.stiffness = self._first_stiffness = stiffness
+        self.maxit, self.certificate, self._slack = maxit, certificate, 1
 
-    cdef void restart(self, bint may_stay) noexcept nogil:
+    cdef void restart(self, double lam, bint may_stay) noexcept nogil:
         """Begin on a new penalty, from X. Unless it `may_stay`, at least one step is taken."""
+        self._lambda, self.point.gauged = lam, self.certificate.needs_floor(lam)
         self._trial, self._moved = START, may_stay
         self._steps = self._sweeps = self._stale = self._idle = self.history.iterates = 0
         self._urgent = self._touched = self._marked = self._probes = self._overflows = 0
@@ -78,7 +66,7 @@ cdef class Newton(Owner):
         is let go. Otherwise a rare level that separates can leap to where its gradient vanishes.
         """
         cdef size c
-        self.ws.a2 = TETHER * self._first_stiffness
+        self.ws.a2 = TETHER * self.certificate.stiffness
         for c in range(self.ws.count):
             self.ws.v[L2][c] = self.ws.v[UNIT][c] ** 2 if self.ws.column[c] else 0
 
@@ -122,7 +110,7 @@ cdef class Newton(Owner):
             return self._probe()
         if self._trial == START and not isfinite(value):
             return NOT_CONVERGED
-        # Least squares rises a little only by rounding error. A runaway would raise the floor.
+        # Least squares rises a little only by rounding error.
         cdef double leeway = self._noise + self.objective.quadratic * 1e-3 * self._value
         if self._trial != START and not value <= self._value + leeway:
             return self._retreat(value - self._value)
@@ -142,6 +130,9 @@ cdef class Newton(Owner):
             self._marked = ratio <= 1e6 or self._steps >= 90
             copy(self.ws.count, self.ws.v[X], self.ws.v[MARK])
         copy(self.ws.count, self.ws.v[X], self.ws.v[BASE])
+        if ratio <= 1 and self.ws.settle_classes():
+            ratio = self._measure()
+            copy(self.ws.count, self.ws.v[X], self.ws.v[BASE])
         if ratio <= 1 and self._moved:
             return self._conclude(False)
         self._idle += 1
@@ -149,7 +140,7 @@ cdef class Newton(Owner):
             self._idle = 0
         self._value, self._best = value, min(self._best, ratio)
         if self._idle >= 4 and self._slack < 900:
-            # Rounding error is larger here than was estimated.
+            # The loss's rounding error is larger here than was estimated.
             self._idle, self._slack, self._best = 0, 30 * self._slack, INFINITY
         if self._idle >= 12 or self._sweeps >= self.maxit or self._steps >= MOST_STEPS:
             return self._conclude(True)
@@ -161,23 +152,48 @@ cdef class Newton(Owner):
         """Set each group's tolerance, and return the worst KKT residual at X as a multiple of it.
         """
         cdef const double* x = self.ws.v[X]
-        cdef double eta, floor
+        cdef Gauge gauge = self.point.gauge
+        cdef double eta, floor = 0
         if self._tethered:
             self._tether()  # the working set may have grown
         absolute_dot(self.ws.count, x, self.ws.v[UNIT], self.ws.v[STRICTNESS], &eta)
-        floor = FLOOR * self._slack * (
-            sqrt(2 * fabs(self.point.loss) * self.stiffness)
-            + self.stiffness * (self.rounding + eta / 30)
+        if self.objective.quadratic:
+            gauge = Gauge(2 * self.point.loss, 1)
+        if self.point.gauged:
+            floor = self.certificate.floor(gauge, eta, self.objective.quadratic)
+        eta += self.certificate.rounding
+        self._noise = NOISE * self._slack * (
+            fabs(self.point.loss) + self.certificate.stiffness * eta * eta
         )
-        eta += self.rounding
-        self._noise = FLOOR * self._slack * (fabs(self.point.loss) + self.stiffness * eta * eta)
-        strictness(self.ws.count, self.ws.v[UNIT], self.tolerance, self.unit_tolerance, floor,
-                   self.ws.v[STRICTNESS])
+        self.certificate.strictness(self._lambda, floor, self.ws.count, self.ws.v[UNIT],
+                                    self.ws.v[STRICTNESS])
         return self.ws.worst(x, self.ws.v[gradient], self.ws.v[RESIDUAL])
+
+    cdef double headroom(self, double chance) except? -1 nogil:
+        """About how far the loss would fall from X, which is evaluated, if there were no penalty.
+
+        It is the most that one column gains, or else Newton's step on the working set, if that
+        gains more than the `chance` that nearly dependent columns of noise have.
+        """
+        cdef double a1 = self.ws.a1, a2 = self.ws.a2, steepest = 0, gain
+        cdef size c
+        self.ws.a1 = self.ws.a2 = 0
+        self.ws.worst(self.ws.v[X], self.ws.v[GRADIENT], self.ws.v[STEP])
+        for c in range(self.ws.count):
+            steepest = max(steepest, fabs(self.ws.v[STEP][c]) / self.ws.v[UNIT][c])
+        if self.screen is not None:
+            steepest = max(steepest, self.screen.steepest())
+        self.objective.prepare(self.point, FIRST_STEP)
+        self.descent.start(<Model>self.point.model, self.ws.v[X], self.ws.v[GRADIENT])
+        gain = self.descent.decrement(<Model>self.point.model)
+        self.ws.a1, self.ws.a2 = a1, a2
+        if gain <= chance or steepest < FAINTEST * self.certificate.unit_gradient:
+            gain = 0
+        return max(gain, steepest * steepest / (2 * self.certificate.stiffness))
 
     cdef int _step(self, double ratio) except -1 nogil:
         """From X, which is BASE, minimize the quadratic model."""
-        cdef bint slow = ratio > 0.5 * self._ratio and self._stale >= 3
+        cdef bint slow = ratio > 0.5 * self._ratio and (self._stale >= 3 or self._steps >= 4)
         self._urgent |= slow or self._idle >= 3
         self._ratio = ratio
         self._prepare()
@@ -207,7 +223,10 @@ cdef class Newton(Owner):
         if self.objective.quadratic:
             return RUNNING
         cdef double length = self._largest(STEP)
-        if length > 4 and length > 4 + self._largest(BASE):
+        if not isfinite(length):  # a broken Hessian
+            self._urgent = True
+            self._go(START, 0)
+        elif length > 4 and length > 4 + self._largest(BASE):
             self._go(self._trial, (4 + self._largest(BASE)) / length)
         return RUNNING
 
@@ -217,23 +236,12 @@ cdef class Newton(Owner):
 
     cdef int _prepare(self) except -1 nogil:
         cdef Need need = LATER_STEP
-        cdef double stiffness = 0
-        cdef size c
         if self._urgent:
             need = URGENT
         elif self._steps < 2:
             need = SECOND_STEP if self._steps else FIRST_STEP
         self._urgent = False
-        self._stale += 1
-        if not self.objective.prepare(self.point, need):
-            return 0
-        self._stale = 0
-        for c in range(0 if self.objective.quadratic else self.ws.count):
-            if (<Model>self.point.model).diagonal[c] > stiffness * self.ws.v[UNIT][c] ** 2:
-                stiffness = (<Model>self.point.model).diagonal[c] / self.ws.v[UNIT][c] ** 2
-        # Under separation all curvature vanishes, and the floor must not vanish with it.
-        if not self.objective.quadratic:
-            self.stiffness = max(stiffness, 1e-3 * self._first_stiffness)
+        self._stale = 0 if self.objective.prepare(self.point, need) else self._stale + 1
         return 0
 
     cdef int _descend(self, double ratio) except -1 nogil:
@@ -267,18 +275,23 @@ cdef class Newton(Owner):
 
     cdef int _conclude(self, bint failed) noexcept nogil:
         """An unpenalized fit may have no minimizer if it kept moving as its gradient vanished, if
-        it moved far from its tether, or if it is perfect. Probe those moves, and X's own direction.
+        it moved far from its tether, or if it is perfect. Probe those moves, the second again
+        without the small shifts of coordinates that have settled, and X's own direction.
         """
-        cdef bint perfect = self.point.loss < 1e-6 * self._first_stiffness
+        cdef bint perfect = self.point.loss < 1e-6 * self.certificate.stiffness
         cdef const double* start
         cdef double d
         cdef size c
-        while self.ws.unpenalized and not self.objective.quadratic and self._probes < 2 + perfect:
+        while self.ws.unpenalized and not self.objective.quadratic and self._probes < 3 + perfect:
             self._probes += 1
             start = self.ws.v[X if self._tethered else MARK if self._probes == 1 else RELEASE]
             for c in range(self.ws.count):
-                d = self.ws.v[X][c] / 3 if self._probes == 3 else self.ws.v[X][c] - start[c]
+                d = self.ws.v[X][c] / 3 if self._probes == 4 else self.ws.v[X][c] - start[c]
                 self.ws.v[STEP][c] = 0 if isfinite(self.ws.v[UPPER if d > 0 else LOWER][c]) else d
+            d = 1e-3 * self._largest(STEP)
+            for c in range(self.ws.count if self._probes == 3 else 0):
+                if fabs(self.ws.v[STEP][c]) * self.ws.v[UNIT][c] < d:
+                    self.ws.v[STEP][c] = 0
             if self._largest(STEP) > 1e-3 * self._largest(X):
                 self._failed, self._loss = failed, self.point.loss
                 self._go(BEHIND, -3)
@@ -288,16 +301,16 @@ cdef class Newton(Owner):
     cdef int _probe(self) noexcept nogil:
         """At a minimum the loss rises on both sides of X; on the way to infinity, only behind."""
         cdef double rise = self.point.loss - self._loss
-        cdef bint overflow = isnan(rise) and self._probes == 3
+        cdef bint overflow = isnan(rise) and self._probes == 4
         if self._trial == BEHIND:
             self._behind = min(rise, 100.0 if self._probes == 1 and isfinite(rise) else 1.0)
             self._go(BEYOND, 0.5)
             return RUNNING
         self._go(START, 0)
-        cdef double clear = min(100 * self._noise, 1e-5 * self._first_stiffness)
+        cdef double clear = min(100 * self._noise, 1e-5 * self.certificate.stiffness)
         cdef double flat = 1e-4 * self._behind
-        if self._probes == 2:  # so long a move can end at a minimum that is steep on one side only
-            flat = min(flat, 1e-7 * self._first_stiffness)
+        if 2 <= self._probes <= 3:  # so long a move can end at a minimum steep on one side only
+            flat = min(flat, 1e-7 * self.certificate.stiffness)
         if self._behind > clear and (rise < flat or overflow):
             return NO_FINITE_FIT
         self.point.loss = self._loss

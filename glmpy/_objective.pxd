@@ -1,3 +1,4 @@
+from ._certificate cimport Gauge
 from ._kernels cimport size
 from ._model cimport DenseModel
 from ._penalty cimport Penalty, WorkingSet
@@ -17,6 +18,9 @@ cdef class Point(Owner):
     cdef const double[::1] w
     cdef readonly size sample, kin
     cdef double loss
+    cdef bint gauged  # whether an evaluation is to fill the gauge, which otherwise is zeros
+    cdef Gauge gauge
+    cdef bint alone  # it has given up its kin's Hessian
     cdef void* model
     cdef DenseModel dense
     cdef double* hessian

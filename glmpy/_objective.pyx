@@ -38,7 +38,9 @@ cdef class Point(Owner):
 
 cdef class Objective(Task):
     cdef int evaluate(self, void** points, size count) except -1 nogil:
-        """Set each point's loss, and its gradient on the working set."""
+        """Set each point's loss, its gradient on the working set and, unless the loss is
+        quadratic, its gauge.
+        """
         raise NotImplementedError
 
     cdef bint prepare(self, Point point, Need need) except -1 nogil:

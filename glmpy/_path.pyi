@@ -2,7 +2,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glmpy._arrays import Floats, Indices
+from glmpy._certificate import Certificate
 from glmpy._objective import Objective, Point
+
+NEARLY_PERFECT: float
+
+class Ending:
+    def __init__(self, null_loss: float, patience: float) -> None: ...
+    def ends(self, k: int, before: float, loss: float) -> bool: ...
+    def length(self, losses: Floats) -> int: ...
 
 class Sequence:
     done: int
@@ -10,6 +18,7 @@ class Sequence:
         self, order: Indices | None = None
     ) -> tuple[Indices, Floats, Floats, Floats, NDArray[np.int8]]: ...
     def diverging(self) -> Floats: ...
+    def headroom(self, chance: float) -> float: ...
     def gradient(self) -> Floats: ...
 
 class Refits(Sequence):
@@ -21,8 +30,7 @@ class Refits(Sequence):
         blocks: Indices,
         supports: NDArray[np.uint8],
         maxit: int,
-        rounding: float,
-        stiffness: float,
+        certificate: Certificate,
         null_loss: float,
     ) -> None: ...
 
@@ -36,16 +44,11 @@ class Path(Sequence):
         lambdas: Floats,
         alpha: float,
         lambda_max: float,
-        tol: float,
-        gradient: float,
-        unit_gradient: float,
-        null_loss: float,
+        certificate: Certificate,
+        ending: Ending | None,
         dfmax: int,
         maxit: int,
-        rounding: float,
-        stiffness: float,
         links: Floats | None = None,
     ) -> None: ...
 
-def early_end(dev_ratio: Floats) -> int: ...
 def run(objective: Objective, sequences: list[Sequence]) -> None: ...

@@ -3,6 +3,7 @@
 from libc.math cimport fabs, isnan, log
 from libc.string cimport memset
 
+from ._certificate cimport Certificate
 from ._kernels cimport axpy, copy, dot, fill, size
 from ._newton cimport NO_FINITE_FIT, OK, RUNNING, Newton
 from ._objective cimport Objective, Point
@@ -11,6 +12,12 @@ from ._runtime cimport Owner
 from ._screen cimport Screen
 
 import numpy as np
+
+# R glmnet's rules for ending a grid
+NEARLY_PERFECT = 1e-3  # of the null loss
+cdef double UNEXPLAINED = NEARLY_PERFECT
+cdef double STALLED = 1e-5  # of the loss explained so far, in one step
+cdef size FEWEST_FITS = 5
 
 
 cdef struct Use:
@@ -41,9 +48,9 @@ cdef class Sequence(Owner):
     cdef double* speed
 
     def __init__(self, Objective objective, Point point, const double[:, ::1] start, size planned,
-                 size maxit, double rounding, double stiffness):
+                 size maxit, Certificate certificate):
         self.objective, self.point, self.ws, self.planned = objective, point, point.ws, planned
-        self.newton = Newton(objective, point, maxit, rounding, stiffness)
+        self.newton = Newton(objective, point, maxit, certificate)
         self.reserve(&self.records, planned, sizeof(Record))
         self.reserve(&self.uses, point.penalty.p, sizeof(Use))
         with nogil:
@@ -188,6 +195,13 @@ cdef class Sequence(Owner):
         """How fast each column's coefficient grew in the last fit that had no minimizer."""
         return np.array([self.speed[j] if self.speed else 0 for j in range(self.point.penalty.p)])
 
+    def headroom(self, double chance):
+        """About how far the last fit's loss would fall with no penalty: see `Newton`."""
+        cdef double gain
+        with nogil:
+            gain = self.newton.headroom(chance)
+        return gain
+
     def gradient(self):
         """The standardized gradient[output, column] at the last fit."""
         cdef double[:, ::1] result = np.zeros((self.point.penalty.outputs, self.point.penalty.p))
@@ -211,9 +225,9 @@ cdef class Refits(Sequence):
     cdef bint warm  # the point is the last fit, less some columns, and is yet to be judged
 
     def __init__(self, Objective objective, Point point, start, blocks, supports, size maxit,
-                 double rounding, double stiffness, double null_loss):
+                 Certificate certificate, double null_loss):
         """`supports[fit, b]` says whether `blocks[b]` is free."""
-        Sequence.__init__(self, objective, point, start, len(supports), maxit, rounding, stiffness)
+        Sequence.__init__(self, objective, point, start, len(supports), maxit, certificate)
         self.blocks, self.supports, self.ws.unpenalized = blocks, supports, True
         self.ws.all_free, self.null_loss = False, null_loss
         copy(self.ws.count, self.ws.v[X], self.ws.v[SOLVED])
@@ -241,7 +255,7 @@ cdef class Refits(Sequence):
             for c in range(g.first, g.first + g.count):
                 self.ws.v[X][c] = self.ws.v[SOLVED + (not warm)][c] if g.free else 0
         self.warm = warm
-        self.newton.restart(True)
+        self.newton.restart(0, True)
         return 0
 
     cdef bint advance(self) except -1 nogil:
@@ -272,30 +286,56 @@ cdef class Refits(Sequence):
         return True
 
 
+cdef class Ending:
+    """Where a default grid ends early: at a nearly perfect fit, or where the gains stall.
+
+    A stall counts only once the loss is down to `patience`.
+    """
+
+    cdef double null_loss, patience
+
+    def __init__(self, double null_loss, double patience):
+        self.null_loss, self.patience = null_loss, patience
+
+    cdef bint _ends(self, size k, double before, double loss) noexcept nogil:
+        """Whether fit k, whose loss follows the one `before`, is the last."""
+        cdef bint stalls = loss <= self.patience and (
+            before - loss < STALLED * (self.null_loss - loss)
+        )
+        return k + 1 >= FEWEST_FITS and (stalls or loss < UNEXPLAINED * self.null_loss)
+
+    def ends(self, size k, double before, double loss):
+        return self._ends(k, before, loss)
+
+    def length(self, const double[::1] losses):
+        """How many of these fits it keeps."""
+        for k in range(1, losses.shape[0]):
+            if self.ends(k, losses[k - 1], losses[k]):
+                return k + 1
+        return losses.shape[0]
+
+
 cdef class Path(Sequence):
     """The elastic net at decreasing lambdas. It ends at the first fit that fails.
 
-    `start` solves `start_lambda`, and nothing is penalized away below `lambda_max`. The KKT
-    tolerance is tol * min(gradient, 100 lambda), and 4 tol unit_gradient for a column of unit size.
-    If `null_loss` is positive the path may end early. Given `links[fit, output, row]`, it fills
-    them, and keeps only the last fit's coefficients.
+    `start` solves `start_lambda`, and nothing is penalized away below `lambda_max`. An `ending`
+    may end it early. Given `links[fit, output, row]`, it fills them, and keeps only the last fit's
+    coefficients.
     """
 
     cdef const double[::1] lambdas
-    cdef double alpha, lambda_max, tol, gradient_size, unit_gradient, null_loss, current
+    cdef double alpha, lambda_max, current
     cdef size dfmax
-    cdef double* dev_ratio
+    cdef Ending ending
 
     def __init__(self, Objective objective, Point point, start, double start_lambda,
-                 const double[::1] lambdas, double alpha, double lambda_max, double tol,
-                 double gradient, double unit_gradient, double null_loss, size dfmax,
-                 size maxit, double rounding, double stiffness, double[:, :, ::1] links=None):
-        Sequence.__init__(self, objective, point, start, len(lambdas), maxit, rounding, stiffness)
+                 const double[::1] lambdas, double alpha, double lambda_max,
+                 Certificate certificate, Ending ending, size dfmax, size maxit,
+                 double[:, :, ::1] links=None):
+        Sequence.__init__(self, objective, point, start, len(lambdas), maxit, certificate)
         self.links, self.first = links, 0 if links is None else self.planned
-        self.lambdas, self.alpha, self.lambda_max, self.tol = lambdas, alpha, lambda_max, tol
-        self.gradient_size, self.unit_gradient = gradient, unit_gradient
-        self.null_loss, self.dfmax, self.current = null_loss, dfmax, start_lambda
-        self.reserve(&self.dev_ratio, self.planned, sizeof(double))
+        self.lambdas, self.alpha, self.lambda_max = lambdas, alpha, lambda_max
+        self.ending, self.dfmax, self.current = ending, dfmax, start_lambda
         if not objective.complete:
             self.newton.screen = Screen(objective, point)
         self.aim()
@@ -329,10 +369,8 @@ cdef class Path(Sequence):
                 ahead - self.ws.scalar * (lam - ahead) / 2, 0.7 * ahead
             )
         self.ws.a1, self.ws.a2 = lam * self.alpha, lam * (1 - self.alpha)
-        self.newton.tolerance = self.tol * min(self.gradient_size, 100 * lam)
-        self.newton.unit_tolerance = 4 * self.tol * self.unit_gradient
         self.ws.unpenalized = lam == 0
-        self.newton.restart(lam >= self.lambda_max * (1 - 1e-12) and lam > 0)
+        self.newton.restart(lam, lam >= self.lambda_max * (1 - 1e-12) and lam > 0)
 
     cdef bint advance(self) except -1 nogil:
         cdef int status = self.newton.advance()
@@ -357,32 +395,10 @@ cdef class Path(Sequence):
         if self.nonzero > self.dfmax:
             self.done -= 1
             return True
-        if self.null_loss > 0:
-            self.dev_ratio[self.done - 1] = 1 - self.point.loss / self.null_loss
-            if exhausted(self.dev_ratio, self.done - 1):
-                return True
-        return self.done == self.planned
-
-
-cdef bint exhausted(const double* ratio, size k) noexcept nogil:
-    """Whether a default grid ends at fit k. Gains that have only grown are ridge's flat start."""
-    cdef size i
-    if k < 4 or ratio[k] > 0.999:
-        return k >= 4
-    if ratio[k] - ratio[k - 1] >= 1e-5 * ratio[k]:
-        return False
-    for i in range(2, k + 1):
-        if ratio[i] - ratio[i - 1] < ratio[i - 1] - ratio[i - 2] - 1e-14:
-            return True
-    return False
-
-
-def early_end(const double[::1] dev_ratio):
-    """How many of these fits a default grid keeps."""
-    for k in range(dev_ratio.shape[0]):
-        if exhausted(&dev_ratio[0], k):
-            return k + 1
-    return dev_ratio.shape[0]
+        if self.done == self.planned or self.ending is None:
+            return self.done == self.planned
+        cdef size k = self.done - 1
+        return self.ending._ends(k, self.records[max(k - 1, 0)].loss, self.records[k].loss)
 
 
 def run(Objective objective, list sequences):

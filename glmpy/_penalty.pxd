@@ -33,6 +33,7 @@ cdef enum:
 cdef class Penalty:
     cdef readonly size p, outputs, blocks, groups
     cdef readonly bint tied, bounded
+    cdef readonly bint floating  # the loss ignores a shift that is common to all outputs
     cdef const double[::1] centre, scale, unit, l1, l2
     cdef const double[:, ::1] lower, upper
     cdef const size[::1] start, members
@@ -57,6 +58,7 @@ cdef class WorkingSet(Owner):
     cdef double* v[VECTORS]
     cdef char* holds
     cdef double* _work
+    cdef int* _lanes  # [block, output]: the place of each group
     cdef int grow(self, size capacity) except -1 nogil
     cdef int add(self, size id) except -1 nogil
     cdef void keep(self, const char* wanted) noexcept nogil
@@ -68,6 +70,8 @@ cdef class WorkingSet(Owner):
     cdef double longest(self, const double* vector) noexcept nogil
     cdef const double* scores(self, const double* slope) noexcept nogil
     cdef bint approach(self, const double* goal) noexcept nogil
+    cdef bint settle_classes(self) except -1 nogil
+    cdef bint _settle(self, const int* lane) noexcept nogil
     cdef void prox(self, const Group* g, double curvature, double* u) noexcept nogil
 
 

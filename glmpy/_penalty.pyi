@@ -16,4 +16,5 @@ class Penalty:
         upper: Any = None,
         start: Any = None,
         members: Any = None,
+        floating: bool = False,
     ) -> None: ...

@@ -4,7 +4,7 @@
 from libc.math cimport INFINITY, fabs, isfinite, sqrt
 from libc.string cimport memcmp, memset
 
-from ._kernels cimport fill, hot, largest, total
+from ._kernels cimport axpy, fill, hot, largest, total
 
 
 cdef class Penalty:
@@ -16,7 +16,8 @@ cdef class Penalty:
     """
 
     def __init__(self, size outputs, bint tied, centre, scale, unit, l1, l2,
-                 lower=None, upper=None, start=None, members=None):
+                 lower=None, upper=None, start=None, members=None, bint floating=False):
+        self.floating = floating
         self.outputs, self.tied = outputs, tied and outputs > 1
         self.centre, self.scale, self.unit, self.l1, self.l2 = centre, scale, unit, l1, l2
         self.lower, self.upper, self.bounded = lower, upper, lower is not None
@@ -62,6 +63,14 @@ cdef hot scalar_approach(WorkingSet ws, const double* goal) noexcept nogil:
     cdef size c
     for c in range(ws.count):
         x[c] = goal[c] if (goal[c] * x[c] > 0) | (a1 * l1[c] == 0) else 0
+
+
+cdef bint holds_all_lanes(WorkingSet ws, size block) noexcept nogil:
+    cdef size lane
+    for lane in range(ws.penalty.outputs):
+        if not ws.holds[lane * ws.penalty.blocks + block]:
+            return False
+    return True
 
 
 cdef class WorkingSet(Owner):
@@ -232,6 +241,54 @@ cdef class WorkingSet(Owner):
         for c in range(self.count if self.penalty.bounded else 0):
             x[c] = clip(x[c], self.v[LOWER][c], self.v[UPPER][c])
         return memcmp(x, goal, self.count * sizeof(double)) != 0
+
+    cdef bint settle_classes(self) except -1 nogil:
+        """Of the shifts of X for all classes that the lasso cannot tell apart, take the least,
+        which the elastic net tends to. The loss and its gradient stay. True if X moved.
+        """
+        cdef size outputs = self.penalty.outputs, blocks = self.penalty.blocks, block, i
+        cdef bint moved = False
+        if not (self.penalty.floating and outputs % 2 == 0 and self.a1 > 0 and self.a2 == 0):
+            return False
+        self.reserve(&self._lanes, blocks * outputs, sizeof(int))
+        for i in range(self.groups):
+            self._lanes[self.group[i].id % blocks * outputs + self.group[i].id // blocks] = i
+        for i in range(self.groups):
+            block = self.group[i].id
+            if block < blocks and self.penalty.l1[block] > 0 and holds_all_lanes(self, block):
+                moved |= self._settle(self._lanes + block * outputs)
+        return moved
+
+    cdef bint _settle(self, const int* lane) noexcept nogil:
+        """Any shift between the two middle classes has the same penalty. A group of several columns
+        has that freedom only with two classes, and then along the line between them.
+        """
+        cdef size outputs = self.penalty.outputs, count = self.group[lane[0]].count, c, i, k, at
+        cdef double* x = self.v[X]
+        cdef double low = -INFINITY, high = INFINITY, share = 1, value
+        cdef size below
+        cdef double* shift = self._work
+        if count > 1 and outputs > 2:
+            return False
+        fill(count, 0, shift)
+        for k in range(outputs):
+            axpy(count, 1.0 / outputs, x + self.group[lane[k]].first, shift)
+        for k in range(outputs if count == 1 else 0):
+            value, below = x[self.group[lane[k]].first], 0
+            for i in range(outputs):
+                at = self.group[lane[i]].first
+                below += x[at] < value or (x[at] == value and i < k)
+            low = value if below == outputs // 2 - 1 else low
+            high = value if below == outputs // 2 else high
+        shift[0] = clip(shift[0], low, high)
+        for k in range(outputs if self.penalty.bounded else 0):
+            for c in range(count):
+                at = self.group[lane[k]].first + c
+                value = x[at] - clip(x[at] - shift[c], self.v[LOWER][at], self.v[UPPER][at])
+                share = min(share, value / shift[c]) if shift[c] != 0 else share
+        for k in range(outputs):
+            axpy(count, -share, shift, x + self.group[lane[k]].first)
+        return share > 0 and length(count, shift) > 0
 
     cdef void prox(self, const Group* g, double curvature, double* u) noexcept nogil:
         """Replace u by argmin_b curvature |b|^2 / 2 - u'b + penalty(b), within the limits.

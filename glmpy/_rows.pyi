@@ -9,8 +9,10 @@ from glmpy._runtime import Team
 
 class RowSums:
     def __init__(self, x: Matrix, loss: Loss, team: Team) -> None: ...
-    def gradients(self, b: Floats, w: Floats, samples: Indices) -> tuple[Floats, Floats]: ...
-    def hessian_at(self, b: Floats, w: Floats) -> Floats: ...
+    def gradients(
+        self, b: Floats, w: Floats, samples: Indices, gauged: bool
+    ) -> tuple[Floats, Floats, Floats]: ...
+    def hessian_at(self, b: Floats, w: Floats, own: Floats) -> Floats: ...
 
 class RowObjective(Objective):
     def __init__(
@@ -20,9 +22,8 @@ class RowObjective(Objective):
 class StreamObjective(Objective):
     def __init__(
         self,
-        one_pass: Callable[[Floats, Indices, Indices], tuple[Any, ...]],
+        one_pass: Callable[[Floats, Indices, Indices, Indices, bool], tuple[Any, ...]],
         fits: int,
-        kins: int,
         outputs: int,
         p: int,
         team: Team,

@@ -4,9 +4,11 @@ A block is read once for eta = XB, the losses and X'R, all while it is in cache.
 fits these are matrix products.
 """
 
+from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 
 from ._blas cimport gemm
+from ._certificate cimport Gauge
 from ._gram cimport Gram
 from ._kernels cimport (
     Combination,
@@ -28,6 +30,7 @@ from ._kernels cimport (
 from ._loss cimport Loss, Rows
 from ._matrix cimport Compressed, Matrix, dense_column
 from ._objective cimport FIRST_STEP, SECOND_STEP, URGENT, Need, Objective, Point
+from ._penalty cimport clip
 from ._runtime cimport Task, Team, share
 
 import numpy as np
@@ -68,6 +71,18 @@ cdef void add_transposed(
             b[j + i * ldb] += a[i + j * lda]
 
 
+cdef void confine(size n, size outputs, const double* w, double* eta) noexcept nogil:
+    """Clip eta[output, row] to its range over the rows with weight."""
+    cdef double low = INFINITY, high = -INFINITY
+    cdef size i, k
+    for k in range(outputs):
+        for i in range(n):
+            if w[i] > 0:
+                low, high = min(low, eta[k * n + i]), max(high, eta[k * n + i])
+    for i in range(outputs * n if low <= high else 0):
+        eta[i] = clip(eta[i], low, high)
+
+
 cdef class RowSums(Task):
     """The losses, gradients and Hessians of a packed matrix, in its stored columns."""
 
@@ -84,6 +99,9 @@ cdef class RowSums(Task):
     cdef double* private
     cdef double* curvature
     cdef double* block_sums
+    cdef bint gauged
+    cdef Gauge* gauges  # [part, fit]
+    cdef double* spare  # each part's curvatures, for gauging
 
     def __init__(self, Matrix x, Loss loss, Team team):
         self.x, self.loss, self.team, self.gram = x, loss, team, Gram(x)
@@ -97,17 +115,27 @@ cdef class RowSums(Task):
         if fits > self.capacity:
             self.capacity = fits
             self.reserve(&self.weights, fits, sizeof(double*))
+            self.reserve(&self.gauges, self.team.members * fits, sizeof(Gauge))
             self.reserve(&self.sparse_b, (p - self.x.n_dense) * width, sizeof(double))
             self.reserve(&self.shared, 0 if self.loss.rowwise else 2 * self.ld * width, 8)
         return self.reserve(&self.private, self.team.members * self.stride, sizeof(double))
 
     cdef int launch(self, const double* b, double* losses, double* gradients) except -1 nogil:
-        """Needs `make_room` and `weights`. b and gradients are [fit, output, column]."""
+        """Needs `make_room`, `weights` and `gauged`. b and gradients are [fit, output, column].
+
+        It leaves each fit's gauge in `gauges`.
+        """
         cdef size p = self.x.p, dense = self.x.n_dense, width = self.width
         cdef int parts = self.team.parts_for((self.x.stored + 8 * self.x.n) * (1 + width / 3.0))
         cdef double* sums
+        cdef Gauge gauge
+        cdef size fit
         cdef int part
         self.b = b
+        for fit in range(parts * self.fits):
+            self.gauges[fit] = Gauge(0, 0)
+        if self.gauged:
+            self.reserve(&self.spare, parts * 2 * self.loss.outputs * self.ld, sizeof(double))
         fill((p - dense) * width, 0, self.sparse_b)
         add_transposed(p - dense, width, b + dense, p, self.sparse_b, width)
         for part in range(parts):
@@ -118,7 +146,7 @@ cdef class RowSums(Task):
         else:
             self.stages = LINK
             self.team.run(self, parts)
-            self.losses(0, self.x.n, self.shared, self.shared + self.ld * width, self.private)
+            self.losses(0, self.x.n, self.shared, self.shared + self.ld * width, 0)
             self.stages = BACK
             self.team.run(self, parts)
         fill(self.fits, 0, losses)
@@ -129,6 +157,10 @@ cdef class RowSums(Task):
             axpy(p * width, 1, sums + self.fits, gradients)
             add_transposed(width, p - dense, sums + self.fits + p * width, width,
                            gradients + dense, p)
+            for fit in range(self.fits if part else 0):
+                gauge = self.gauges[part * self.fits + fit]
+                self.gauges[fit].squares += gauge.squares
+                self.gauges[fit].curvature = max(self.gauges[fit].curvature, gauge.curvature)
         return 0
 
     cdef int run(self, Team team, int part, int parts) except -1 nogil:
@@ -146,7 +178,7 @@ cdef class RowSums(Task):
             if self.stages & LINK:
                 self.link(self.b, self.width, first, count, eta, self.ld, across)
             if self.stages & LOSS:
-                self.losses(first, count, eta, r, sums)
+                self.losses(first, count, eta, r, part)
             if self.stages & BACK:
                 self.gradient(first, count, r, sums + self.fits, across)
             first += count
@@ -179,13 +211,20 @@ cdef class RowSums(Task):
             add_transposed(width, count, across, width, eta, ld)
 
     cdef int losses(
-        self, size first, size count, const double* eta, double* r, double* sums
+        self, size first, size count, const double* eta, double* r, int part
     ) except -1 nogil:
+        cdef double* sums = self.private + part * self.stride
+        cdef size fit
         cdef Rows rows = Rows(first, count, self.ld, NULL, eta, r, NULL, NULL,
                               sums + self.stride - self.loss.scratch_size)
+        if self.gauged:
+            rows.h = self.spare + 2 * part * self.loss.outputs * self.ld
+            rows.q = rows.h + self.loss.outputs * self.ld
         for fit in range(self.fits):
             rows.w = self.weights[fit] + first
             sums[fit] += self.loss.evaluate(&rows)
+            if self.gauged:
+                self.loss.gauge(&rows, &self.gauges[part * self.fits + fit])
             rows.eta += self.loss.outputs * self.ld
             rows.r += self.loss.outputs * self.ld
         return 0
@@ -211,8 +250,13 @@ cdef class RowSums(Task):
             add_transposed(count, width, r, ld, across, width)
             sparse_product(&self.x.by_row, first, count, width, sums + p * width, across, True)
 
-    cdef int hessian(self, const double* b, const double* w, double* out) except -1 nogil:
-        """out[(output, column), (output, column)]: one weighted X'X for each pair of outputs."""
+    cdef int hessian(
+        self, const double* b, const double* w, const double* own, double* out
+    ) except -1 nogil:
+        """out[(output, column), (output, column)]: one weighted X'X for each pair of outputs.
+
+        b was fitted under the weights `own`. In other rows eta is kept within the range of those.
+        """
         cdef size n = self.x.n, p = self.x.p, outputs = self.loss.outputs, dense = self.x.n_dense
         cdef size length = n * outputs, first, i, j, k, t
         self.make_room(1)
@@ -226,6 +270,8 @@ cdef class RowSums(Task):
         for i in range((n + self.block - 1) // self.block):
             first = i * self.block
             self.link(b, outputs, first, min(self.block, n - first), eta + first, n, self.private)
+        if own != w:
+            confine(n, outputs, own, eta)
         self.loss.evaluate(&rows)
         for k in range(outputs):
             for t in range(k + 1):
@@ -242,39 +288,46 @@ cdef class RowSums(Task):
                         ] = self.block_sums[j * p + i] * (1 if k == t else -1)
         return 0
 
-    def gradients(self, const double[:, :, ::1] b, const double[:, ::1] w, const size[::1] samples):
-        """The losses and gradients of the fits b[fit], each under the weights w[samples[fit]]."""
+    def gradients(self, const double[:, :, ::1] b, const double[:, ::1] w, const size[::1] samples,
+                  bint gauged):
+        """The losses, gradients and gauges of the fits b[fit], each under w[samples[fit]].
+
+        The gauges' curvatures are squared, so that both columns add up over blocks of rows.
+        """
         cdef double[::1] losses = np.empty(b.shape[0])
         cdef double[:, :, ::1] gradients = np.empty_like(b)
+        cdef double[:, ::1] gauges = np.empty((b.shape[0], 2))
+        self.gauged = gauged
         with nogil:
             self.make_room(b.shape[0])
             for fit in range(b.shape[0]):
                 self.weights[fit] = &w[samples[fit], 0]
             self.launch(&b[0, 0, 0], &losses[0], &gradients[0, 0, 0])
-        return losses.base, gradients.base
+            for fit in range(b.shape[0]):
+                gauges[fit, 0] = self.gauges[fit].squares
+                gauges[fit, 1] = self.gauges[fit].curvature ** 2
+        return losses.base, gradients.base, gauges.base
 
-    def hessian_at(self, const double[:, ::1] b, const double[::1] w):
+    def hessian_at(self, const double[:, ::1] b, const double[::1] w, const double[::1] own):
         cdef double[:, ::1] out = np.empty((b.size, b.size))
         with nogil:
-            self.hessian(&b[0, 0], &w[0], &out[0, 0])
+            self.hessian(&b[0, 0], &w[0], &own[0], &out[0, 0])
         return out.base
 
 
 cdef class BatchObjective(Objective):
-    """Evaluates all its points together. Each kin has one Hessian, which its members copy."""
+    """Evaluates all its points together. Each keeps a copy of its kin's Hessian, or of its own."""
 
-    cdef double[:, :, ::1] b, gradients, hessians
+    cdef double[:, :, ::1] b, gradients
     cdef double[::1] losses
-    cdef size[::1] stamps
 
-    def __init__(self, size fits, size kins, size outputs, size p, Team team):
+    def __init__(self, size fits, size outputs, size p, Team team):
         self.team, self.complete = team, True
         self.b, self.gradients = np.empty((2, fits, outputs, p))
-        self.losses, self.stamps = np.empty(fits), np.zeros(kins, dtype=np.intp)
-        self.hessians = np.empty((kins + 1, outputs * p, outputs * p))
+        self.losses = np.empty(fits)
 
     cdef int add_up(self, void** points, size count) except -1 nogil:
-        """Fill `losses` and `gradients` for the coefficients in `b`."""
+        """Fill `losses`, `gradients` and the points' gauges for the coefficients in `b`."""
         raise NotImplementedError
 
     cdef int evaluate(self, void** points, size count) except -1 nogil:
@@ -285,12 +338,6 @@ cdef class BatchObjective(Objective):
             (<Point>points[i]).loss = self.losses[i]
             (<Point>points[i]).standardize(&self.gradients[i, 0, 0])
         return 0
-
-    cdef bint prepare(self, Point point, Need need) except -1 nogil:
-        if point.stamp == self.stamps[point.kin]:
-            return False
-        self.adopt(point, &self.hessians[point.kin, 0, 0])
-        return True
 
     cdef int adopt(self, Point point, const double* raw) except -1 nogil:
         """Centre and scale a Hessian of the stored columns into the point's own model."""
@@ -311,7 +358,7 @@ cdef class BatchObjective(Objective):
                     * point.penalty.scale[column[a]] * point.penalty.scale[column[b]]
                 )
         point.dense.use(point.hessian, m, m, 1, False)
-        point.model, point.stamp = <void*>point.dense, self.stamps[point.kin]
+        point.model = <void*>point.dense
         return 0
 
 
@@ -323,11 +370,15 @@ cdef class RowObjective(BatchObjective):
 
     cdef RowSums sums
     cdef const double[::1] w
+    cdef double[:, :, ::1] hessians  # each kin's, and a spare
+    cdef size[::1] stamps
     cdef double[::1] rent
     cdef double price
 
     def __init__(self, Matrix x, Loss loss, const double[::1] w, size fits, size kins, Team team):
-        BatchObjective.__init__(self, fits, kins, loss.outputs, x.p, team)
+        BatchObjective.__init__(self, fits, loss.outputs, x.p, team)
+        self.hessians = np.empty((kins + 1, loss.outputs * x.p, loss.outputs * x.p))
+        self.stamps = np.zeros(kins, dtype=np.intp)
         self.sums, self.w, self.rent = RowSums(x, loss, team), w, np.zeros(kins)
         cdef double row = x.stored / <double>x.n, order = x.p * loss.outputs
         cdef double step = x.n * (row * (0.7 if fits > 3 else 1.5) + 12) * loss.outputs
@@ -338,52 +389,76 @@ cdef class RowObjective(BatchObjective):
 
     cdef int add_up(self, void** points, size count) except -1 nogil:
         self.sums.make_room(count)
+        self.sums.gauged = False
         for i in range(count):
             self.sums.weights[i] = &(<Point>points[i]).w[0]
-        return self.sums.launch(&self.b[0, 0, 0], &self.losses[0], &self.gradients[0, 0, 0])
+            self.sums.gauged |= (<Point>points[i]).gauged
+        self.sums.launch(&self.b[0, 0, 0], &self.losses[0], &self.gradients[0, 0, 0])
+        for i in range(count):
+            (<Point>points[i]).gauge = self.sums.gauges[i]
+        return 0
 
     cdef bint prepare(self, Point point, Need need) except -1 nogil:
-        cdef size kin = point.kin, spare = self.stamps.shape[0]
-        cdef bint current = point.stamp == self.stamps[kin]
+        cdef size kin = point.kin, source = kin
         if need == URGENT:
-            point.unstandardize(&self.b[0, 0, 0])
-            self.sums.hessian(&self.b[0, 0, 0], &point.w[0], &self.hessians[spare, 0, 0])
-            self.adopt(point, &self.hessians[spare, 0, 0])
-            return True
-        if current and need != FIRST_STEP:
-            self.rent[kin] += 0.3 if need == SECOND_STEP else 1
-        if self.stamps[kin] == 0 or self.rent[kin] >= self.price:
-            point.unstandardize(&self.b[0, 0, 0])
-            self.sums.hessian(&self.b[0, 0, 0], &self.w[0], &self.hessians[kin, 0, 0])
-            self.stamps[kin] += 1
-            self.rent[kin] = 0
-        return BatchObjective.prepare(self, point, need)
+            source = self.stamps.shape[0]
+            self.compute(point, &point.w[0], source)
+        else:
+            if point.stamp == self.stamps[kin] and need != FIRST_STEP:
+                self.rent[kin] += 0.3 if need == SECOND_STEP else 1
+            if self.stamps[kin] == 0 or self.rent[kin] >= self.price:
+                self.compute(point, &self.w[0], kin)
+                self.stamps[kin] += 1
+                self.rent[kin] = 0
+            if point.stamp == self.stamps[kin]:
+                return False
+        self.adopt(point, &self.hessians[source, 0, 0])
+        point.stamp = self.stamps[kin]
+        return True
+
+    cdef int compute(self, Point point, const double* w, size place) except -1 nogil:
+        point.unstandardize(&self.b[0, 0, 0])
+        return self.sums.hessian(&self.b[0, 0, 0], w, &point.w[0], &self.hessians[place, 0, 0])
 
 
 cdef class StreamObjective(BatchObjective):
-    """Rows that only `one_pass(b, samples, kins)` can see.
+    """Rows that only `one_pass(b, samples, kins, alone, gauged)` can see.
 
-    It returns the losses, the gradients, and {kin: Hessian} for the kins that get a new one,
-    which on the first pass must be all.
+    It returns the losses, the gradients, the gauges, and {fit: Hessian} for the fits that get a
+    new one, which on the first pass must be all. A fit that is `alone` wants one of its own rows.
     """
 
     cdef object one_pass
 
-    def __init__(self, one_pass, size fits, size kins, size outputs, size p, Team team):
-        BatchObjective.__init__(self, fits, kins, outputs, p, team)
+    def __init__(self, one_pass, size fits, size outputs, size p, Team team):
+        BatchObjective.__init__(self, fits, outputs, p, team)
         self.one_pass = one_pass
 
     cdef int add_up(self, void** points, size count) except -1 nogil:
         with gil:
-            return self.call(points, count)
+            return self.call([<Point>points[i] for i in range(count)])
 
-    cdef int call(self, void** points, size count) except -1:
-        samples = np.array([(<Point>points[i]).sample for i in range(count)], dtype=np.intp)
-        kins = np.array([(<Point>points[i]).kin for i in range(count)], dtype=np.intp)
-        losses, gradients, hessians = self.one_pass(np.asarray(self.b)[:count], samples, kins)
+    cdef int call(self, list points) except -1:
+        cdef const double[:, ::1] hessian
+        cdef Point point
+        cdef size count = len(points), i
+        samples, kins, alone, gauged = np.array(
+            [(point.sample, point.kin, point.alone, point.gauged) for point in points], np.intp
+        ).T
+        losses, gradients, gauges, hessians = self.one_pass(
+            np.asarray(self.b)[:count], samples, kins, alone, gauged.any()
+        )
+        for i, hessian in hessians.items():
+            self.adopt(points[i], &hessian[0, 0])
+            (<Point>points[i]).stamp = True
+        for i, point in enumerate(points):
+            point.gauge = Gauge(gauges[i, 0], gauges[i, 1] ** 0.5)
         np.asarray(self.losses)[:count] = losses
         np.asarray(self.gradients)[:count] = gradients
-        for kin, hessian in hessians.items():
-            np.asarray(self.hessians)[kin] = hessian
-            np.asarray(self.stamps)[kin] += 1
         return 0
+
+    cdef bint prepare(self, Point point, Need need) except -1 nogil:
+        cdef bint fresh = point.stamp
+        point.alone |= need == URGENT
+        point.stamp = False
+        return fresh

@@ -4,8 +4,8 @@ from ._kernels cimport size
 
 
 cdef class Owner:
-    cdef void** _slots[48]
-    cdef int _count
+    cdef void*** _slots
+    cdef int _count, _capacity
     cdef int reserve(self, void* slot, size count, size width) except -1 nogil
 
 

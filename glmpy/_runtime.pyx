@@ -19,23 +19,33 @@ cdef double WORK_PER_POLL = 1e8
 cdef int SPINS = 20_000
 
 
+cdef int resize(void** field, size n_bytes) except -1 nogil:
+    cdef void* grown = realloc(field[0], n_bytes)
+    if grown == NULL:
+        raise MemoryError
+    field[0] = grown
+    return 0
+
+
 cdef class Owner:
     """Frees, when it dies, each pointer field that went through `reserve`."""
 
     def __dealloc__(self):
         for i in range(self._count):
             free(self._slots[i][0])
+        free(self._slots)
 
     cdef int reserve(self, void* slot, size count, size width) except -1 nogil:
         """Resize the field at `slot` to `count` items, keeping its contents."""
         cdef void** field = <void**>slot
-        cdef void* grown = realloc(field[0], max(count, 1) * width)
-        if grown == NULL:
-            raise MemoryError
-        if field[0] == NULL:
+        cdef bint first = field[0] == NULL
+        if first and self._count == self._capacity:
+            resize(<void**>&self._slots, (2 * self._capacity + 8) * sizeof(void**))
+            self._capacity = 2 * self._capacity + 8
+        resize(field, max(count, 1) * width)
+        if first:
             self._slots[self._count] = field
             self._count += 1
-        field[0] = grown
         return 0
 
 

@@ -19,4 +19,5 @@ cdef class Screen(Owner):
     cdef size admit(self, bint limited) except -1 nogil
     cdef size _collect(self) except -1 nogil
     cdef const double* _idle_scores(self) noexcept nogil
+    cdef double steepest(self) except? -1 nogil
     cdef int prune(self) except -1 nogil

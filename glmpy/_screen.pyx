@@ -4,7 +4,7 @@ The strong rule wants those whose score passes `cutoff`. On correlated columns t
 so only the best are taken: about as many as are non-zero already.
 """
 
-from libc.math cimport INFINITY, sqrt
+from libc.math cimport INFINITY, fabs, sqrt
 
 from ._kernels cimport hot
 from ._penalty cimport GRADIENT, SOLVED, SOLVED_GRADIENT, WorkingSet, X
@@ -97,7 +97,7 @@ cdef class Screen(Owner):
                 if score <= cutoff * l1[block]:
                     continue
                 score /= l1[block]
-                if score > self.point.ws.a1:
+                if not score <= self.point.ws.a1:
                     score = norm(self, lane, block, NULL) / l1[block]
                 if score > cutoff:
                     self._candidates[count] = Candidate(lane * blocks + block, score)
@@ -109,6 +109,19 @@ cdef class Screen(Owner):
         cdef double* score = <double*>self.point.ws.scores(self.point.ws.v[GRADIENT])
         mark_used(self.point.ws, score)
         return score
+
+    cdef double steepest(self) except? -1 nogil:
+        """The largest gradient of a column of unit size that its limits let it follow."""
+        cdef double result = 0, slope
+        cdef size j, k
+        for k in range(self.point.penalty.outputs):
+            for j in range(1, self.point.penalty.p):
+                slope = self.objective.slope(self.point, j, k, 0)
+                if not self.point.penalty.bounded or (
+                    self.point.penalty.lower[k, j] if slope > 0 else self.point.penalty.upper[k, j]
+                ):
+                    result = max(result, fabs(slope) / self.point.penalty.unit[j])
+        return result
 
     cdef int prune(self) except -1 nogil:
         """Drop the members that would not be admitted now, if they are many."""

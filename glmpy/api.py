@@ -15,6 +15,7 @@ from glmpy.cv.result import RULES, CVGlmnetFit
 from glmpy.cv.tuning import Search, tune
 from glmpy.design import Dataset, Reading, is_lazy, open_stream, read_data
 from glmpy.design.records import NaAction
+from glmpy.design.scratch import removes_scratch
 from glmpy.errors import ConvergenceWarning, GlmpyError, GridWarning, warn
 from glmpy.families.base import Model
 from glmpy.fit import GlmnetFit
@@ -42,6 +43,7 @@ GAMMAS = (0, 0.25, 0.5, 0.75, 1)
 NFOLDS, OUTER_FOLDS = 10, 5
 
 
+@removes_scratch
 def glmnet(
     formula: Any = None,
     data: Any = None,
@@ -166,6 +168,7 @@ def glmnet(
     return fit_path(_problem(given, _family(given)), alpha)
 
 
+@removes_scratch
 def cv_glmnet(
     formula: Any = None,
     data: Any = None,
@@ -260,6 +263,7 @@ def cv_glmnet(
     return cv
 
 
+@removes_scratch
 def nested_cv_glmnet(
     formula: Any = None,
     data: Any = None,
@@ -406,7 +410,7 @@ def _problem(given: Mapping[str, Any], family: Model, ranks: bool = False) -> Pr
             raise GlmpyError(f"The {family.label} family takes one response, but y has several.")
         family = families.MultiGaussian()
     if isinstance(data, Dataset):
-        family.check(data.response)
+        family.check(data.weighed_response)
     return Problem(data, family, options, Penalties.checked(data.spec, given))
 
 

@@ -54,7 +54,6 @@ OPTIONS = (
     "relax",
     "tol",
     "maxit",
-    "fit_constants",
 )
 
 

@@ -17,6 +17,7 @@ from glmpy._arrays import Floats, Indices
 from glmpy._runtime import Team
 from glmpy.curves import Hazards, Roc, SurvivalCurves, confusion_table
 from glmpy.design import Dataset, Spec, Stream
+from glmpy.design.scratch import removes_scratch
 from glmpy.errors import ConvergenceWarning, GlmpyError, warn
 from glmpy.families.base import Model
 from glmpy.families.cox import Cox
@@ -289,9 +290,10 @@ class GlmnetFit:
         self.training.require_same(self.data)
         return self.data
 
+    @removes_scratch
     def _solve(self, lambdas: Floats) -> GlmnetFit:
         data = self.live_data(f"s={lambdas[0]:g} is not on the fit's grid, so it")
-        options = replace(self.options, tol=min(self.options.tol, 1e-8), maxit=Options.maxit)
+        options = replace(self.options, tol=min(self.options.tol, 1e-8))
         engine = Engine(
             Problem(data, self.family, options, self.penalties), [ALL_ROWS], len(lambdas)
         )
@@ -386,6 +388,8 @@ class GlmnetFit:
         array([ 8., nan])
         """
         fits = self.at(s, gamma)[1]
+        if type == "response" and isinstance(self.family, Cox):
+            fits = replace(fits, intercepts=fits.intercepts - self.training.mean_link(fits))
         result = self._predictor(fits).predict(newdata, type, offset)
         return result[..., 0] if _is_one(s) else result
 
@@ -419,7 +423,7 @@ class GlmnetFit:
         # Rows are compared only within their strata, so those need not be the fit's.
         spec = replace(self.spec, strata_labels=[]) if self.spec.strata_labels else self.spec
         data = spec.read(newdata, y, weights=weights, offset=offset)
-        self.family.check(data.response)
+        self.family.check(data.weighed_response)
         setting = self.family, data, data.design, np.arange(len(data.weights)), fits, Team()
         measures = {name: Measure(name).totals(*setting) for name in self.family.measures}
         weight = np.where(fits.status, np.nan, data.weights.sum())

@@ -133,7 +133,6 @@ class Options:
     memory_limit: int = NO_LIMIT
     n_jobs: int | None = None
     progress: bool | None = None
-    fit_constants: bool = False  # without an intercept, a constant column stands in for one
 
     @property
     def grid_length(self) -> int:

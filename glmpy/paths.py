@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
 from glmpy._arrays import Floats
+from glmpy._certificate import DEFAULT_TOL
+from glmpy._path import NEARLY_PERFECT, Ending
 from glmpy._runtime import Team
 from glmpy.errors import ConvergenceWarning, GlmpyError, warn
 from glmpy.fit import GlmnetFit
 from glmpy.parallel import Workers
 from glmpy.solver.coefficients import NO_FINITE_FIT, OK, failure
 from glmpy.solver.engine import Engine, Solved
+from glmpy.solver.plateau import on_plateau
 from glmpy.solver.problem import ALL_ROWS, Job, Problem
+from glmpy.solver.route import ending
 from glmpy.solver.sample import Sample
 from glmpy.training import Training
+
+_MOST_GRIDS = 10  # times nlambda; at the default spacing, 20 or 40 orders of magnitude
 
 
 def grid(sample: Sample, alpha: float) -> Floats:
@@ -38,11 +45,38 @@ class Attempt:
     fit: GlmnetFit
     lambdas: Floats
     status: int
+    capped: bool  # by dfmax, or by what can be solved
+    separable: bool  # a nearly perfect fit is on its way to infinity
 
     @classmethod
     def of(cls, solved: Solved, training: Training, team: Team) -> Attempt:
-        lambdas, status = solved.job.lambdas[: len(solved.fits)], solved.fits.status.max(initial=OK)
-        return cls(GlmnetFit.of(solved, training, team), lambdas, int(status))
+        job, fits = solved.job, solved.fits
+        status, fit = int(fits.status.max(initial=OK)), GlmnetFit.of(solved, training, team)
+        rule = ending(job, solved.sample)
+        ended = len(fits) > 1 and rule is not None and rule.ends(len(fits) - 1, *fits.loss[-2:])
+        capped = len(fits) < len(job.lambdas) and not ended
+        return cls(fit, job.lambdas[: len(fits)], status, capped, solved.sample.separable)
+
+    def followed_by(self, more: Attempt) -> Attempt:
+        lambdas = np.concatenate([self.lambdas, more.lambdas])
+        return replace(more, fit=self.fit.followed_by(more.fit), lambdas=lambdas)
+
+    @property
+    def can_grow(self) -> bool:
+        default = self.fit.options.lambdas is None
+        return default and not (self.status or self.capped) and len(self.lambdas) > 1
+
+    def on_plateau(self, k: int) -> bool:
+        return on_plateau(self.lambdas, self.fit.path, k)
+
+    def further(self, count: int, patience: float | None = None) -> Job:
+        """The next lambdas at the same spacing."""
+        fit, steps = self.fit, len(self.lambdas) + np.arange(count)
+        lambdas = fit.lambdas[0] * (fit.lambdas[1] / fit.lambdas[0]) ** steps
+        start = fit.path[[-1]], fit.lambdas[-1]
+        return Job(
+            ALL_ROWS, fit.alpha, lambdas, patience, fit.options.dfmax, *start, finds_bottom=True
+        )
 
 
 def _attempts(shared: tuple[Engine, Training], jobs: Sequence[Job], team: Team) -> list[Attempt]:
@@ -55,15 +89,39 @@ def fit_all_rows(engine: Engine, alphas: Sequence[float], workers: Workers) -> l
     sample, options = engine.samples([ALL_ROWS], Team())[0][1], engine.problem.options
     if sample.status != OK:
         raise failure(sample.status, sample.cause)
-    stops = options.lambdas is None
-    jobs = [Job(ALL_ROWS, alpha, grid(sample, alpha), stops, options.dfmax) for alpha in alphas]
-    workers.expect(sum(len(job.lambdas) for job in jobs))
-    tasks, work = engine.tasks(jobs, workers)
-    done = workers.map(_attempts, (engine, Training.of(sample)), tasks, work)
-    attempts = sorted((attempt for task in done for attempt in task), key=lambda a: a.fit.alpha)
-    if not any(len(attempt.lambdas) for attempt in attempts):
+    training, default = Training.of(sample), options.lambdas is None
+    # Under a loose tolerance the gains are mostly noise, which must not pass for a stall.
+    patience = np.inf if options.tol <= DEFAULT_TOL else -np.inf
+    rules = (patience if default else None), options.dfmax
+    jobs = [Job(ALL_ROWS, a, grid(sample, a), *rules, finds_bottom=default) for a in alphas]
+    attempts: dict[float, Attempt] = {}
+    while jobs:
+        workers.expect(sum(len(job.lambdas) for job in jobs))
+        tasks, work = engine.tasks(jobs, workers)
+        jobs = []
+        for more in chain(*workers.map(_attempts, (engine, training), tasks, work)):
+            before = attempts.get(alpha := more.fit.alpha)
+            if before is not None and more.status:  # nobody asked for the lambdas that failed
+                more = replace(more, lambdas=more.fit.lambdas, status=OK, capped=True)
+            attempts[alpha] = more if before is None else before.followed_by(more)
+            jobs += _across_plateau(attempts[alpha], patience, before is not None)
+    if not any(len(attempt.lambdas) for attempt in attempts.values()):
         raise GlmpyError(f"Even the largest lambda has more than dfmax={options.dfmax} features.")
-    return attempts
+    return [attempts[alpha] for alpha in alphas]
+
+
+def _across_plateau(attempt: Attempt, patience: float, crossed: bool) -> list[Job]:
+    """A default grid does not end on a plateau, nor, once it has crossed one, while it gains."""
+    fit, length = attempt.fit, len(attempt.lambdas)
+    options, null_loss, loss = fit.options, fit.training.null_loss, fit.path.loss
+    most = options.nlambda * (_MOST_GRIDS if options.lambda_min_ratio is None else 1)
+    if not attempt.can_grow or length >= most or loss[-1] <= NEARLY_PERFECT * null_loss:
+        return []
+    if attempt.on_plateau(length - 1):
+        patience = min(patience, (loss[-1] + fit.path.bottom) / 2)
+    elif not crossed or Ending(null_loss, np.inf).ends(length - 1, *loss[-2:]):
+        return []
+    return [attempt.further(options.nlambda - length % options.nlambda, patience)]
 
 
 def warn_if_constant(fit: GlmnetFit) -> None:

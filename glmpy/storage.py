@@ -319,6 +319,12 @@ def _from_format_1(manifest: Record, reader: _Reader) -> _Reader:
             # Follow-up is known to have reached a stratum's last event.
             record["ends"] = np.where(np.diff(starts) > 0, np.r_[0, times][starts[1:]], 0)
             record["relaxed"] = []
+    if not (spec.intercept or manifest["options"]["fit_constants"]):
+        # Its constant columns had no coefficient, so they get none at lambdas off its grid.
+        constant = reader.floats(training["sd"], spec.n_columns) == 0
+        factors = reader.floats(manifest["penalties"]["factors"], spec.n_columns)
+        manifest["penalties"]["factors"] = np.where(constant, np.inf, factors)
+    spec = spec.with_level_weights(reader.floats(training["mean"], spec.n_columns))
     return replace(reader, spec=replace(spec, outcome=outcome))
 
 
@@ -346,7 +352,7 @@ def _training_rows(
         return _stream(fit, data)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DataWarning)  # the fit has already told of these rows
-        rows = fit.spec.read(data, y, weights=weights, offset=offset)
+        rows = fit.spec.read(data, y, weights=weights, offset=offset, as_fitted=True)
     if len(rows.weights) != fit.nobs:
         raise GlmpyError(
             f"The data is not what the fit was made from: it has {len(rows.weights):,} complete "

@@ -11,6 +11,7 @@ from glmpy.design import Dataset, Stream
 from glmpy.design.matrix import checksum
 from glmpy.errors import GlmpyError
 from glmpy.solver.coefficients import OK, Coefficients
+from glmpy.solver.references import referenced
 from glmpy.solver.sample import Sample
 
 
@@ -39,7 +40,8 @@ class Training:
             sums = np.concatenate([data.design.checksum, checksum(nobs, _beside(data))])
         counts = nobs, data.n_input, data.dropped, data.imputed
         moments = given(sample.mean + sample.columns.shift), given(sample.sd)
-        null = sample.null_loss, sample.null_fit(), sample.lasso_max
+        fit = referenced(sample.null_fit(), np.array([np.inf]), sample)
+        null = sample.null_loss, fit, sample.lasso_max
         return cls(*counts, sample.weight, *null, *moments, offset_mean(data), sums)
 
     def mean_link(self, fits: Coefficients) -> Floats:

@@ -229,6 +229,8 @@ class Objective:
         self.intercept = get("intercept", True) and not cox
 
         mean, sd = self.moments(X)
+        if not (self.intercept or cox):
+            sd = np.where(sd > 0, sd, abs(mean))
         standardize = get("standardize", True)
         self.centre = mean * (self.intercept or cox)
         self.scale = np.where((sd > 0) & standardize, sd, 1)

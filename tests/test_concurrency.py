@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 
 import joblib
 import numpy as np
+import polars as pl
 import pytest
 import reference
 import scipy.sparse
@@ -172,6 +173,25 @@ def test_a_fork_during_another_threads_fit(three_blas_threads):
                 assert pool.apply_async(fit_and_count_blas_threads).get(30) == {3}
         finally:
             holder.submit(lock.__exit__, None, None, None).result()
+
+
+def tables_from_arrays():
+    case, rows = simulate("binomial", 30_000), np.arange(30_000)
+    case.X[3, 0], y = np.nan, np.where(rows == 5, None, np.where(case.y, "yes", "no"))
+    options = {"family": "binomial", "alpha": 1, "lambdas": [0.1], "nfolds": 3}
+    nested = glmpy.nested_cv_glmnet(case.X, y, groups=(rows % 30).astype("M8[D]"), **options)
+    cv = nested.tuned
+    tables = cv.results, cv.fold_results, cv.coef(0.05), cv.stability(subsamples=2)
+    return str(nested.summary()), [table.rows() for table in tables]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning", "ignore::glmpy.DataWarning")
+def test_a_forked_child_does_without_the_threads_of_polars():
+    pl.select(a=pl.int_range(10**6) % 77).group_by("a").len().sort("a")  # starts them
+    wanted = tables_from_arrays()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(tables_from_arrays).get(30) == wanted
 
 
 def test_a_joblib_worker_keeps_to_its_share_of_cores(monkeypatch):

@@ -163,6 +163,8 @@ def test_no_penalty_gives_the_unpenalized_model(name, route):
     assert_allclose(fit.null_deviance, 2 * null * objective.weight, rtol=1e-9)
     assert_allclose(fit.dev_ratio, 1 - loss / null, atol=1e-9)
     eta = intercepts + case.X @ beta + objective.offset
+    if name.startswith("cox"):
+        eta -= np.average(eta, axis=0, weights=case.options["weights"])
     predicted = fit.predict(case.X, s=0, offset=case.options["offset"])
     assert_allclose(predicted.reshape(eta.shape), objective.loss.mean(eta), 1e-6, 1e-6)
 

@@ -5,25 +5,41 @@ GLMPY_FUZZ_CASES sets the number of cases of each test, and GLMPY_FUZZ_SEED thei
 
 import os
 import warnings
+from collections import Counter
 
 import numpy as np
 import polars as pl
 import scipy.sparse
-from hypothesis import HealthCheck, event, given, seed, settings
+from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 from reference import FAMILIES, MAIN, Case, assert_optimal, predictors, response
 
 import glmpy
 from glmpy.design import Reading, read_data
 
+OUTCOMES = Counter()
 
-def fuzz(*strategies):
+
+def fuzz(*strategies, share):
+    """At least a `share` of the calls must succeed in full."""
     cases = int(os.environ.get("GLMPY_FUZZ_CASES", "60"))
     chosen = settings(
         max_examples=cases, deadline=None, database=None, suppress_health_check=list(HealthCheck)
     )
     fixed = seed(int(os.environ.get("GLMPY_FUZZ_SEED", "0")))
-    return lambda test: fixed(chosen(given(*strategies)(test)))
+
+    def decorate(test):
+        run = fixed(chosen(given(*strategies)(test)))
+
+        def counted():
+            OUTCOMES.clear()
+            run()
+            print(test.__name__, dict(OUTCOMES))
+            assert OUTCOMES["fitted"] >= share * OUTCOMES.total(), OUTCOMES
+
+        return counted
+
+    return decorate
 
 
 def outcome(call):
@@ -34,9 +50,10 @@ def outcome(call):
         try:
             result = call()
         except glmpy.GlmpyError as error:
-            event(type(error).__name__)
+            OUTCOMES[type(error).__name__] += 1
             return None
-    event("partial" if any(w.category is glmpy.ConvergenceWarning for w in caught) else "fitted")
+    partial = any(w.category is glmpy.ConvergenceWarning for w in caught)
+    OUTCOMES["partial" if partial else "fitted"] += 1
     return result
 
 
@@ -56,6 +73,7 @@ def awkward(rng, X):
             np.arange(len(X)) == 0,
             np.exp(np.clip(2 * X[:, j], -8, 8)),
             X[:, j] + 1e4,
+            np.where(np.arange(len(X)) == 1, pick(rng, 999, -9999), X[:, j]),
             X[:, j] * 10.0 ** rng.integers(-4, 5),
         )
     return X.astype(np.float32).astype(float)
@@ -94,6 +112,8 @@ def random_case(name, rng):
     options = FAMILIES[name] | random_options(rng, name, n, p)
     if name.startswith("multinomial") and len(set(y)) < 3:
         options.pop("offset", None)
+    if "weights" in options:
+        X[options["weights"] == 0, : rng.integers(3)] = pick(rng, 999, 2.0**40)
     return Case(X, y, options)
 
 
@@ -112,7 +132,7 @@ families = st.sampled_from(MAIN * 2 + list(FAMILIES))
 seeds = st.integers(0, 2**32 - 1)
 
 
-@fuzz(families, st.sampled_from(list(STORAGE)), seeds)
+@fuzz(families, st.sampled_from(list(STORAGE)), seeds, share=0.6)
 def test_any_path_is_optimal_or_refused(name, storage, number):
     case = random_case(name, np.random.default_rng(number))
     fit = outcome(lambda: glmpy.glmnet(STORAGE[storage](case.X), case.y, **case.options))
@@ -120,7 +140,7 @@ def test_any_path_is_optimal_or_refused(name, storage, number):
         assert_optimal(fit, case.X, case.y, **case.options)
 
 
-@fuzz(families, st.sampled_from(list(STORAGE)), seeds)
+@fuzz(families, st.sampled_from(list(STORAGE)), seeds, share=0.5)
 def test_any_tuning_selects_an_optimal_fit_or_is_refused(name, storage, number):
     rng = np.random.default_rng(number)
     case = random_case(name, rng)
@@ -163,7 +183,7 @@ def random_frame(rng):
     )
 
 
-@fuzz(formulas, st.sampled_from(["gaussian", "binomial", "poisson"]), seeds)
+@fuzz(formulas, st.sampled_from(["gaussian", "binomial", "poisson"]), seeds, share=0.4)
 def test_any_formula_is_optimal_or_refused(formula, family, number):
     rng = np.random.default_rng(number)
     frame, na_action = random_frame(rng), pick(rng, "drop", "impute")
@@ -172,7 +192,8 @@ def test_any_formula_is_optimal_or_refused(formula, family, number):
     if fit is None:
         return
     kind = "binary" if family == "binomial" else "numeric"
-    data = outcome(lambda: read_data(formula, frame, Reading(kind, na_action=na_action)))
+    with warnings.catch_warnings(action="ignore"):
+        data = read_data(formula, frame, Reading(kind, na_action=na_action))
     X, options["intercept"] = data.design.to_array(), data.spec.intercept
     if X.shape[1]:
         assert_optimal(fit, X, data.response.y, offset=data.offset, **options)

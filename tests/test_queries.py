@@ -63,6 +63,28 @@ def test_a_query_runs_once(scan, files, family, limit):
     assert cv.coef()["term"].equals(wanted.coef()["term"])
 
 
+@pytest.mark.parametrize("error", [KeyboardInterrupt, ZeroDivisionError])
+def test_the_file_is_removed_however_the_call_ends(scan, files, error):
+    def loss(y, mu):
+        assert not files[0].closed
+        raise error
+
+    with pytest.raises(error) as caught:  # which keeps the call's frames alive
+        glmpy.cv_glmnet("y ~ x", scan.unique(), memory_limit=SMALL, type_measure=loss, **QUICK)
+    assert caught.traceback and files[0].closed
+
+
+def test_later_passes_run_the_query_again_and_leave_no_file(frame, scan, files, tmp_path):
+    runs, options = [], QUICK | {"family": "binomial"}
+    query = shuffling(scan, runs)
+    fit = glmpy.glmnet("I(y > 0) ~ x + g", query, memory_limit=SMALL, **options)
+    fit.save(tmp_path / "fit")
+    wanted = glmpy.glmnet("I(y > 0) ~ x + g", frame, **options).coef(0.03)["estimate"]
+    for one in (fit, glmpy.load(tmp_path / "fit", data=query)):
+        assert_allclose(one.coef(0.03)["estimate"], wanted, atol=1e-6)
+    assert len(runs) == len(files) == 3 and all(file.closed for file in files)
+
+
 def test_a_plain_scan_needs_no_file(frame, scan, files, tmp_path):
     frame.write_csv(tmp_path / "rows.csv")
     plain = [scan.drop("id").slice(5, 1100), pl.concat([scan, scan]), frame.lazy(), scan.tail(999)]

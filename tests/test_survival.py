@@ -76,6 +76,8 @@ def test_intervals_may_begin_before_zero():
         D.select(Status="e", months="t").to_pandas(),
         D.select(dead=pl.col("e") == 1, months="t"),
         D.select(event="e", stop="t", start=0),
+        np.array(D["e", "t"].rows(), dtype=[("cens", "?"), ("days", "f8")]),
+        np.rec.fromarrays([D["t"], D["e"] == 1], names="futime,death"),
     ],
 )
 def test_a_survival_frame_is_read_by_its_names_and_types(y):
@@ -140,3 +142,37 @@ def test_a_cox_file_of_format_1_ends_its_curves():
         with pytest.warns(DataWarning, match="last follow-up"):
             curve = fit.survival(own[:1], times=times).probabilities[0, :, -1]
         assert_array_equal(np.isfinite(curve), np.arange(3) < known)
+
+
+@pytest.mark.parametrize("case", R["cases"], ids=lambda case: case["formula"])
+def test_risks_are_those_of_coxph_about_the_mean_link(case):
+    fit = cox(case["formula"], D, weights="w")
+    link, risk = fit.predict(D, 0, "link"), fit.predict(D, 0)
+    assert link.min() > 600  # uncentred
+    assert_allclose(np.log(risk), link - np.average(link, weights=D["w"]), atol=1e-9)
+    assert np.ptp(np.log(risk / case["risk"])) < 1e-5
+
+
+def test_a_file_of_format_1_keeps_its_times_and_derives_its_mean_offset():
+    file = HERE / "saved/cox_offset.glmpy"
+    alone, whole = glmpy.load(file), glmpy.load(file, D)
+    assert np.log(whole.predict(D, 0.01)).mean() == pytest.approx(0, abs=1e-9)
+    assert abs(np.log(alone.predict(D, 0.01)).mean()) < 0.05 < D["o"].mean()
+
+
+def test_a_cox_file_of_format_1_centres_its_risks():
+    d = runpy.run_path(str(HERE / "saved/make.py"))["frames"]()["cox"]
+    risk = glmpy.load(HERE / "saved/cox.glmpy").predict(d)
+    assert_allclose(np.log(risk).mean(axis=0), 0, atol=1e-10)
+
+
+def test_held_out_risks_are_relative_to_their_folds_training_rows():
+    folds, formula = np.arange(len(D)) % 2, "Surv(t, e) ~ x + year + offset(o)"
+    options = {"family": "cox", "weights": "w", "alpha": 1, "lambdas": [0], "tol": 1e-9}
+    cv = cv_glmnet(formula, D, foldid=folds, keep=True, type_measure=lambda y, mu: mu, **options)
+    for k in range(2):
+        fit, held = glmnet(formula, D.filter(folds != k), **options), D.filter(folds == k)
+        for kind in ("link", "response"):
+            assert_allclose(cv.out_of_fold(0, kind)[folds == k], fit.predict(held, 0, kind), 1e-5)
+        wanted = np.average(fit.predict(held, 0), weights=held["w"])
+        assert cv.fold_results["loss"][k] == pytest.approx(wanted, rel=1e-5)

@@ -35,7 +35,10 @@ RULES = ("min", "1se", "sparsest", "lambda.min", "lambda.1se")
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    """For each alpha and fold, eta[gamma, lambda, output, row] of the fold's `rows`."""
+    """For each alpha and fold, eta[gamma, lambda, output, row] of the fold's `rows`.
+
+    For Cox, one more row at the end is the mean link of the fold's training rows.
+    """
 
     kept: NDArray[np.bool_] | None
     nobs: int
@@ -395,7 +398,9 @@ class CVGlmnetFit:
         for rows, repeat, values in zip(
             held.rows, self.fold_repeats, held.eta[fit.alpha], strict=True
         ):
-            eta[rows, repeat] = values[gammas.index(gamma), places].transpose(2, 0, 1)
+            links = values[gammas.index(gamma), places].transpose(2, 0, 1)
+            centred = type == "response" and fit.spec.response_kind == "survival"
+            eta[rows, repeat] = links[: len(rows)] - (links[-1] if centred else 0)
         layers = over_input(held.kept, eta, np.nan).transpose(1, 2, 3, 0)
         result = np.array([on_scale(fit.spec, fit.family, layer, type) for layer in layers])
         result = result[..., 0] if at is not None and np.ndim(at) == 0 else result

@@ -79,29 +79,32 @@ class Scorer:
             return Attempt.of(solved, self.training, team)
         fits, eta = self._blends(solved), None
         run = fits.links or fits
-        if (
-            totals is None
-            and isinstance(route, GramRoute)
-            and self.measure.is_squared_error(problem.family)
-            and route.sums_are_cheaper(split)
-        ):
-            sums = route.held_out_sums(split, team)
-            totals = np.append(route.squared_error(sums, fits), sums[0, 0])
-            # The sums cancel to the error, so a nearly exact fit is scored on the rows themselves.
-            squares = sums.diagonal()[1 : 1 + problem.outputs].sum()
-            if route.design is not None and totals[:-1].min() < 1e-9 * squares:
-                totals = None
+        if isinstance(route, GramRoute) and self.measure.is_squared_error(problem.family):
+            totals = route.held_out_errors(split, fits, team)
         if totals is None:
             assert route.design is not None
             totals = held_out_totals(problem, self.measure, route.design, split, run, team)
         if self.keep and route.design is not None:
             data = problem.dataset
             eta = fits.link(route.design, data.offset, split.test_rows(data), team)
+            if problem.is_cox:
+                centre = _training_link(data, route.design, split, fits, team)
+                eta = np.concatenate([eta, centre[..., None]], axis=2)
             eta[fits.status > 0] = np.nan
             eta = eta.reshape(len(self.gammas), -1, *eta.shape[1:])
         weight, shape = float(totals[-1]), (len(self.gammas), -1)
         losses = np.where(run.status, np.nan, totals[:-1] / (weight or 1)).reshape(shape)
         return Scored(weight, losses, run.status.reshape(shape), fits.cause, solved.fits[[-1]], eta)
+
+
+def _training_link(
+    data: Dataset, design: Design, split: Split, fits: Coefficients, team: Team
+) -> Floats:
+    """[fit, 1]: the weighted mean link of the training rows, which Cox's risks are relative to."""
+    w = split.weights(data)
+    rows = np.flatnonzero(w)
+    blocks = np.array_split(rows, 1 + len(rows) * len(fits) // 2**21)
+    return sum(fits.link(design, data.offset, some, team) @ w[some] for some in blocks) / w.sum()
 
 
 def held_out_totals(
@@ -114,6 +117,10 @@ def held_out_totals(
 ) -> Floats:
     """Each fit's measure times the weight held out, and last, that weight."""
     data, rows = problem.dataset, split.test_rows(problem.dataset)
+    if problem.is_cox and measure.function is not None:
+        assert isinstance(fits, Coefficients)
+        centre = _training_link(data, design, split, fits, team)
+        fits = replace(fits, intercepts=fits.intercepts - centre)
     totals_over = partial(measure.totals, problem.family, data, design, fits=fits, team=team)
     if problem.is_cox and measure == Measure("deviance"):
         # A fold alone has risk sets too small to judge by: take all rows less the training rows.

@@ -12,14 +12,15 @@ from numpy.typing import NDArray
 from glmpy._arrays import Floats
 
 STILL_FALLING = 1e-4  # of the loss, in one step of the grid
+_RECENT = 2  # times lambda: how far back a gain is measured from
+_CLEAR = 2  # standard errors of the folds' paired differences
 _TIE = 1e-12
 
 
 def pooled(losses: Floats, weights: Floats, overlap: float = 1.0) -> tuple[Floats, Floats]:
     """The weighted mean over folds, the first axis, and its standard error.
 
-    Folds that hold a row out `overlap` times count as that many times fewer, and a fold of no
-    weight, which streamed data can have, does not count.
+    Folds that hold a row out `overlap` times count as that many times fewer.
     """
     shares, flat = weights / weights.sum(), losses.reshape(len(weights), -1)
     with np.errstate(invalid="ignore", over="ignore"):
@@ -95,14 +96,26 @@ class Curve:
         here, there = self.cost[:, index].min(), self.cost[:, before].min()
         return bool(here < np.inf and there < np.inf and there - here > STILL_FALLING * abs(here))
 
+    def still_falls(self, index: int, known: bool = False) -> bool:
+        """Whether lambda `index` is the best so far, and unless the trend is `known` already,
+        has gained more than the folds' noise.
+
+        The gain is over the last few steps, fold by fold. One split has no noise to judge by.
+        """
+        if index < 1 or not self.falls_into(index, index - 1):
+            return False
+        if self.cost[:, index].min() > self.cost[:, :index].min():
+            return False
+        if known:
+            return True
+        earlier = max(int((self.lambdas >= _RECENT * self.lambdas[index]).sum()) - 1, 0)
+        here, there = (self.losses[:, self.cost[:, k].argmin(), k] for k in (index, earlier))
+        gain, error = pooled(self.sign * (there - here), self.weights, self.overlap)
+        return not gain <= _CLEAR * error
+
     @property
     def falling_at_end(self) -> bool:
-        last = len(self.lambdas) - 1
-        return (
-            self.best is not None
-            and self.best.index == last > 0
-            and self.falls_into(last, last - 1)
-        )
+        return self.still_falls(len(self.lambdas) - 1)
 
 
 def select(curves: Sequence[Curve]) -> Choice | None:

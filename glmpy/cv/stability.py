@@ -75,5 +75,10 @@ def selection_frequencies(
     terms, used = terms_used(fit.spec, fit.at(s)[1])
     selected[terms] = used[:, 0]
     names = pl.Series(fit.spec.term_names, dtype=pl.String)
-    frame = {"term": names, "frequency": frequency, "selected": selected > 0}
-    return pl.DataFrame(frame).sort("frequency", descending=True, maintain_order=True)
+    frame: dict[str, pl.Series | np.ndarray] = {
+        "term": names,
+        "frequency": frequency,
+        "selected": selected > 0,
+    }
+    order = np.argsort(-frequency, kind="stable")  # Polars' sort can hang in a forked process
+    return pl.DataFrame({name: values[order] for name, values in frame.items()})

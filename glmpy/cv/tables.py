@@ -45,21 +45,23 @@ def candidates(curves: Sequence[Curve], fits: Fits) -> pl.DataFrame:
 def by_fold(
     curves: Sequence[Curve], labels: list[Any], repeats: list[int], relaxed: bool
 ) -> pl.DataFrame:
+    """No Polars query makes this frame, since one can hang in a forked process."""
     frames = []
     for curve in curves:
+        used = np.flatnonzero(curve.weights)
         columns = {
             "alpha": curve.alpha,
             "lambda": curve.lambdas[:, None],
             **({"gamma": np.array(curve.gammas)[:, None, None]} if relaxed else {}),
-            **({"repeat": repeats} if max(repeats) else {}),
-            "fold": np.arange(len(labels)),
-            "weight": curve.weights,
-            "loss": curve.losses.transpose(1, 2, 0),
-            "status": curve.statuses.transpose(1, 2, 0),
+            **({"repeat": np.array(repeats)[used]} if max(repeats) else {}),
+            "fold": used,
+            "weight": curve.weights[used],
+            "loss": curve.losses[used].transpose(1, 2, 0),
+            "status": curve.statuses[used].transpose(1, 2, 0),
         }
-        frames.append(_frame((*curve.status.shape, len(labels)), columns))
-    frame = pl.concat(frames).filter(pl.col("weight") > 0)
-    return frame.with_columns(fold=pl.Series(labels).gather(frame["fold"]))
+        frames.append(_frame((*curve.status.shape, len(used)), columns))
+    frame = pl.concat(frames)
+    return pl.DataFrame(frame.to_dict() | {"fold": pl.Series(labels).gather(frame["fold"])})
 
 
 def against_winner(curves: Sequence[Curve], fits: Fits, winner: Curve) -> pl.DataFrame:

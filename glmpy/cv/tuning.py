@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from glmpy.cv.extension import extent
 from glmpy.cv.folds import Folds
 from glmpy.cv.result import CVGlmnetFit, HeldOut
 from glmpy.cv.scoring import Scored, Scorer
@@ -52,7 +53,6 @@ class _Track:
         self.attempt, self.folds, self.search = attempt, folds, search
         self.scores: list[list[Scored]] = []  # [stretch of the grid][fold]
         self.default_length = len(attempt.lambdas)
-        self.capped = False  # by dfmax
 
     def first_jobs(self) -> list[Job]:
         fit = self.attempt.fit
@@ -61,30 +61,24 @@ class _Track:
 
     def room(self) -> int:
         """How many lambdas the grid may still gain."""
-        fit = self.attempt.fit
-        if fit.options.lambdas is not None or self.attempt.status or self.capped:
-            return 0
-        return 3 * fit.options.nlambda - len(fit.lambdas) if len(fit.lambdas) > 1 else 0
+        nlambda = self.attempt.fit.options.nlambda
+        most = max(self.default_length, nlambda) + 2 * nlambda
+        return most - len(self.attempt.lambdas) if self.attempt.can_grow else 0
 
     def further_jobs(self, count: int) -> list[Job]:
         """The next lambdas at the same spacing: on all rows first, and then on each fold."""
-        fit = self.attempt.fit
-        steps = len(fit.lambdas) + np.arange(min(count, self.room()))
-        lambdas = fit.lambdas[0] * (fit.lambdas[1] / fit.lambdas[0]) ** steps
-        job = Job(ALL_ROWS, fit.alpha, lambdas, start=fit.path[[-1]], start_lambda=fit.lambdas[-1])
+        job = self.attempt.further(min(count, self.room()))
         starts = (
             [s.last for s in self.scores[-1]] if self.scores else [None] * len(self.folds.splits)
         )
-        pairs = zip(self.folds.splits, starts, strict=True)
-        on_folds = [replace(job, split=split, start=start) for split, start in pairs]
-        return [replace(job, dfmax=fit.options.dfmax), *on_folds]
+        return [job] + [
+            Job(split, job.alpha, job.lambdas, start=start, start_lambda=job.start_lambda)
+            for split, start in zip(self.folds.splits, starts, strict=True)
+        ]
 
     def take(self, jobs: Sequence[Job], results: Mapping[Job, Any]) -> None:
         if jobs and jobs[0].split is ALL_ROWS:
-            more, jobs = results[jobs[0]], jobs[1:]
-            self.capped = len(more.lambdas) < len(jobs[0].lambdas)
-            lambdas = np.concatenate([self.attempt.lambdas, more.lambdas])
-            self.attempt = Attempt(self.attempt.fit.followed_by(more.fit), lambdas, more.status)
+            self.attempt, jobs = self.attempt.followed_by(results[jobs[0]]), jobs[1:]
         if jobs:
             self.scores.append([results[job] for job in jobs])
 
@@ -113,14 +107,10 @@ class _Track:
 
     def settled(self) -> tuple[Curve, bool]:
         """The curve as far as the rule for extending keeps it, and whether it asks for more."""
-        whole, length = self.curve(), self.default_length
-        start = whole if len(whole.lambdas) == length else self.curve(length)
-        if not start.falling_at_end:
-            return start, False
-        while length < len(whole.lambdas) and whole.falls_into(length - 1, length - 2):
-            length += 1
-        curve = whole if length == len(whole.lambdas) else self.curve(length)
-        return curve, curve.falling_at_end and self.room() > 0
+        whole = self.curve()
+        length, more = extent(whole, self.attempt, self.default_length)
+        more = more and self.room() > 0
+        return whole if length == len(whole.lambdas) else self.curve(length), more
 
     def failures(self, curve: Curve) -> list[tuple[Split, int, str]]:
         """Where the curve's candidates failed: (split, status, cause)."""

@@ -200,6 +200,8 @@ def to_columns(name: str, values: Any) -> list[pl.Series]:
     """The columns of a vector, a matrix or a frame. Those without names are numbered."""
     if is_frame(values):
         return to_frame(values, outcomes=column_names(values))[0].get_columns()
+    if isinstance(values, np.ndarray) and values.dtype.names:  # as scikit-survival's y is
+        return [to_series(field, values[field]) for field in values.dtype.names]
     if scipy.sparse.issparse(values):
         values = values.toarray()
     if isinstance(values, list | tuple) and values and not _is_scalar(values[0]):

@@ -58,6 +58,7 @@ class Scope:
     unseen: dict[str, list[Any]] = field(default_factory=dict)
     lenient: bool = False  # whether a row that is not finite counts as missing, with a warning
     idle: Mask | None = None  # the rows that have no weight in the whole fit
+    fitted: dict[str, Any] = field(default_factory=dict)  # in a fold, the whole fit's state
     _values: dict[Node, Any] = field(default_factory=dict)
     _variable: Node | None = None  # being computed; it may handle some columns' gaps itself
 

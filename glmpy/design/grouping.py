@@ -168,15 +168,11 @@ def cut(scope: Scope, node: Node) -> pl.Series:
     x, options = _cut_arguments(unfilled, node)
     if key not in scope.state:
         training = cache(lambda: scope.training(node, x))
-        breaks = named = cut_breaks(training, options["breaks"])
+        breaks = cut_breaks(training, options["breaks"])
+        # A fold has its own breaks, but its bins keep the names that the whole fit gave them.
+        labels = scope.fitted[key]["labels"] if scope.fitted else cut_labels(breaks, options)
         if np.size(options["breaks"]) == 1 or any(dict(node.keywords)["breaks"].columns()):
-            # Each fold has its own breaks, but calls its bins by those of all the rows.
-            all_rows = replace(scope.unfilled(), state={}, weights=np.ones(len(x)))
-            named = cut_breaks(
-                lambda: all_rows.training(node, x), _cut_arguments(all_rows, node)[1]["breaks"]
-            )
             breaks = open_ended(breaks, training(), options)
-        labels = cut_labels(named, options)
         scope.state[key] = {"breaks": breaks.tolist(), "labels": labels}
     breaks = np.array(scope.state[key]["breaks"])
     if exact.is_single(node.args[0], scope.table):

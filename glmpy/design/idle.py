@@ -7,12 +7,39 @@ from typing import Any
 
 import numpy as np
 
+from glmpy._arrays import Floats
 from glmpy.design.evaluate import Scope
 from glmpy.design.functions import is_text
+from glmpy.design.matrix import Block, Design
 from glmpy.design.missing import with_stand_ins
 from glmpy.design.records import Mask
 from glmpy.design.syntax import Node
 from glmpy.errors import GlmpyError
+
+_WILD = 1e100  # a product of larger numbers can overflow, and infinity times no weight is NaN
+
+
+def tamed(
+    design: Design, y: Floats, offset: Floats | None, weights: Floats
+) -> tuple[Design, Floats, Floats | None]:
+    """The same, with zeros for the rows of weight zero of any block that is wild in them."""
+    if weights.all():
+        return design, y, offset
+    idle = np.flatnonzero(weights == 0)
+
+    def tame(block: Block) -> Block:
+        dense = isinstance(block, np.ndarray)
+        sizes = np.abs(block[idle] if dense else block[idle].data)
+        if not ((sizes > np.float64(_WILD)) & (sizes < np.inf)).any():
+            return block
+        if dense:
+            return np.where((weights > 0).reshape(-1, *[1] * (block.ndim - 1)), block, 0)
+        return block.multiply((weights > 0)[:, None]).asformat(block.format)
+
+    blocks = list(map(tame, design.blocks))
+    if any(new is not old for new, old in zip(blocks, design.blocks, strict=True)):
+        design = Design(design.n_rows, blocks)
+    return design, tame(y), None if offset is None else tame(offset)
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""What a design's columns are: seen in blocks of rows, then settled once for all of them."""
+"""What a design's columns are: as seen in blocks of rows."""
 
 from __future__ import annotations
 
@@ -9,9 +9,8 @@ from glmpy.design.functions import is_text
 from glmpy.design.grouping import FACTORS
 from glmpy.design.plan import Plan
 from glmpy.design.syntax import Node
-from glmpy.design.terms import Factor, Numbers, Piece, Run, Term
+from glmpy.design.terms import Numbers
 from glmpy.design.text import check_not_id, check_not_unparsed, warn_of_odd_levels
-from glmpy.errors import GlmpyError
 
 Seen = Distinct | Numbers
 
@@ -38,32 +37,3 @@ def checked_levels(node: Node, seen: Distinct, plan: Plan, n_rows: int) -> Level
         check_not_id(node.value, len(present), n_rows)
     warn_of_odd_levels(node.text, present)
     return levels
-
-
-def settle(plan: Plan, seen: dict[Node, Seen], n_rows: int, baseline: bool) -> tuple[Piece, ...]:
-    """The pieces of the design. With a `baseline`, a two-level main effect needs one column."""
-    variables = {
-        node: _factor(node, checked_levels(node, found, plan, n_rows))
-        if isinstance(found, Distinct)
-        else found
-        for node, found in seen.items()
-    }
-
-    def term(nodes: tuple[Node, ...]) -> Term:
-        only = variables[nodes[0]]
-        whole = Term(tuple(variables[node] for node in nodes))
-        if baseline and isinstance(only, Factor) and whole.is_full_factor and only.width == 2:
-            return Term((Factor(only.node, only.levels, base=0),))
-        return whole
-
-    return tuple(t if isinstance(t, Run) else term(t) for t in plan.terms)
-
-
-def _factor(node: Node, levels: Levels) -> Factor:
-    contrast = dict(node.keywords).get("contrasts") if node.calls("factor") else None
-    if contrast is None:
-        return Factor(node, levels)
-    if len(levels) < 2:
-        raise GlmpyError(f"{node.text} has only one level, and contrasts need two.")
-    base = levels.base(contrast.value, node.text)
-    return Factor(node, levels, base, contrast.value[0] if base is None else None)

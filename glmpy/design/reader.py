@@ -12,7 +12,15 @@ import polars as pl
 from glmpy.design.convert import category_order, is_a, is_frame
 from glmpy.design.matching import check_indexes, column_kinds, own_names
 from glmpy.design.missing import check_rows_left, warn_of_dropped
-from glmpy.design.plan import Plan, columns_of, named_columns, plan_frame, plan_matrix
+from glmpy.design.names import check_distinct
+from glmpy.design.plan import (
+    Plan,
+    columns_of,
+    named_columns,
+    plan_frame,
+    plan_matrix,
+    tolerated_columns,
+)
 from glmpy.design.records import Reading, Surv
 from glmpy.design.response import Outcome, RawResponse, local_strata
 from glmpy.design.rows import Rows, complete_rows
@@ -96,7 +104,10 @@ def read_plan(
 def plan_rows(plan: Plan, table: Table, arguments: dict[str, Any], reading: Reading) -> Rows:
     predictors, others = columns_of(plan.variables), plan.roles.columns()
     impute = reading.na_action == "impute"
-    return complete_rows(table, plan.runs, predictors, others, arguments, impute, reading.n_jobs)
+    tolerated = tolerated_columns(plan.variables)
+    return complete_rows(
+        table, plan.runs, predictors, others, arguments, impute, reading.n_jobs, tolerated
+    )
 
 
 def make_spec(
@@ -110,6 +121,7 @@ def make_spec(
 ) -> Spec:
     offset = reading.offset
     by_name = table is None or table.has_names
+    check_distinct(pieces if by_name else ())
     in_runs = (name for run in plan.runs for name in run.names) if by_name else ()
     used = [
         *in_runs,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -87,16 +87,18 @@ def complete_rows(
     arguments: dict[str, Any],
     impute: bool,
     n_jobs: int | None = 1,
+    tolerated: Collection[str] = (),
 ) -> Rows:
     """Drop the rows with a missing value.
 
     `predictors` are the columns read outside `runs`. They and the runs are spared if `impute`;
-    the columns in `others` and the per-row `arguments` never are.
+    the columns in `others` and the per-row `arguments` never are. The terms handle the gaps of
+    `tolerated` predictors themselves.
     """
     if isinstance(y := arguments.get("y"), Surv) and y.strata is not None:
         arguments = {**arguments, "strata": y.strata}
     given = {option: read_argument(option, value, table) for option, value in arguments.items()}
-    needs = runs, predictors, others, impute, n_jobs
+    needs = runs, predictors, others, impute, n_jobs, tolerated
     try:
         return _complete(table, given, *needs)
     except InfinityError:
@@ -114,6 +116,7 @@ def _complete(
     others: Sequence[str],
     impute: bool,
     n_jobs: int | None,
+    tolerated: Collection[str],
 ) -> Rows:
     keep = np.ones(table.n_rows, dtype=bool)
     dropped: dict[str, int] = {}
@@ -126,7 +129,8 @@ def _complete(
             keep[rows], dropped[name] = False, len(rows)
 
     required = [*map(table.series, others), *(c for columns in given.values() for c in columns)]
-    for columns, spared in ((required, False), (map(table.series, predictors), impute)):
+    needed = (table.series(name) for name in predictors if name not in tolerated)
+    for columns, spared in ((required, False), (needed, impute)):
         for series in columns:
             if type(series.dtype) not in TEXT and not series.dtype.is_numeric():
                 to_floats(series)  # refuses lists, structs and the like by name

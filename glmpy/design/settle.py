@@ -22,7 +22,7 @@ from glmpy.design.text import listed
 from glmpy.errors import GlmpyError
 
 _TESTS = (
-    *("<", "<=", ">", ">=", "==", "!=", "&", "|", "!", "%in%", "is.na"),
+    *("<", "<=", ">", ">=", "==", "!=", "&", "|", "!", "%in%", "is.na", "is.finite"),
     *(f"np.{name}" for name in ("isnan", "isinf", "isfinite", "equal", "not_equal")),
     *(f"np.{name}{end}" for name in ("less", "greater") for end in ("", "_equal")),
     *(f"np.logical_{name}" for name in ("and", "or", "not", "xor")),

@@ -17,12 +17,14 @@ from glmpy._arrays import Floats
 from glmpy.design.convert import is_frame, to_floats
 from glmpy.design.evaluate import Scope
 from glmpy.design.factors import MISSING
+from glmpy.design.idle import tamed
 from glmpy.design.labels import label
 from glmpy.design.matching import check_indexes, check_kinds, offsets_in_order
 from glmpy.design.matrix import Block, Design
 from glmpy.design.missing import InfinityError, check_rows_left, warn_of_dropped
+from glmpy.design.names import as_named
 from glmpy.design.plain import from_plain, to_plain
-from glmpy.design.plan import Roles, columns_of, named_columns
+from glmpy.design.plan import Roles, columns_of, named_columns, tolerated_columns
 from glmpy.design.records import Codes, Functions, Mask, NewRows, Response, ResponseKind, Surv
 from glmpy.design.response import Outcome, RawResponse, strata_codes
 from glmpy.design.rows import Given, Rows, complete_rows, read_argument
@@ -82,13 +84,14 @@ class Spec:
     def feature_names(self) -> Sequence[str]:
         if not self.by_name:
             return Numbered(self.n_columns)
-        return [name for piece in self.pieces for name in piece.feature_names()]
+        return [name for piece in as_named(self.pieces) for name in piece.feature_names()]
 
     @cached_property
     def term_names(self) -> Sequence[str]:
         if not self.by_name:
             return self.feature_names
-        return [n for p in self.pieces for n in (p.names if isinstance(p, Run) else [p.name])]
+        pieces = as_named(self.pieces)
+        return [n for p in pieces for n in (p.names if isinstance(p, Run) else [p.name])]
 
     @cached_property
     def term_of(self) -> Codes:
@@ -234,10 +237,9 @@ class Spec:
         return self.dataset(rows, self._scope(rows), *self.response(rows), fitting=True)
 
     def complete_rows(self, table: Table, arguments: dict[str, Any]) -> Rows:
-        in_terms = [name for p in self.pieces if isinstance(p, Term) for name in p.columns()]
-        predictors = list(dict.fromkeys(in_terms))
-        others = self.roles.columns()
-        return complete_rows(table, self._runs, predictors, others, arguments, self.impute)
+        nodes = [v.node for p in self.pieces if isinstance(p, Term) for v in p.variables]
+        needs = self._runs, columns_of(nodes), self.roles.columns()
+        return complete_rows(table, *needs, arguments, self.impute, 1, tolerated_columns(nodes))
 
     def response(self, rows: Rows, surv: bool = False) -> tuple[Floats, Floats | None]:
         scope = rows.scope(self.roles.functions, self.state)
@@ -269,14 +271,17 @@ class Spec:
             self.roles.functions, self.state, weights=scope.weights, first=scope.first
         )
         weights = rows.weights()
+        weights = weights if totals is None else weights * totals
         learns = scope.first and bool(scope.learnt)
+        offset = self._offset(others, rows.given, fitting)
+        design, y, offset = tamed(self._averaged(design, scope), y, offset, weights)
         return Dataset(
             spec=self,
-            design=self._averaged(design, scope),
+            design=design,
             response=Response(y, self._strata(others, rows.given)),
-            weights=weights if totals is None else weights * totals,
+            weights=weights,
             weighted="weights" in rows.given or totals is not None,
-            offset=self._offset(others, rows.given, fitting),
+            offset=offset,
             foldid=rows.labels("foldid"),
             groups=rows.labels("groups"),
             kept=rows.kept,
@@ -412,6 +417,13 @@ class Dataset:
         """Whether the design depends on state learnt from the rows."""
         return self._source is not None
 
+    @property
+    def weighed_response(self) -> Response:
+        """Of the rows that have weight. The others may hold anything."""
+        if not self.weighted or self.weights.all():
+            return self.response
+        return Response(self.response.y[self.weights > 0])
+
     def design_for(self, train: Mask) -> Design:
         """The design of all rows, with its state learnt from the `train` rows alone."""
         source, spec = self._source, self.spec
@@ -420,6 +432,7 @@ class Dataset:
         weights = self.weights * train
         check_weights(weights.sum())
         scope = Scope(source.table, spec.roles.functions, {}, weights, spec.impute)
+        scope.fitted = spec.state
         blocks: list[Block] = []
         for piece, part in zip(spec.pieces, source.parts, strict=True):
             if isinstance(piece, Run):
@@ -427,7 +440,7 @@ class Dataset:
             else:
                 stale = not source.learnt.isdisjoint(piece.columns())
             blocks += piece.blocks(scope) if stale else part.blocks
-        return join(self.design.n_rows, blocks)
+        return tamed(join(self.design.n_rows, blocks), self.response.y, None, self.weights)[0]
 
 
 def strata_columns(roles: Roles, scope: Scope, given: Given) -> list[pl.Series]:

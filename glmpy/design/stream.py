@@ -17,14 +17,16 @@ from numpy.typing import NDArray
 from glmpy.design.census import Census, Tally
 from glmpy.design.evaluate import Scope
 from glmpy.design.factors import Distinct
-from glmpy.design.learn import Seen, checked_levels, observe, settle
+from glmpy.design.learn import Seen, checked_levels, observe
 from glmpy.design.missing import check_rows_left, warn_of_dropped
 from glmpy.design.plan import Plan, columns_of, named_columns, plan_frame
 from glmpy.design.queries import has_fixed_order
-from glmpy.design.reader import make_spec, plan_rows, read_plan
+from glmpy.design.reader import make_spec, plan_rows, read_plan, response_order
 from glmpy.design.records import NO_LIMIT, Reading, Response
 from glmpy.design.response import Outcome, RawResponse
 from glmpy.design.rows import Rows
+from glmpy.design.settle import settle
+from glmpy.design.settle import survey as survey_variables
 from glmpy.design.size import TooLargeError
 from glmpy.design.sources import Job, PolarsSource, Source, empty_frame, open_source
 from glmpy.design.spec import Dataset, Spec, check_weights
@@ -151,9 +153,12 @@ def open_stream(first: Any, second: Any, reading: Reading) -> Dataset | Stream:
     n_input, nobs, dropped = survey.n_input, survey.nobs, dict(survey.dropped)
     check_rows_left(n_input, nobs, dropped, {}, reading.na_action == "raise")
     check_weights(survey.weight)
-    outcome = Outcome.learn(kind, raw.names, raw.form, survey.classes, nobs)
-    pieces = settle(plan, dict(zip(plan.variables, survey.seen, strict=True)), nobs, plan.intercept)
-    spec = make_spec(plan, reading, pieces, outcome, state)
+    classes, order = survey.classes, raw.order or response_order(plan, second)
+    if classes and order:
+        classes = replace(classes, order=tuple(order))
+    outcome = Outcome.learn(kind, raw.names, raw.form, classes, nobs)
+    pieces = settle(plan, survey.seen, scope.table, nobs, plan.intercept)
+    spec = make_spec(plan, reading, pieces, outcome, state, scope.table)
     _check_width(spec.n_columns)
     warn_of_dropped(n_input, nobs, dropped)
     rows = block_rows(spec.n_columns + (outcome.n_outputs or 1))
@@ -221,14 +226,17 @@ def _survey(plan: Plan, reading: Reading, frame: pl.DataFrame, first_row: int) -
     counts = _Survey(rows.n_input, rows.table.n_rows, Counter(rows.dropped), census)
     if not counts.nobs:
         return [counts]
-    scope = Scope(rows.table, plan.roles.functions, {}, first=True)
+    scope = rows.scope(plan.roles.functions, {}, first=True)
     raw = RawResponse.of(plan.roles, scope, {})
     for node in plan.roles.offsets:
         scope.value(node)
+    weights = rows.weights()
+    if len(raw.columns) > 1 and reading.response_kind in ("binary", "classes"):
+        weights = weights * raw.numbers().sum(axis=1)
     found = replace(
         counts,
-        weight=float(rows.weights().sum()),
-        seen=tuple(observe(node, scope) for node in plan.variables),
+        weight=float(weights.sum()),
+        seen=survey_variables(plan, scope, weights),
         classes=raw.distinct(reading.response_kind),
     )
     return [_checked(plan, found)]

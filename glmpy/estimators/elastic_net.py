@@ -94,7 +94,6 @@ class ElasticNet(RegressorMixin, BaseEstimator):
         options = Options(
             lambdas=np.array([strength]),
             standardize=False,
-            fit_constants=True,
             tol=number("tol", self.tol, "at least 0 and below 1", lambda x: 0 <= x < 1),
             maxit=whole("max_iter", self.max_iter, 1),
             progress=False,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -13,12 +14,20 @@ from glmpy._arrays import Floats
 from glmpy.design.records import Response, ResponseKind
 from glmpy.errors import GlmpyError, NoFiniteFitError
 
+_TRIED = 50  # rows on which a user's family is checked
+_STEP = 1e-5  # of the argument, in a numerical derivative
+_AGREEMENT = 1e-3  # between a derivative that is stated and one that is found
+
 
 class Start(NamedTuple):
-    """Near the null model: its intercepts, and the loss's curvature there."""
+    """Near the null model: its intercepts, and the loss's curvature there.
+
+    Outcomes are `separable` if only an infinite fit would be perfect.
+    """
 
     intercepts: Floats
     stiffness: float
+    separable: bool = False
 
 
 class Model(ABC):
@@ -66,6 +75,14 @@ def by_output(offset: Floats | None) -> Floats | None:
 
 def x_log_x(x: Floats) -> Floats:
     return x * np.log(x, out=np.zeros_like(x), where=x > 0)
+
+
+def _slopes(function: Callable[[Floats], Floats], at: Floats) -> tuple[Floats, Floats]:
+    """A numerical derivative, and how far it may be off: by bending, and by rounding."""
+    step = _STEP * np.abs(at)
+    below, here, above = (function(at + k * step) for k in (-1, 0, 1))
+    noise = _STEP**2 * np.abs(here).max(initial=0, where=np.isfinite(here))
+    return (above - below) / (2 * step), (np.abs(above - 2 * here + below) + noise) / step
 
 
 class Family(Model):
@@ -119,6 +136,38 @@ class Family(Model):
                 f"The response y has the value {response.y[~allowed][0]:g}, which is outside the "
                 f"support of the {self.label} family{self._support()}."
             )
+        if not self._unchanged:
+            self._check_derivatives(response.y[:: len(response.y) // _TRIED + 1])
+
+    @property
+    def _unchanged(self) -> bool:
+        """Whether all of its mathematics is glmpy's own."""
+        return False
+
+    def _check_derivatives(self, y: Floats) -> None:
+        """The fit follows `variance` and `mu_eta`, and is judged by `deviance` and `linkinv`."""
+        with np.errstate(all="ignore"):
+            mu = (y[::-1] + 2 * y.mean()) / 3
+            eta = self.linkfun(mu)
+            claims = {
+                "deviance(y, mu) must have the derivative 2 * (mu - y) / variance(mu) in mu": (
+                    *_slopes(lambda at: self.deviance(y, at), mu),
+                    2 * (mu - y) / self.variance(mu),
+                ),
+                "mu_eta must be the derivative of linkinv": (
+                    *_slopes(self.linkinv, eta),
+                    self.mu_eta(eta),
+                ),
+            }
+            for claim, (found, doubt, stated) in claims.items():
+                stated = np.broadcast_to(stated, y.shape)
+                wrong = np.abs(found - stated) > doubt + _AGREEMENT * np.abs(stated)
+                if wrong.any():
+                    row = wrong.argmax()
+                    raise GlmpyError(
+                        f"In the {self.label} family, {claim}. At y={y[row]:g}, mu={mu[row]:g} "
+                        f"the derivative is {found[row]:g}, not {stated[row]:g}."
+                    )
 
     def _support(self) -> str:
         return ""

@@ -87,7 +87,11 @@ class Binomial(CompiledFamily):
                 f"The response has one class only ({only[int(sums[1] > 0)]!r}), so there is no "
                 "finite fit."
             )
-        return super().start(sums, intercept, classes)
+        return super().start(sums, intercept, classes)._replace(separable=not sums[5])
+
+    def sums(self, response: Response, offset: Floats | None, w: Floats) -> Floats:
+        """The last is 0 unless some outcomes are proportions."""
+        return np.append(super().sums(response, offset, w), w @ (response.y * (1 - response.y)))
 
     def fold_strata(self, response: Response) -> NDArray[Any]:
         return (response.y > 0).astype(np.int8) + (response.y == 1)

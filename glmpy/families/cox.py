@@ -75,7 +75,7 @@ class Cox(Model):
     def start(self, sums: Floats, intercept: bool, classes: NDArray[Any] | None) -> Start:
         if sums[1] == 0:
             raise NoFiniteFitError("There are no events, so there is no finite fit.")
-        return Start(np.zeros(1), sums[1] / sums[0])
+        return Start(np.zeros(1), sums[1] / sums[0], separable=True)
 
     def fold_strata(self, response: Response) -> NDArray[Any]:
         return response.y[:, 2]

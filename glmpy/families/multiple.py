@@ -61,19 +61,21 @@ class Multinomial(Model):
 
     def sums(self, response: Response, offset: Floats | None, w: Floats) -> Floats:
         counts = w @ response.y
-        return np.array([counts, np.zeros_like(counts) if offset is None else w @ offset])
+        mixed = w @ (response.y * (1 - response.y))
+        return np.array([counts, np.zeros_like(counts) if offset is None else w @ offset, mixed])
 
     def start(self, sums: Floats, intercept: bool, classes: NDArray[Any] | None) -> Start:
-        counts, offsets = sums
+        counts, offsets, mixed = sums
         if not intercept:
-            return Start(np.zeros_like(counts), 1 / len(counts))
+            return Start(np.zeros_like(counts), 1 / len(counts), not mixed.any())
         if classes is not None and not counts.all():
             raise NoFiniteFitError(
                 f"No row has the class {classes[counts == 0].tolist()[0]!r}, so there is no "
                 "finite fit."
             )
         shares = counts / counts.sum()
-        return Start(np.log(shares) - offsets / counts.sum(), float((shares * (1 - shares)).max()))
+        stiffness = float((shares * (1 - shares)).max())
+        return Start(np.log(shares) - offsets / counts.sum(), stiffness, not mixed.any())
 
     def fold_strata(self, response: Response) -> NDArray[Any]:
         # A row of counts goes with its rarest class.

@@ -67,7 +67,12 @@ class PowerLink(CompiledFamily):
         return y - x_log_x(y) if a else np.log(y) + 1
 
     def _compiled(self, y: Floats, offset: Floats | None) -> _loss.Loss:
-        return _loss.PositiveMean(y, self._saturated(y), offset, _EXPONENTS[self.link], self.power)
+        return self._positive_mean(y, offset, power=self.power)
+
+    def _positive_mean(self, y: Floats, offset: Floats | None, **variance: float) -> _loss.Loss:
+        with np.errstate(all="ignore"):  # a row of weight zero may be outside the support
+            saturated = self._saturated(y)
+        return _loss.PositiveMean(y, saturated, offset, _EXPONENTS[self.link], **variance)
 
     def in_support(self, y: Floats) -> NDArray[np.bool_]:
         return y > 0 if self.power >= 2 else (y >= 0) | (self.power == 0)
@@ -87,7 +92,7 @@ class PowerLink(CompiledFamily):
         mean_offset, depth = sums[3] / sums[0], sums[5] ** 0.25
         if not intercept and (depth or not mean_offset):
             raise GlmpyError(f"The {self.label} family needs an intercept or a positive offset.")
-        level, stiffness = super().start(sums, True, classes)
+        level, stiffness, _ = super().start(sums, True, classes)
         return Start(np.maximum(level, depth + (level + mean_offset) / 2) * intercept, stiffness)
 
     def sums(self, response: Response, offset: Floats | None, w: Floats) -> Floats:
@@ -267,5 +272,4 @@ class NegativeBinomial(PowerLink):
         return (y + self.theta) * np.log1p(y / self.theta) - x_log_x(y)
 
     def _compiled(self, y: Floats, offset: Floats | None) -> _loss.Loss:
-        exponent = _EXPONENTS[self.link]
-        return _loss.PositiveMean(y, self._saturated(y), offset, exponent, theta=self.theta)
+        return self._positive_mean(y, offset, theta=self.theta)

@@ -43,7 +43,8 @@ class Links:
 class Coefficients:
     """Only the `columns` that some fit uses are stored. `cause` explains the first failure.
 
-    If there are `links`, they hold the whole run, and the rest is only its end.
+    If there are `links`, they hold the whole run, and the rest is only its end. `bottom` is about
+    the least loss that smaller lambdas could reach, where that was looked for.
     """
 
     columns: Indices  # ascending
@@ -54,6 +55,7 @@ class Coefficients:
     status: NDArray[np.int8]
     cause: str = ""
     links: Links | None = None
+    bottom: float = np.inf
 
     @classmethod
     def failed(cls, fits: int, outputs: int, status: int, cause: str) -> Coefficients:
@@ -74,6 +76,7 @@ class Coefficients:
             np.concatenate([run.kkt for run in runs]),
             np.concatenate([run.status for run in runs]),
             next((run.cause for run in runs if run.cause), ""),
+            bottom=min(run.bottom for run in runs),
         )
 
     def __len__(self) -> int:
@@ -85,7 +88,9 @@ class Coefficients:
     def __getitem__(self, fits: Any) -> Coefficients:
         """The fits of a slice or a list of positions."""
         picked = (self.intercepts[fits], self.loss[fits], self.kkt[fits], self.status[fits])
-        return Coefficients(self.columns, self.beta[:, fits], *picked, self.cause)
+        return Coefficients(
+            self.columns, self.beta[:, fits], *picked, self.cause, None, self.bottom
+        )
 
     @property
     def converged(self) -> int:

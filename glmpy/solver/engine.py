@@ -19,7 +19,8 @@ from glmpy.solver import relax
 from glmpy.solver.coefficients import OK, Coefficients
 from glmpy.solver.gram import GramRoute
 from glmpy.solver.passes import ColumnRoute, RowRoute
-from glmpy.solver.problem import Job, Problem, Split
+from glmpy.solver.problem import ALL_ROWS, Job, Problem, Split
+from glmpy.solver.references import referenced
 from glmpy.solver.route import Route
 from glmpy.solver.sample import Sample
 
@@ -114,7 +115,11 @@ class Engine:
             self._keep(samples)
 
     def _keep(self, samples: list[tuple[Route, Sample]]) -> None:
-        self._samples.update({sample.split.number: (route, sample) for route, sample in samples})
+        for route, sample in samples:
+            # A training set that needed a route of its own holds a copy of the columns.
+            copied = route is not self._route and not self.learns and not self.streamed
+            if not copied or self.pass_work * len(self.splits) <= _SPARE_NUMBERS:
+                self._samples[sample.split.number] = route, sample
 
     def route(self, team: Team) -> Route:
         with self._lock:
@@ -123,29 +128,48 @@ class Engine:
 
                 self._route = stream_route(self.problem, self.partitions, team)
             if self._route is None:
-                self._route = self._route_of(self.problem.dataset.design, team)
+                self._route = self._route_of(self.problem.dataset.design, ALL_ROWS, team)
             return self._route
 
-    def _route_of(self, design: Design, team: Team) -> Route:
+    def _route_of(self, design: Design, split: Split, team: Team) -> Route:
+        """One whose columns are stored to suit the split's training rows."""
+        problem, data = self.problem, self.problem.dataset
+        w = split.weights(data)
         if self.name == "gram":
-            return GramRoute.of_design(self.problem, design, self.partitions, team)
+            shared = split.partition is None
+            partitions, weighs = self.partitions if shared else [], data.weighted or not shared
+            return GramRoute.of_design(problem, design, partitions, w if weighs else None, team)
         if self.name == "rows":
-            return RowRoute(self.problem, design, team)
-        return ColumnRoute(self.problem, design, self.fits, team)
+            return RowRoute(problem, design, w, team)
+        return ColumnRoute(problem, design, w, self.fits, team)
 
     def samples(self, splits: Sequence[Split], team: Team) -> list[tuple[Route, Sample]]:
         found = {s.number: self._samples[s.number] for s in splits if s.number in self._samples}
         # The engine's own splits: a job that came from another process has copies.
         wanted = {split.number for split in splits} - found.keys()
         missing = [split for split in self.splits if split.number in wanted] if wanted else []
+        measured: dict[Route, list[Sample]] = {}
         for split in missing:
-            if self.learns and split.partition is not None:
-                route = self._route_of(self._design_for(split), team)
-                found[split.number] = route, route.samples([split], team)[0]
-        if shared := [split for split in missing if split.number not in found]:
-            route = self.route(team)
-            found |= {s.split.number: (route, s) for s in route.samples(shared, team)}
+            route, sample = found[split.number] = self._measured(split, team)
+            measured.setdefault(route, []).append(sample)
+        for route, samples in measured.items():
+            route.learn(samples, team)
         return [found[split.number] for split in splits]
+
+    def _measured(self, split: Split, team: Team) -> tuple[Route, Sample]:
+        """On the shared route, unless the split has its own design or lies far from the others."""
+        if split.partition is not None and self.learns:
+            route = self._route_of(self._design_for(split), split, team)
+            return route, route.measure(split, team)
+        route = self.route(team)
+        sample = route.measure(split, team)
+        if split.partition is None or not sample.far:
+            return route, sample
+        if route.design is None:
+            route = route.around(split)
+        else:
+            route = self._route_of(route.design, split, team)
+        return route, route.measure(split, team)
 
     def _design_for(self, split: Split) -> Design:
         try:
@@ -183,7 +207,9 @@ class Engine:
             members = [(job, sample) for job, (_, sample) in group]
             good_jobs = [job for job, sample in members if sample.status == OK]
             samples = [sample for _, sample in members if sample.status == OK]
-            paths = route.paths(good_jobs, samples, team)
+            lambdas = (job.lambdas for job in good_jobs)
+            paths: Iterator[Coefficients]
+            paths = map(referenced, route.paths(good_jobs, samples, team), lambdas, samples)
             refits = None
             if self.problem.options.relax:
                 solved = list(paths)

@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from glmpy import _path
 from glmpy._arrays import Floats
 from glmpy._runtime import Team
 from glmpy.solver.coefficients import Coefficients
 from glmpy.solver.layout import Layout
 from glmpy.solver.problem import Job
+from glmpy.solver.route import ending
 from glmpy.solver.sample import Sample
 
 
@@ -76,9 +76,10 @@ def ridge_path(
     job: Job, sample: Sample, layout: Layout, steps: int, team: Team
 ) -> Coefficients | None:
     """The path, or None if it has unpenalized columns or needs over `steps` basis vectors."""
-    problem, tol = sample.problem, sample.problem.options.tol
-    allowed, free = sample.tolerances(job.lambdas), sample.free_columns
-    if not problem.family.least_squares or len(free) or allowed[-1] < 1e-12 * sample.gradient:
+    problem, certificate = sample.problem, sample.certificate()
+    if not problem.family.least_squares or len(sample.free_columns):
+        return None
+    if not certificate.resolves(job.lambdas[-1]):
         return None
     stored = problem.dataset.design.stored
     room = max(4e6, stored / 4) / (problem.outputs * (layout.p + layout.n))
@@ -88,9 +89,7 @@ def ridge_path(
             space.grow()
             team.check(2 * problem.outputs * stored)
             kkt = space.residuals() * sample.widest
-            if (kkt <= allowed).all() and (
-                space.residuals(sample.unit).max() * sample.widest <= 4 * tol * sample.unit_gradient
-            ):
+            if certificate.passes(job.lambdas, kkt, space.residuals(sample.unit) * sample.widest):
                 return _fits(job, sample, space, kkt, team)
     return None
 
@@ -99,7 +98,8 @@ def _fits(job: Job, sample: Sample, space: _Krylov, kkt: Floats, team: Team) -> 
     t = space.coordinates()
     eta = np.ascontiguousarray((t @ np.stack(space.links, axis=1)).swapaxes(0, 1))
     loss = sample.data.values(eta, space.w)
-    end = _path.early_end(1 - loss / sample.null_loss) if job.stop_early else len(loss)
+    rule = ending(job, sample)
+    end = rule.length(loss) if rule else len(loss)
     kept = slice(end - 1 if job.links_suffice else 0, end)
     b = np.empty((space.layout.p, end - kept.start, len(t)))
     for k in range(len(t)):

@@ -16,6 +16,29 @@ from glmpy._runtime import Team
 from glmpy.design.matrix import Design
 
 _DENSE_FROM = 0.4  # a fuller sparse column is stored dense, where it can be shifted
+_PICKS = (np.arange(9) + 0.5) / 9  # shares of the weight at which typical rows are picked
+_NEARLY_ALL = 8  # of the picks; a column that is non-zero in so many may be far from 0
+
+
+def typical_rows(
+    n_rows: int, w: Floats | None, cell: Indices | None = None, cells: int = 1
+) -> Indices:
+    """[cell, pick]: rows picked in proportion to their weight, whose median lies within the bulk.
+
+    A row whose cell is negative is never picked for a cell that has rows.
+    """
+    if cell is None:
+        if w is None:
+            return (_PICKS * n_rows).astype(np.intp)[None]
+        running = np.cumsum(w)
+        return np.searchsorted(running, _PICKS * running[-1])[None]
+    order = np.argsort(cell.astype(np.min_scalar_type(-cells)), kind="stable")
+    edges = np.cumsum(np.bincount(cell + 1, minlength=cells + 1))
+    picks = np.zeros((cells, len(_PICKS)), np.intp)
+    for k, rows in enumerate(np.split(order, edges)[1:-1]):
+        if len(rows):
+            picks[k] = rows[typical_rows(len(rows), None if w is None else w[rows])[0]]
+    return picks
 
 
 class Columns:
@@ -60,29 +83,33 @@ class Columns:
 class Layout(Columns):
     """Dense columns, then the sparse ones that are not empty. No column is copied until packed."""
 
-    def __init__(self, design: Design, w: Floats | None, by_length: bool = False) -> None:
-        """Sorting sparse columns `by_length` makes the loops over them predictable."""
-        self.n, self.blocks = design.n_rows, list(design.dense_blocks)
+    def __init__(
+        self, design: Design, typical: Any, by_length: bool = False, dense: Any = False
+    ) -> None:
+        """`typical` rows are [set, pick]. Sorting sparse columns `by_length` makes the loops over
+        them predictable. A mask of the user's columns says which must be `dense`.
+        """
+        self.n, self.blocks, self.typical = design.n_rows, list(design.dense_blocks), typical
         self.csc = order = None
         if design.sparse_blocks:
-            order = self._arrange(design, by_length)
-        # Rows picked in proportion to their weight, whose median lies within the data's bulk.
-        shares = (np.arange(9) + 0.5) / 9
-        if w is None:
-            self.typical_rows = (shares * self.n).astype(np.intp)
-        else:
-            running = np.cumsum(w)
-            self.typical_rows = np.searchsorted(running, shares * running[-1])
+            order = self._arrange(design, by_length, dense)
         self.edge = 1 + sum(block.shape[1] for block in self.blocks)  # the first sparse column
         sparse_columns = 0 if self.csc is None else self.csc.shape[1]
         super().__init__(design.n_columns, order, np.zeros(self.edge + sparse_columns))
 
-    def _arrange(self, design: Design, by_length: bool) -> Indices:
+    def _arrange(self, design: Design, by_length: bool, forced: Any) -> Indices:
         only = design.sparse_blocks[0] if len(design.sparse_blocks) == 1 else design.sparse
         csc = scipy.sparse.csc_array(only)
         counts = np.diff(csc.indptr)
-        full = np.flatnonzero(counts > _DENSE_FROM * self.n)
-        thin = np.flatnonzero((counts > 0) & (counts <= _DENSE_FROM * self.n))
+        dense = design.n_columns - csc.shape[1]
+        users = np.arange(design.n_columns)
+        users = users if design.position is None else np.argsort(design.position)
+        filled = (counts > _DENSE_FROM * self.n) | np.broadcast_to(forced, len(users))[
+            users[dense:]
+        ]
+        for rows in self.typical:
+            filled |= np.bincount(only[rows].nonzero()[1], None, len(counts)) >= _NEARLY_ALL
+        full, thin = np.flatnonzero(filled), np.flatnonzero((counts > 0) & ~filled)
         if len(full):
             self.blocks.append(csc[:, full].toarray(order="F"))
         if by_length:
@@ -93,27 +120,21 @@ class Layout(Columns):
                 self.csr = only
         elif len(thin):
             self.csc = csc[:, thin]
-        dense = design.n_columns - csc.shape[1]
-        places = np.concatenate([np.arange(dense), dense + full, dense + thin])
-        return places if design.position is None else np.argsort(design.position)[places]
+        return users[np.concatenate([np.arange(dense), dense + full, dense + thin])]
 
     @cached_property
     def csr(self) -> Any:
         return None if self.csc is None else self.csc.tocsr()
 
-    def shifted(self, first: list[Floats]) -> Matrix:
-        """The columns in place, each less its typical value, after the extra columns `first`."""
-        matrix = Matrix(self.n, first + self.blocks, csr=self.csr)
-        middle, extra = matrix.typical(self.typical_rows), matrix.n_dense - self.edge
-        self.extra_shift, self.shift[1 : self.edge] = middle[1 : 1 + extra], middle[1 + extra :]
-        matrix.shift_by(middle)
-        return matrix
-
-    def packed(self, team: Team, by_row: bool) -> Matrix:
-        """With the dense columns in one block. They are copied only if need be."""
+    def packed(self, team: Team, by_row: bool, shift: Floats | None = None) -> Matrix:
+        """With the dense columns in one block, less `shift`, or else less their typical values if
+        one is far from 0. They are copied only if need be.
+        """
         dense = Matrix(self.n, self.blocks)
-        if not dense.is_packed or dense.is_far(self.typical_rows):
-            self.shift[: self.edge] = dense.typical(self.typical_rows)
+        if shift is None and (not dense.is_packed or dense.is_far(self.typical[0])):
+            shift = dense.typical(self.typical[0])
+        if shift is not None and (shift.any() or not dense.is_packed):
+            self.shift[: self.edge] = shift[: self.edge]
             dense.shift_by(self.shift)
             self.blocks = [dense.packed(team)]
         return Matrix(self.n, self.blocks, self.csc, self.csr if by_row else None)
@@ -125,6 +146,15 @@ class Layout(Columns):
         if self.csc is not None and stop > edge:
             parts.append(self.csc[:, max(first - edge, 0) : stop - edge].toarray())
         return parts[0] if len(parts) == 1 else np.hstack(parts)
+
+    def dense_columns(self, stored: Indices) -> Floats:
+        """A copy of some stored columns of a packed layout, other than the intercept."""
+        x, dense = np.empty((self.n, len(stored)), order="F"), stored < self.edge
+        if dense.any():
+            x[:, dense] = self.blocks[0][:, stored[dense] - 1]
+        if self.csc is not None:
+            x[:, ~dense] = self.csc[:, stored[~dense] - self.edge].toarray()
+        return x
 
     def link(self, b: Floats) -> Floats:
         """eta[k, row], for the coefficients b[k, column] of a packed layout."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,10 +19,22 @@ from glmpy._sketch import Sketch
 from glmpy.design.matrix import Design
 from glmpy.solver import lanczos, ridge
 from glmpy.solver.coefficients import Coefficients
-from glmpy.solver.layout import Layout
+from glmpy.solver.layout import Layout, typical_rows
+from glmpy.solver.moments import less_offset, recentred
 from glmpy.solver.problem import Job, Problem, Split
-from glmpy.solver.route import Plan, Route, numbered
-from glmpy.solver.sample import Sample
+from glmpy.solver.route import Plan, Route, needs_bottom, numbered
+from glmpy.solver.sample import Sample, far_from_zero
+from glmpy.solver.separation import flat_direction
+
+_MOST_CHECKED = 2000  # coefficients, past which a Hessian's eigenvalues cost more than the fit
+
+
+def offset_squares(offset: Floats | None, w: Floats) -> float:
+    """The weighted sum of each row's largest square."""
+    if offset is None:
+        return 0.0
+    rows = np.flatnonzero(w)
+    return w[rows] @ np.square(offset[rows]).reshape(len(rows), offset[:1].size).max(axis=1)
 
 
 class PackedRoute(Route):
@@ -29,10 +42,13 @@ class PackedRoute(Route):
 
     columns: Layout
 
-    def __init__(self, problem: Problem, design: Design, team: Team, by_row: bool) -> None:
+    def __init__(
+        self, problem: Problem, design: Design, w: Floats, team: Team, by_row: bool
+    ) -> None:
+        """The rows that `w` weighs decide how the columns are stored."""
+        super().__init__(problem, design)
         data = problem.dataset
-        super().__init__(problem, design, 0 if data.offset is None else np.abs(data.offset).max())
-        self.columns = Layout(design, data.weights, by_length=not by_row)
+        self.columns = Layout(design, typical_rows(design.n_rows, w), by_length=not by_row)
         self.matrix = self.columns.packed(team, by_row)
         if not problem.family.least_squares:
             self.loss = problem.family.loss(data.response, data.offset)
@@ -45,15 +61,17 @@ class PackedRoute(Route):
         mean, variance = np.ascontiguousarray(self.matrix.moments(w, anchor, team))
         rows = int(np.count_nonzero(w))
         sample = Sample(self.problem, self.columns, split, weight, rows, mean, variance, w)
+        sample.far = far_from_zero(mean, variance, mean + self.columns.shift)
         if not family.least_squares:
             sample.data = self.loss
+            sample.offset_size = float(np.sqrt(offset_squares(data.offset, w)))
             if isinstance(self.loss, Cox):
                 sample.visible = self.columns.differs(*self.loss.compared(w))
             return self.begin(sample, family.sums(data.response, data.offset, w))
-        y = data.response.y if data.offset is None else data.response.y - data.offset
-        y = y.reshape(len(w), -1)
+        y = less_offset(data)
         shift, scale = sample.scale_response(*Matrix(len(w), [y]).moments(w, anchor, team)[:, 1:])
-        sample.data = Squared(np.ascontiguousarray(((y - shift) / scale * (w > 0)[:, None]).T))
+        y = np.where((w > 0)[:, None], y, shift)
+        sample.data = Squared(np.ascontiguousarray(((y - shift) / scale).T))
         sample.standardize()
         return sample
 
@@ -62,20 +80,36 @@ class PackedRoute(Route):
         sums = self.columns.cross_products(columns, sample.w, team)
         return recentred(sums, np.concatenate([[0], sample.centre[columns]]))
 
-
-def recentred(sums: Floats, by: Floats) -> Floats:
-    """Cross products [..., a, b] of the columns x_j - by_j x_0, from those of the x_j."""
-    sums = sums - sums[..., :, :1] * by
-    sums -= by[:, None] * sums[..., :1, :]
-    return sums
+    def diverging(self, sample: Sample, stored: Indices, b: Floats, team: Team) -> Floats | None:
+        assert sample.w is not None
+        used = b.any(axis=1) | (stored == 0)
+        stored, b = stored[used], b[used]
+        if b.size > _MOST_CHECKED or b.size * self.matrix.n > _MOST_CHECKED**2 * 4:
+            return None
+        x = self.columns.dense_columns(stored[1:])
+        eta, null = b[0, :, None] + b[1:].T @ x.T, sample.null[:, :1].repeat(len(x), axis=1)
+        if sample.null[:, 1:].any():
+            null += (sample.null @ sample.mean)[:, None]
+        z = np.hstack([np.ones((len(x), 1)), x - sample.centre[stored[1:]]]) * sample.scale[stored]
+        if self.problem.is_cox:
+            z[:, 0] = 0
+        if sample.limits:  # a coefficient that is on its way to a limit will stop there
+            ahead = np.where(b.T > 0, sample.limits[1][:, stored], sample.limits[0][:, stored])
+            z[:, np.isfinite(ahead).any(axis=0)] = 0
+        found = flat_direction(z / sample.unit[stored], eta, null, self.loss, sample.w, team)
+        if found is None:
+            return None
+        speed = np.zeros(self.columns.p)
+        speed[stored] = found
+        return speed
 
 
 class RowRoute(PackedRoute):
     """Tall GLMs: the fits of many folds and alphas share each pass over the rows."""
 
-    def __init__(self, problem: Problem, design: Design, team: Team) -> None:
-        super().__init__(problem, design, team, by_row=True)
-        self.w = problem.dataset.weights / problem.dataset.weights.sum()
+    def __init__(self, problem: Problem, design: Design, w: Floats, team: Team) -> None:
+        super().__init__(problem, design, w, team, by_row=True)
+        self.w = w / w.sum()
         numbers = 2.5 * (self.matrix.p * problem.outputs) ** 2
         numbers += 0 if self.loss.rowwise else 2 * design.n_rows
         self.batch = int(np.clip(max(6e6, design.stored / 8) // numbers, 1, 36))
@@ -91,8 +125,10 @@ class RowRoute(PackedRoute):
 class ColumnRoute(PackedRoute):
     """Wide or sparse designs: a fit touches its working set, and bounds clear the other columns."""
 
-    def __init__(self, problem: Problem, design: Design, fits: float, team: Team) -> None:
-        super().__init__(problem, design, team, by_row=False)
+    def __init__(
+        self, problem: Problem, design: Design, w: Floats, fits: float, team: Team
+    ) -> None:
+        super().__init__(problem, design, w, team, by_row=False)
         # The sketch costs about 8 passes, and its bounds loosen as the square root of the rows.
         pays = fits >= 8 and self.matrix.n <= 20_000 and self.matrix.n_dense >= 256
         self.sketch = Sketch(self.matrix, team) if pays else None
@@ -118,12 +154,17 @@ class ColumnRoute(PackedRoute):
         steps = 25 if wide else 20 + len(job.lambdas)
         fits = lanczos.ridge_path(job, sample, self.columns, steps, team)
         if fits is None and wide:
-            return ridge.in_row_space(job, sample, self.columns, self.rounding, team)
+            fits = ridge.in_row_space(job, sample, self.columns, team)
+        if fits is not None and needs_bottom(job, fits):
+            last = job.lambdas[len(fits) - 1 : len(fits)]
+            end = replace(job, lambdas=last, start=fits[[-1]], start_lambda=last[0])
+            return replace(fits, bottom=self._descended(end, sample, team).bottom)
         return fits
 
     def _descended(self, job: Job, sample: Sample, team: Team) -> Coefficients:
         eta = None
         if job.links_suffice and self.matrix.n < self.matrix.p:
             eta = np.zeros((len(job.lambdas), self.problem.outputs, self.matrix.n))
-        fits = self.collect(job, sample, next(self.run([self.path(job, sample, 0, eta)], team)))
+        sequence = next(self.run([self.path(job, sample, 0, eta)], team))
+        fits = self.collect(job, sample, sequence, team)
         return fits if eta is None else sample.with_links(fits, eta)

@@ -89,9 +89,10 @@ class Job:
     split: Split
     alpha: float
     lambdas: Floats
-    stop_early: bool = False
+    patience: float | None = None  # it may end early: see `Ending`
     dfmax: int | None = None
     start: Coefficients | None = None
     start_lambda: float = np.inf
     guide: Coefficients | None = None  # the fit to all rows at these lambdas, if it is known
+    finds_bottom: bool = False  # see `Coefficients.bottom`
     links_suffice: bool = False  # so a route may give `Links` for all but the last fit

@@ -43,9 +43,10 @@ def refits(
         cause = "The relaxed refit has no unique solution: its columns are linearly dependent."
         runs = [Coefficients.failed(1, sample.problem.outputs, NO_UNIQUE_FIT, "")]
         for sequence in islice(sequences, count):
-            runs.append(sample.to_user(sequence.results(), True))
+            results, speed = route.results(sample, sequence, True, team)
+            runs.append(sample.to_user(results, True))
             if failures := [status for status in runs[-1].status if status != OK]:
-                cause = route.cause(sample, sequence, failures[-1], "The relaxed refit")
+                cause = route.cause(sample, speed, failures[-1], "The relaxed refit")
         result = Coefficients.joined(runs)[(np.cumsum(unique) * unique)[source]]
         yield replace(result, cause=cause if result.status.any() else "")
 

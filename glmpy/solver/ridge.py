@@ -20,6 +20,7 @@ from glmpy._runtime import Team
 from glmpy.solver.coefficients import Coefficients
 from glmpy.solver.layout import Layout
 from glmpy.solver.problem import Job
+from glmpy.solver.route import ending
 from glmpy.solver.sample import Sample
 
 _MOST_ROWS = 2500
@@ -32,9 +33,7 @@ def pays(job: Job, sample: Sample, x: Matrix) -> bool:
     return wide and x.n * x.p * (10 + x.n / 16 + len(job.lambdas) / 2) + x.n**3 < passes
 
 
-def in_row_space(
-    job: Job, sample: Sample, layout: Layout, rounding: float, team: Team
-) -> Coefficients | None:
+def in_row_space(job: Job, sample: Sample, layout: Layout, team: Team) -> Coefficients | None:
     """The path, or None unless every fit passes the KKT check over the original columns."""
     from scipy.linalg import solve_triangular
 
@@ -77,11 +76,11 @@ def in_row_space(
     start[:, 0] = sample.null[:, 0] + sample.null @ sample.centre
     start[:, 1:edge] = sample.null[:, free] / sample.scale[free]
     # A residual of r in each of n coordinates is at most sqrt(n) r in any original one.
-    tol = problem.options.tol / np.sqrt(len(train) * problem.outputs * max(factors.max(), 1))
-    null_loss = sample.null_loss if job.stop_early else 0
+    certificate = sample.certificate()
+    tighter = certificate.tightened(np.sqrt(len(train) * problem.outputs * max(factors.max(), 1)))
     path = _path.Path(
-        objective, point, start, np.inf, job.lambdas, 0, np.inf, tol, sample.gradient, np.inf,
-        null_loss, len(scale), problem.options.maxit, rounding, sample.stiffness,
+        objective, point, start, np.inf, job.lambdas, 0, np.inf, tighter, ending(job, sample),
+        len(scale), problem.options.maxit,
     )  # fmt: skip
     _path.run(objective, [path])
     used, values, loss, _, status = path.results()
@@ -100,6 +99,7 @@ def in_row_space(
     # A penalized column's KKT residual is its product with r + lambda c.
     pulled = r + c * np.repeat(lambdas / sample.ridge_divisor, shape[1])
     kkt = np.abs(np.vstack([r.sum(axis=0) * problem.intercept, z[:, : len(free)].T @ r]))
+    per_unit = (kkt / sample.unit[np.r_[0, free], None]).max(axis=0)
     kkt = kkt.max(axis=0)
 
     # Where only links are wanted, the norm of those products stands in for the largest.
@@ -107,6 +107,9 @@ def in_row_space(
     bounded, exact = slice(first * shape[1]), slice(first * shape[1], None)
     squares = (pulled[:, bounded] * (kernel @ pulled[:, bounded])).sum(axis=0)
     kkt[bounded] = np.maximum(kkt[bounded], np.sqrt(np.abs(squares) * factors.max()))
+    by_norm = np.sqrt(np.abs(squares)) * (np.sqrt(factors) / sample.unit).max()
+    by_rows = np.sqrt((1 / sample.w[train]) @ pulled[train, bounded] ** 2)
+    per_unit[bounded] = np.maximum(per_unit[bounded], np.minimum(by_norm, by_rows))
     b, c, t = np.empty((layout.p, t[0, exact].size)), c[:, exact], t[:, exact]
     both = np.hstack([c, pulled[:, exact]])
     sums, penalized = both.sum(axis=0), sample.usable_scale * (factors > 0)
@@ -115,11 +118,13 @@ def in_row_space(
         products -= sample.centre[part, None] * sums
         np.multiply(products[:, : c.shape[1]], weight[part, None], out=b[part])
         b[part] *= weight[part, None]  # its square could overflow
-        residual = np.abs(products[:, c.shape[1] :] * penalized[part, None]).max(axis=0)
-        kkt[exact] = np.maximum(kkt[exact], residual)
+        residual = np.abs(products[:, c.shape[1] :] * penalized[part, None])
+        kkt[exact] = np.maximum(kkt[exact], residual.max(axis=0))
+        residual /= sample.unit[part, None]
+        per_unit[exact] = np.maximum(per_unit[exact], residual.max(axis=0))
     kkt[exact] *= sample.widest
-    kkt = np.linalg.norm(kkt.reshape(shape), axis=1)
-    if not (kkt <= sample.tolerances(lambdas)).all():
+    kkt, per_unit = (np.linalg.norm(v.reshape(shape), axis=1) for v in (kkt, per_unit))
+    if not certificate.passes(lambdas, kkt, per_unit * sample.widest):
         return None
     b[free] = t[1:edge] * sample.scale[free, None]
     b[0] = t[0] - sample.centre[1:] @ b[1:]

@@ -20,6 +20,7 @@ from glmpy.errors import NoFiniteFitError
 from glmpy.options import Options
 from glmpy.solver.coefficients import NO_FINITE_FIT, NOT_CONVERGED, OK, Coefficients
 from glmpy.solver.layout import Columns
+from glmpy.solver.plateau import by_chance, is_slow
 from glmpy.solver.problem import Job, Problem, Split
 from glmpy.solver.sample import Sample
 
@@ -41,10 +42,8 @@ class Route(ABC):
     side_by_side = False  # whether rounds of evaluation are dearer than warm starts are worth
     columns: Columns
 
-    def __init__(self, problem: Problem, design: Design | None, offset_size: float) -> None:
+    def __init__(self, problem: Problem, design: Design | None) -> None:
         self.problem, self.design = problem, design
-        family = problem.family
-        self.rounding = 0.0 if family.least_squares else family.exponential + offset_size
 
     @abstractmethod
     def measure(self, split: Split, team: Team) -> Sample:
@@ -58,6 +57,10 @@ class Route(ABC):
     def cross_products(self, sample: Sample, columns: Indices, team: Team) -> Floats:
         """The weighted cross products of the intercept and some stored columns."""
 
+    def around(self, split: Split) -> Route:
+        """For streamed rows: the same route, with its columns shifted to suit this split."""
+        return self
+
     def run(self, plans: Sequence[Plan], team: Team) -> Iterator[_path.Sequence]:
         for first in range(0, len(plans), self.batch):
             some = plans[first : first + self.batch]
@@ -66,9 +69,8 @@ class Route(ABC):
             _path.run(objective, sequences)
             yield from sequences
 
-    def samples(self, splits: Sequence[Split], team: Team) -> list[Sample]:
-        """Each training set, with everything that is learnt from it before its paths."""
-        samples = [self.measure(split, team) for split in splits]
+    def learn(self, samples: list[Sample], team: Team) -> None:
+        """Give each measured training set everything that is learnt from it before its paths."""
         penalties = self.problem.penalties
         for sample in samples:
             if sample.status != OK:
@@ -83,7 +85,6 @@ class Route(ABC):
         if penalties.adaptive:
             self._adapt([sample for sample in samples if sample.status == OK], team)
             self._fit_nulls([sample for sample in samples if sample.status == OK], team)
-        return samples
 
     def begin(self, sample: Sample, sums: Floats) -> Sample:
         """Start a sample from its family's sums, or note why it has no fit."""
@@ -100,28 +101,28 @@ class Route(ABC):
     def refits(
         self, sample: Sample, penalty: Penalty, blocks: Indices, free: Any, maxit: int
     ) -> Plan:
-        arguments = sample.null, blocks, free.astype(np.uint8, order="C"), maxit, self.rounding
-        scales = sample.stiffness, sample.null_loss
+        arguments = sample.null, blocks, free.astype(np.uint8, order="C"), maxit
+        scales = sample.certificate(), sample.null_loss
         return Plan(sample, penalty, 0, lambda o, p: _path.Refits(o, p, *arguments, *scales))
 
     def _fit_nulls(self, samples: list[Sample], team: Team) -> None:
         """The intercepts alone, and then with the unpenalized columns."""
         plans = []
         for sample in samples:
-            blocks = np.flatnonzero(sample.l1 == 0)[1:]
+            blocks, sample.gradient = np.flatnonzero(sample.l1 == 0)[1:], 0
             free = np.arange(1 + bool(len(blocks)))[:, None].repeat(len(blocks), axis=1)
             plans.append(self.refits(sample, sample.penalty, blocks, free, Options.maxit))
         for sample, sequence in zip(samples, self.run(plans, team), strict=True):
-            stored, values, loss, _, status = sequence.results()
+            (stored, values, loss, _, status), speed = self.results(sample, sequence, True, team)
             if status.any():
                 sample.status = int(status[status != OK][0])
-                sample.cause = self.cause(sample, sequence, sample.status, "The null model")
+                sample.cause = self.cause(sample, speed, sample.status, "The null model")
                 continue
             sample.null = np.zeros_like(sample.null)
             sample.null[:, stored], sample.null_loss = values[:, -1].T, float(loss[0])
             if not self.problem.family.least_squares:
                 # A deviance is a difference, so a perfect fit leaves rounding error.
-                eta = self.rounding + np.abs(values[0, 0]).max()
+                eta = sample.rounding + np.abs(values[0, 0]).max()
                 sample.null_loss *= bool(sample.null_loss > 1e-14 * sample.stiffness * eta**2)
             sample.take_gradient(sequence.gradient())
 
@@ -154,14 +155,10 @@ class Route(ABC):
             lambdas=job.lambdas,
             alpha=job.alpha,
             lambda_max=lambda_max,
-            tol=options.tol,
-            gradient=sample.gradient,
-            unit_gradient=sample.unit_gradient,
-            null_loss=sample.null_loss if job.stop_early else 0,
+            certificate=sample.certificate(),
+            ending=ending(job, sample),
             dfmax=self.columns.p if job.dfmax is None else job.dfmax,
             maxit=options.maxit,
-            rounding=self.rounding,
-            stiffness=sample.stiffness,
             links=links,
         )
         return Plan(sample, sample.penalty, kin, make)
@@ -174,32 +171,71 @@ class Route(ABC):
             self.path(job, sample, job.alpha) for job, sample in zip(jobs, samples, strict=True)
         ]
         for job, sample, sequence in zip(jobs, samples, self.run(plans, team), strict=True):
-            yield self.collect(job, sample, sequence)
+            yield self.collect(job, sample, sequence, team)
 
-    def collect(self, job: Job, sample: Sample, sequence: _path.Sequence) -> Coefficients:
-        results, done = sequence.results(self.columns.ascending), sequence.done
+    def results(
+        self, sample: Sample, sequence: _path.Sequence, free: Any, team: Team
+    ) -> tuple[tuple[Any, ...], Floats | None]:
+        """A sequence's results and, if a fit had no minimizer, how fast each column diverged.
+
+        `free` marks the fits with no penalty.
+        """
+        results = stored, values, _, _, status = sequence.results(self.columns.ascending)
+        speed = sequence.diverging() if (status == NO_FINITE_FIT).any() else None
+        if len(stored) > 1 and not self.problem.family.least_squares and np.any(free):
+            free = np.broadcast_to(free, sequence.done)[sequence.done - len(status) :]
+            for fit in np.flatnonzero(free & (status == OK)):
+                if (found := self.diverging(sample, stored, values[:, fit], team)) is not None:
+                    status[fit], speed = NO_FINITE_FIT, found
+        return results, speed
+
+    def diverging(self, sample: Sample, stored: Indices, b: Floats, team: Team) -> Floats | None:
+        """For a fit b[column, output] with no penalty: each column's part in a flat direction."""
+        return None
+
+    def collect(
+        self, job: Job, sample: Sample, sequence: _path.Sequence, team: Team
+    ) -> Coefficients:
+        done = sequence.done
+        results, speed = self.results(sample, sequence, job.lambdas[:done] == 0, team)
         fits = sample.to_user(results, job.lambdas[done - len(results[-1]) : done] == 0)
         if not (done and fits.status[-1]):
+            if needs_bottom(job, fits):
+                gain = sequence.headroom(by_chance(fits.loss[-1], sample.rows, sample.separable))
+                return replace(fits, bottom=max(fits.loss[-1] - gain, 0))
             return fits
         subject = f"The fit at alpha={job.alpha:g}, lambda={job.lambdas[done - 1]:g}"
-        cause = self.cause(sample, sequence, fits.status[-1], subject)
+        cause = self.cause(sample, speed, fits.status[-1], subject)
         rest = Coefficients.failed(
             len(job.lambdas) - done, self.problem.outputs, fits.status[-1], ""
         )
         return replace(Coefficients.joined([fits, rest]), cause=cause)
 
-    def cause(self, sample: Sample, sequence: _path.Sequence, status: int, subject: str) -> str:
-        if status == NOT_CONVERGED:
+    def cause(self, sample: Sample, speed: Floats | None, status: int, subject: str) -> str:
+        if status == NOT_CONVERGED or speed is None:
             maxit = self.problem.options.maxit
             return (
                 f"{subject} did not converge: it stalled, or needs more than maxit={maxit} sweeps."
             )
-        speed = sequence.diverging()[1:]
+        speed = speed[1:]
         culprits = np.argsort(-speed)[: np.count_nonzero(speed > 0.02 * speed.max(initial=0))] + 1
         return (
             f"{subject} has no finite minimizer: the outcomes are separated by "
             f"{sample.names(culprits) or 'the offset'}, left unpenalized."
         )
+
+
+def ending(job: Job, sample: Sample) -> _path.Ending | None:
+    if job.patience is None or sample.null_loss <= 0:
+        return None
+    return _path.Ending(sample.null_loss, job.patience)
+
+
+def needs_bottom(job: Job, fits: Coefficients) -> bool:
+    """The loss cannot fall below 0, which shows that most ends are on no plateau."""
+    if not (job.finds_bottom and len(fits)):
+        return False
+    return len(fits) == 1 or is_slow(job.lambdas, fits.loss, len(fits) - 1, 0.0)
 
 
 def numbered(kins: Sequence[Any]) -> list[int]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from glmpy._arrays import Floats, Indices
+from glmpy._certificate import Certificate
 from glmpy._penalty import Penalty
 from glmpy.errors import GlmpyError
 from glmpy.families.base import Start
@@ -15,6 +16,16 @@ from glmpy.penalties import Penalties
 from glmpy.solver.coefficients import OK, Coefficients, Links
 from glmpy.solver.layout import Columns
 from glmpy.solver.problem import Problem, Split
+
+_FAR = 300  # standard deviations; centring from further off loses over 5 of a square's digits
+_CONSTANT = 2e-15  # of its mean: a column whose sd is smaller varies only by rounding error
+
+
+def far_from_zero(stored: Floats, variance: Floats, mean: Floats) -> bool:
+    """Whether some column, whose `mean` is `stored` less its shift, has lost digits to that."""
+    distance = np.abs(stored)
+    is_constant = (variance == 0) & (distance <= 8 * np.abs(mean))
+    return bool(((distance > _FAR * np.sqrt(variance)) & ~is_constant).any())
 
 
 @dataclass(eq=False)
@@ -32,6 +43,9 @@ class Sample:
     data: Any = None  # whatever else the route's objective needs
     visible: Any = True  # to the loss, for each column; Cox's sees only differences in a risk set
 
+    far: bool = False  # other rows chose how the columns are stored, and it does not suit these
+    offset_size: float = 0.0  # its root mean square
+
     # For least squares the solver sees (y - offset - y_shift) / y_scale.
     y_shift: Floats | None = None
     y_scale: Floats | None = None
@@ -42,6 +56,7 @@ class Sample:
     penalties: Penalties = field(init=False)
     penalty: Penalty = field(init=False)
     stiffness: float = 1.0
+    separable: bool = False
     null: Floats = field(init=False)  # [output, column]: intercepts and unpenalized columns
     null_loss: float = np.nan  # with the intercepts alone
     gradient: float = 0.0  # the largest at the null fit
@@ -50,7 +65,7 @@ class Sample:
 
     def begin_at(self, start: Start) -> None:
         self.null = np.zeros((len(start.intercepts), self.columns.p))
-        self.null[:, 0], self.stiffness = start.intercepts, start.stiffness
+        self.null[:, 0], self.stiffness, self.separable = start
 
     def scale_response(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
         """Set and return `y_shift` and `y_scale`, from the moments of y - offset."""
@@ -73,14 +88,15 @@ class Sample:
         self.centre = self.mean if problem.intercept else -self.columns.shift
         self.sd = np.sqrt(self.variance)
         # Such as shares that sum to 1: scaling up their rounding error would fit noise.
-        self.sd[self.sd <= 2e-15 * np.abs(self.mean + self.columns.shift)] = 0
+        self.sd[self.sd <= _CONSTANT * np.abs(self.mean + self.columns.shift)] = 0
         size = self.sd if problem.intercept else np.hypot(self.sd, self.mean - self.centre)
         if not size.max() < np.inf:
             name = self.names(np.flatnonzero(~np.isfinite(size)))
             raise GlmpyError(f"The values of {name} are too large to square in float64. Rescale.")
-        varies = (size if problem.options.fit_constants else self.sd) > 0
-        varies &= self.visible
-        self.scale = varies / (np.where(varies, self.sd, 1) if problem.options.standardize else 1.0)
+        varies = (size > 0) & self.visible
+        # Without an intercept a constant column stands in for one, and is scaled by its value.
+        divisor = np.where(self.sd > 0, self.sd, size) if problem.options.standardize else 1.0
+        self.scale = varies / np.where(varies, divisor, 1)
         self.unit = np.where(varies, size * self.scale, 1)
         self.scale[0] = problem.intercept
 
@@ -117,7 +133,9 @@ class Sample:
     ) -> Penalty:
         standardization = self.centre, self.usable_scale, self.unit
         limits = self.limits or (None, None)
-        return Penalty(self.problem.outputs, tied, *standardization, l1, l2, *limits, *blocks)
+        floating = self.problem.family.response_kind == "classes" and not tied
+        arguments: Any = *standardization, l1, l2, *limits, *(blocks or (None, None)), floating
+        return Penalty(self.problem.outputs, tied, *arguments)
 
     def take_gradient(self, gradient: Floats) -> None:
         """From the gradient at the null fit: the size of tolerances, and lambda_max."""
@@ -129,6 +147,7 @@ class Sample:
             1e-13 * np.sqrt(2 * self.null_loss * self.stiffness) if self.null_loss > 0 else np.inf
         )
         if self.unit_gradient < noise:
+            self.gradient = self.unit_gradient = 0
             return  # only rounding error is left to explain
         squares = size**2
         if self.problem.family.tied:
@@ -152,9 +171,19 @@ class Sample:
         """The usable ones with no penalty, apart from the intercept."""
         return 1 + np.flatnonzero(((self.column_l2 == 0) & (self.usable_scale > 0))[1:])
 
-    def tolerances(self, lambdas: Floats) -> Floats:
-        """The largest KKT residual that each fit may have."""
-        return self.problem.options.tol * np.minimum(self.gradient, 100 * lambdas)
+    @property
+    def rounding(self) -> float:
+        """The size of what eta holds beside the coefficients' part, which for exp is at least 1."""
+        family = self.problem.family
+        return 0.0 if family.least_squares else family.exponential + self.offset_size
+
+    def certificate(self) -> Certificate:
+        """Before `take_gradient` it is that of the null fit, which has only the floor."""
+        centred = self.w is None and self.problem.family.least_squares
+        distance = 0 if centred else (np.abs(self.centre) * self.scale / self.unit).max()
+        sizes = self.gradient, self.unit_gradient, self.stiffness, self.rounding
+        columns = 1 + distance, self.unit.max()
+        return Certificate(self.problem.options.tol, *sizes, self.rows, *columns)
 
     @property
     def widest(self) -> float:

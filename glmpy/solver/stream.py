@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from glmpy import _path
 from glmpy._arrays import Floats, Indices
 from glmpy._objective import Objective, Point
 from glmpy._rows import RowSums, StreamObjective
@@ -22,17 +23,19 @@ from glmpy.errors import GlmpyError
 from glmpy.families.base import Model
 from glmpy.parallel import one_blas_thread
 from glmpy.solver.coefficients import Coefficients
-from glmpy.solver.gram import Centred, GramRoute, RowReader
-from glmpy.solver.layout import Columns, Layout
-from glmpy.solver.passes import recentred
-from glmpy.solver.problem import Job, Partition, Problem, Split
-from glmpy.solver.route import Plan, Route, numbered
-from glmpy.solver.sample import Sample
+from glmpy.solver.gram import GramRoute
+from glmpy.solver.layout import Columns, Layout, typical_rows
+from glmpy.solver.moments import CellSums, Centred, RowReader, recentred
+from glmpy.solver.passes import offset_squares
+from glmpy.solver.problem import ALL_ROWS, Job, Partition, Problem, Split
+from glmpy.solver.route import Plan, Route, ending, numbered
+from glmpy.solver.sample import Sample, far_from_zero
 
 T = TypeVar("T")
 _MOST_COEFFICIENTS = 4000
 _FITS_AT_ONCE = 48
 _LAMBDAS_IN_KIN = 4
+_NEAR = 10  # standard deviations from 0, within which a column needs no shift
 
 
 class _OnBlock:
@@ -67,22 +70,22 @@ class Sums:
 
 @dataclass(frozen=True)
 class _Moments:
-    """For each partition, its cells' cross products about `shift`, their family's sums,
-    and their counts of rows with weight.
+    """For each partition, its cells' cross products, their family's sums, their counts of rows
+    with weight, and their offsets' squares.
     """
 
-    shift: Floats
-    cells: list[Floats]
+    cells: list[CellSums]
     family_sums: Sums
     counts: Sums
-    offset_size: float
+    offsets: Sums
 
     def __add__(self, other: _Moments) -> _Moments:
-        pairs = zip(self.cells, other.cells, strict=True)
-        cells = [a + recentred(b, self.shift - other.shift) for a, b in pairs]
-        size = max(self.offset_size, other.offset_size)
-        sums = self.family_sums + other.family_sums, self.counts + other.counts
-        return _Moments(self.shift, cells, *sums, size)
+        return _Moments(
+            [a + b for a, b in zip(self.cells, other.cells, strict=True)],
+            self.family_sums + other.family_sums,
+            self.counts + other.counts,
+            self.offsets + other.offsets,
+        )
 
 
 def _training(split: Split, partitions: Sequence[Partition], sums: Sequence[Floats]) -> Floats:
@@ -103,21 +106,22 @@ def _in_user_order(layout: Layout, values: Floats, lead: int, axes: Sequence[int
 def _moments(
     family: Model, partitions: Sequence[Partition], block: Dataset, first_row: int, team: Team
 ) -> _Moments:
-    family.check(block.response)
-    reader = RowReader(block, block.design, family.least_squares)
-    lead = 1 + len(reader.layout.extra_shift)
-    cells, sums, counts = [], [], []
-    for partition in partitions:
-        cell = partition.of(block, first_row)
-        by_cell = reader.cell_sums(cell, partition.cells, team)
-        counts.append(np.bincount(cell[block.weights > 0], minlength=partition.cells))
-        cells.append(_in_user_order(reader.layout, by_cell, lead, (1, 2)))
-        if not family.least_squares:
-            weights = (block.weights * (cell == k) for k in range(partition.cells))
-            sums.append(np.array([family.sums(block.response, block.offset, w) for w in weights]))
-    shift = _in_user_order(reader.layout, reader.shift, lead, (0,))
-    size = 0.0 if block.offset is None else float(np.abs(block.offset).max())
-    return _Moments(shift, cells, Sums(tuple(sums)), Sums(tuple(counts)), size)
+    family.check(block.weighed_response)
+    n_rows, w = block.design.n_rows, block.weights
+    codes = [np.asarray(partition.of(block, first_row), np.intp) for partition in partitions]
+    pairs = list(zip(codes, (partition.cells for partition in partitions), strict=True))
+    typical = [typical_rows(n_rows, w, *pair) for pair in pairs if block.design.sparse_blocks]
+    reader = RowReader(block, block.design, list(chain(*typical)), family.least_squares)
+    in_order = partial(_in_user_order, reader.layout, lead=reader.lead)
+    cells, sums, counts, offsets = [], [], [], []
+    for cell, count in pairs:
+        found = reader.cell_sums(cell, count, team)
+        cells.append(CellSums(in_order(found.origins, axes=[1]), in_order(found.sums, axes=[1, 2])))
+        counts.append(np.bincount(cell[w > 0], minlength=count))
+        weights = [] if family.least_squares else [w * (cell == k) for k in range(count)]
+        sums.append(np.array([family.sums(block.response, block.offset, v) for v in weights]))
+        offsets.append(np.array([offset_squares(block.offset, v) for v in weights]))
+    return _Moments(cells, Sums(tuple(sums)), Sums(tuple(counts)), Sums(tuple(offsets)))
 
 
 def _one_cell(block: Dataset, first_row: int) -> Indices:
@@ -143,11 +147,10 @@ def stream_route(problem: Problem, partitions: Sequence[Partition], team: Team) 
         )
     moments = one_pass(stream, partial(_moments, problem.family, partitions), team)
     if not problem.family.least_squares:
-        return StreamRoute(problem, stream, partitions, moments)
-    columns = Columns(p, None, np.concatenate([[0], moments.shift[outputs + 1 :]]))
-    cells: dict[Partition | None, Floats] = dict(zip(partitions, moments.cells, strict=True))
+        return StreamRoute(problem, stream, partitions, moments, ALL_ROWS)
+    cells: dict[Partition | None, CellSums] = dict(zip(partitions, moments.cells, strict=True))
     rows = partial(_training, partitions=partitions, sums=moments.counts.arrays)
-    return GramRoute(problem, None, columns, moments.shift[1 : outputs + 1], cells, None, rows)
+    return GramRoute(problem, None, Columns(p, None, np.zeros(p + 1)), cells, None, rows)
 
 
 def _derivatives(
@@ -156,33 +159,31 @@ def _derivatives(
     training: Sequence[tuple[Split, float]],
     b: Floats,
     samples: Indices,
-    curved: Sequence[int],
+    curved: Sequence[tuple[int, bool]],
+    gauged: bool,
     block: Dataset,
     first_row: int,
     team: Team,
 ) -> Sums:
-    """A block's share of each fit's loss and gradient, and of the Hessians of the `curved`."""
-    layout = Layout(block.design, block.weights)
-    sums = RowSums(layout.packed(team, True), family.loss(block.response, block.offset), team)
+    """A block's share of each fit's loss, gradient and gauge, and of some fits' Hessians.
+
+    Each of those is `curved` over its own rows, or over all.
+    """
+    layout = Layout(block.design, [], dense=shift[1:] != 0)
+    matrix = layout.packed(team, True, layout.stored(shift[1:], 0))
+    sums = RowSums(matrix, family.loss(block.response, block.offset), team)
     w = np.array([split.weights(block, first_row) / weight for split, weight in training])
-    # The block has its own order and shifts: its column is the stream's plus `gap`.
-    gap = shift - _in_user_order(layout, layout.shift, 1, (0,))
-    own = np.ascontiguousarray(b[..., layout.stored(np.arange(1, len(shift)), 0)])
-    own[..., 0] -= b @ gap
-    parts = [
-        sums.gradients(
-            own[first : first + _FITS_AT_ONCE], w, samples[first : first + _FITS_AT_ONCE]
-        )
-        for first in range(0, len(b), _FITS_AT_ONCE)
-    ]
-    gradients = _in_user_order(layout, np.concatenate([part[1] for part in parts]), 1, (2,))
-    gradients -= gradients[..., :1] * gap
+    b = np.ascontiguousarray(b[..., layout.stored(np.arange(1, len(shift)), 0)])
+    runs = (slice(first, first + _FITS_AT_ONCE) for first in range(0, len(b), _FITS_AT_ONCE))
+    parts = [sums.gradients(b[run], w, samples[run], gauged) for run in runs]
+    losses, gradients, gauges = map(np.concatenate, zip(*parts, strict=True))
     outputs, hessians = b.shape[1], []
-    for fit in curved:
-        h = sums.hessian_at(own[fit], block.weights).reshape(outputs, layout.p, outputs, layout.p)
-        h = recentred(_in_user_order(layout, h, 1, (1, 3)).swapaxes(1, 2), gap)
-        hessians.append(h.swapaxes(1, 2).reshape(b[0].size, -1))
-    return Sums((np.concatenate([part[0] for part in parts]), gradients, *hessians))
+    for fit, alone in curved:
+        own = w[samples[fit]]
+        h = sums.hessian_at(b[fit], own if alone else block.weights, own)
+        h = _in_user_order(layout, h.reshape(outputs, layout.p, outputs, layout.p), 1, (1, 3))
+        hessians.append(h.reshape(outputs * len(shift), -1))
+    return Sums((losses, _in_user_order(layout, gradients, 1, (2,)), gauges, *hessians))
 
 
 class StreamRoute(Route):
@@ -191,38 +192,57 @@ class StreamRoute(Route):
     side_by_side = True
 
     def __init__(
-        self, problem: Problem, stream: Stream, partitions: Sequence[Partition], moments: _Moments
+        self,
+        problem: Problem,
+        stream: Stream,
+        partitions: Sequence[Partition],
+        moments: _Moments,
+        split: Split,
     ) -> None:
-        super().__init__(problem, None, moments.offset_size)
+        """The training rows of `split` decide the columns' shifts."""
+        super().__init__(problem, None)
         self.stream, self.partitions, self.moments = stream, list(partitions), moments
-        self.columns = Columns(stream.spec.n_columns, None, moments.shift)
-        self.weight = float(moments.cells[0][:, 0, 0].sum())
+        found = self._centred(split)
+        mean = found.origin + found.excess
+        shift = np.where(
+            np.abs(mean) > _NEAR * np.sqrt(found.covariance.diagonal().clip(0)), mean, 0
+        )
+        self.columns = Columns(stream.spec.n_columns, None, shift)
+        self.weight = float(moments.cells[0].sums[:, 0, 0].sum())
         order = self.columns.p * problem.outputs
         room = max(problem.options.memory_limit // 3, 2**27)
         self.batch = max(int(room // (8 * (2.5 * order**2 + 80 * order))), 1)
 
-    def _training(self, split: Split, by_partition: Sequence[Floats]) -> Floats:
-        return _training(split, self.partitions, by_partition)
+    def around(self, split: Split) -> Route:
+        return StreamRoute(self.problem, self.stream, self.partitions, self.moments, split)
+
+    def _training(self, split: Split, by_partition: Sums) -> Floats:
+        return _training(split, self.partitions, by_partition.arrays)
+
+    def _centred(self, split: Split) -> Centred:
+        cells = self.moments.cells[self.partitions.index(split.partition) if split.partition else 0]
+        return cells.pooled(split.trains(np.arange(len(cells.sums))))
 
     def measure(self, split: Split, team: Team) -> Sample:
-        moments = Centred.of(self._training(split, self.moments.cells))
-        rows = int(self._training(split, self.moments.counts.arrays))
-        variance = moments.covariance.diagonal().copy()
-        sample = Sample(
-            self.problem, self.columns, split, moments.weight, rows, moments.mean, variance
-        )
-        return self.begin(sample, self._training(split, self.moments.family_sums.arrays))
+        found, shift = self._centred(split), self.columns.shift
+        rows = int(self._training(split, self.moments.counts))
+        mean, variance = (found.origin - shift) + found.excess, found.covariance.diagonal().clip(0)
+        sample = Sample(self.problem, self.columns, split, found.weight, rows, mean, variance)
+        sample.far = far_from_zero(mean, variance, mean + shift)
+        sample.offset_size = math.sqrt(self._training(split, self.moments.offsets) / found.weight)
+        return self.begin(sample, self._training(split, self.moments.family_sums))
 
     def cross_products(self, sample: Sample, columns: Indices, team: Team) -> Floats:
         chosen = np.concatenate([[0], columns])
-        sums = self._training(sample.split, self.moments.cells)[np.ix_(chosen, chosen)]
-        return recentred(sums, sample.centre[chosen])
+        sums = self._centred(sample.split).covariance[np.ix_(chosen, chosen)]
+        sums[0, 0] = 1
+        return recentred(sums, (sample.centre - sample.mean)[chosen])
 
     def objective(self, plans: Sequence[Plan], team: Team) -> tuple[Objective, list[Point]]:
         kins, numbers = numbered([p.kin for p in plans]), numbered([p.sample for p in plans])
         samples = list(dict.fromkeys(plan.sample for plan in plans))
         evaluate = _Passes(self, samples, team)
-        shape = len(plans), max(kins) + 1, self.problem.outputs, self.columns.p
+        shape = len(plans), self.problem.outputs, self.columns.p
         places = zip(plans, numbers, kins, strict=True)
         points = [Point(plan.penalty, None, number, kin) for plan, number, kin in places]
         return StreamObjective(evaluate, *shape, team), points
@@ -242,21 +262,23 @@ class StreamRoute(Route):
         ]
         runs: list[list[Coefficients]] = [[] for _ in jobs]
         for (number, _, step), sequence in zip(steps, self.run(plans, team), strict=True):
-            runs[number].append(self.collect(step, samples[number], sequence))
+            runs[number].append(self.collect(step, samples[number], sequence, team))
         for job, sample, run in zip(jobs, samples, runs, strict=True):
             yield _ended(job, sample, Coefficients.joined(run))
 
 
 def _step(job: Job, index: int) -> Job:
     start = job.start if job.guide is None else job.guide[index : index + 1]
-    return Job(job.split, job.alpha, job.lambdas[index : index + 1], start=start)
+    last = job.finds_bottom and index + 1 == len(job.lambdas)
+    return Job(job.split, job.alpha, job.lambdas[index : index + 1], start=start, finds_bottom=last)
 
 
 def _ended(job: Job, sample: Sample, fits: Coefficients) -> Coefficients:
     """Cut fits that were solved side by side where a path would have ended."""
     good = length = fits.converged
-    if job.stop_early and good and sample.null_loss > 0:
-        length = _path.early_end(1 - fits.loss[:good] / sample.null_loss)
+    fits = replace(fits, bottom=min(fits.bottom, fits.loss[:good].min(initial=np.inf)))
+    if rule := ending(job, sample):
+        length = rule.length(fits.loss[:good])
     if job.dfmax is not None:
         length = int(np.append(fits.used.sum(axis=0)[:length] > job.dfmax, True).argmax())
     if length < good or good == len(fits):
@@ -273,27 +295,36 @@ class _Passes:
         self.route, self.team, self.count = route, team, 0
         self.training = [(sample.split, sample.weight) for sample in samples]
         self.size = np.concatenate([[1], samples[0].sd[1:]])
-        self.last: dict[int, Floats] = {}
+        self.last: dict[tuple[int, int], Floats] = {}
 
-    def __call__(self, b: Floats, samples: Indices, kins: Indices) -> tuple[Any, ...]:
+    def __call__(
+        self, b: Floats, samples: Indices, kins: Indices, alone: Indices, gauged: bool
+    ) -> tuple[Any, ...]:
         route, self.count = self.route, self.count + 1
         # On a first pass most fits stand at the same point.
         place = np.array(numbered([(s, fit.tobytes()) for s, fit in zip(samples, b, strict=True)]))
         first = np.unique(place, return_index=True)[1]
-        renewed = {}
-        for kin in np.unique(kins).tolist():
-            members = np.flatnonzero(kins == kin)
+        sharing: dict[tuple[int, int], list[int]] = {}
+        for fit, key in enumerate(zip(kins, np.where(alone, samples, -1), strict=True)):
+            sharing.setdefault(key, []).append(fit)
+        sources: dict[int, tuple[int, bool]] = {}
+        for kin, members in sharing.items():
             middle = members[len(members) // 2]
             if self._has_moved(kin, b[middle]):
-                renewed[kin], self.last[kin] = place[middle], b[middle].copy()
-        curved = sorted(set(renewed.values()))
+                self.last[kin] = b[middle].copy()
+                sources |= dict.fromkeys(members, (place[middle], bool(alone[middle])))
+        curved = sorted(set(sources.values()))
         setting = route.problem.family, route.columns.shift, self.training
-        visit = partial(_derivatives, *setting, b[first], samples[first], curved)
-        losses, gradients, *hessians = one_pass(route.stream, visit, self.team).arrays
-        by_kin = {kin: hessians[curved.index(at)] / route.weight for kin, at in renewed.items()}
-        return losses[place], gradients[place], by_kin
+        visit = partial(_derivatives, *setting, b[first], samples[first], curved, gauged)
+        losses, gradients, gauges, *sums = one_pass(route.stream, visit, self.team).arrays
+        hessians = {
+            source: np.ascontiguousarray(h if source[1] else h / route.weight)
+            for source, h in zip(curved, sums, strict=True)
+        }
+        by_fit = {fit: hessians[source] for fit, source in sources.items()}
+        return losses[place], gradients[place], gauges[place], by_fit
 
-    def _has_moved(self, kin: int, b: Floats) -> bool:
+    def _has_moved(self, kin: tuple[int, int], b: Floats) -> bool:
         if kin not in self.last or self.count > 6:
             return True
         scale = 1 if self.route.problem.family.exponential else np.linalg.norm(b * self.size)

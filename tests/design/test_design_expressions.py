@@ -160,6 +160,35 @@ def test_gaps_are_seen_before_imputation(term, expected):
     assert data.spec.new_rows(GAPS).design.to_array()[:, 0].tolist() == expected
 
 
+def test_rows_whose_gaps_the_formula_handles_are_kept():
+    data = read("is.na(x) + ifelse(!is.na(x), log(x), 0)", GAPS)
+    expected = [[0, 1, 0, 1, 0], np.log([1, 1, 2, 1, 9])]
+    for rows in (data, data.spec.read({**GAPS, "y": range(5)}), data.spec.new_rows(GAPS)):
+        assert_allclose(rows.design.to_array().T, expected)
+    assert data.spec.new_rows(GAPS).missing is None
+    with pytest.warns(DataWarning, match="Dropped 2"):
+        read("is.na(x) + log(x)", GAPS)
+
+
+def test_rows_of_weight_zero_shape_no_bins():
+    frame = {"x": [0.0, 4, 6, 10, 99], "w": [1, 1, 1, 1, 0]}
+    data = read("cut(x, 2)", frame, weights="w")
+    assert list(data.spec.feature_names) == ["cut(x, 2)[(5,10]]"]
+    assert data.design_for(np.arange(5) != 3).to_array()[:4, 0].tolist() == [0, 1, 1, 1]
+    assert column("cut(x, c(-1, 5, 10))", frame, weights="w")[:4] == [0, 0, 1, 1]
+
+
+def test_coefficients_have_distinct_names():
+    frame = FRAME.select("y", "h", **{"(Intercept)": "x", "h[v]": "k", "log(k)": "few", "k": "k"})
+    fit = glmnet("y ~ . + log(k)", frame, lambdas=[1e-4], penalty_factor={"(Intercept)": 0})
+    names = ["h[v]", "`(Intercept)`", "`h[v]`", "`log(k)`", "k", "log(k)"]
+    assert list(fit.feature_names) == names
+    assert fit.coef(1e-4)["term"].is_unique().all()
+    assert (np.array(fit.penalty_factor) == 0).tolist() == [0, 1, 0, 0, 0, 0]
+    with pytest.raises(GlmpyError, match="Several coefficients"):
+        read("g", {"g": ["a", None, "(missing)", "b"]}, na_action="impute")
+
+
 def test_a_gap_in_a_cut_is_a_level_of_its_own():
     got = matrix("cut(x, c(0, 5, 10))", GAPS, na_action="impute")
     assert got.argmax(axis=1).tolist() == [0, 2, 0, 2, 1]

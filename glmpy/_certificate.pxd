@@ -1,0 +1,18 @@
+from ._kernels cimport size
+
+
+# What bounds the rounding error in a gradient, over the rows of a fit that have weight
+cdef struct Gauge:
+    double squares    # sum of w (dloss/deta)^2
+    double curvature  # the largest d2loss/deta2
+
+
+cdef class Certificate:
+    cdef readonly double tol, gradient, unit_gradient, stiffness, rounding
+    cdef double summing, spread, widest
+    cdef double allowed(self, double tol, double lam) noexcept nogil
+    cdef bint needs_floor(self, double lam) noexcept nogil
+    cdef double floor(self, Gauge gauge, double eta, bint quadratic) noexcept nogil
+    cdef void strictness(
+        self, double lam, double floor, size n, const double* unit, double* out
+    ) noexcept nogil

@@ -1,0 +1,55 @@
+"""A last check on fits with no penalty: that the rows still determine them.
+
+Where outcomes are separated, some rows' curvature vanishes as the gradient does, and the loss is
+flat along a direction that only those rows see. Newton's probes find most such directions from its
+own moves; this finds the rest from the Hessian.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from glmpy._arrays import Floats
+from glmpy._loss import Loss
+from glmpy._matrix import Matrix
+from glmpy._rows import RowSums
+from glmpy._runtime import Team
+
+_WIDE = 20  # the range of eta under which no row's curvature has vanished
+_FLAT = 1e-11  # of the null fit's curvature; rounding error hides a slope along less
+_DEPENDENT = 1e-8  # of the largest singular value, or curvature: a direction that changes nothing
+
+
+def flat_direction(
+    z: Floats, eta: Floats, null: Floats, loss: Loss, w: Floats, team: Team
+) -> Floats | None:
+    """How fast each of the free columns z[row, column] moves along such a direction, if any.
+
+    The fit's eta[output, row] and the `null` fit's are without the offset.
+    """
+    rows = np.flatnonzero(w)
+    if not (np.ptp(eta[:, rows]) > _WIDE and z.any()):
+        return None
+    roots = np.sqrt(w[rows, None])
+    _, sizes, axes = np.linalg.svd(z[rows] * roots, full_matrices=False)
+    kept = sizes > _DEPENDENT * sizes[0]
+    basis = axes[kept].T / sizes[kept]
+    outputs, count = len(eta), basis.shape[1]
+    # Each eta stands as a column of its own, so that the fit's other columns are not needed.
+    columns = np.zeros((len(w), count + 2 * outputs), order="F")
+    columns[rows] = np.hstack([z[rows] @ basis, eta.T[rows], null.T[rows]])
+    sums = RowSums(Matrix(len(w), [columns]), loss, team)
+
+    def hessian(first: int) -> Floats:
+        b = np.eye(outputs, 1 + columns.shape[1], 1 + first)
+        whole = sums.hessian_at(b, w, w).reshape(*b.shape, *b.shape)
+        return whole[:, 1 : 1 + count, :, 1 : 1 + count].reshape(outputs * count, -1)
+
+    at_null, directions = np.linalg.eigh(hessian(count + outputs))
+    seen = at_null > np.sqrt(_DEPENDENT) * at_null[-1]
+    directions = directions[:, seen] / np.sqrt(at_null[seen])
+    curvatures, mixes = np.linalg.eigh(directions.T @ hessian(count) @ directions)
+    if not (curvatures[:1] < _FLAT).any():
+        return None
+    flat = (directions @ mixes[:, 0]).reshape(outputs, count)
+    return np.abs(flat @ basis.T).sum(axis=0)
