@@ -19,16 +19,16 @@ flags = {
 }
 
 extensions = [
-    Extension(f"glmpy.{source.stem}", [source.as_posix()], **flags)
-    for source in sorted(Path("glmpy").glob("*.pyx"))
+    Extension(".".join(source.with_suffix("").parts), [source.as_posix()], **flags)
+    for source in sorted(Path("glmpy").rglob("*.pyx"))
 ]
 # One copy of Cython's memoryview code for all modules halves the build time.
-extensions.append(Extension("glmpy._shared", ["glmpy/_shared.c"], **flags))
+extensions.append(Extension("glmpy.runtime._shared", ["glmpy/runtime/_shared.c"], **flags))
 
 setup(
     ext_modules=cythonize(
         extensions,
-        shared_utility_qualified_name="glmpy._shared",
+        shared_utility_qualified_name="glmpy.runtime._shared",
         force=checked,
         compiler_directives={
             "language_level": 3,

@@ -4,9 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from glmpy import datasets, families
 from glmpy.api import cv_glmnet, glmnet, nested_cv_glmnet
-from glmpy.curves import Roc, SurvivalCurves
 from glmpy.cv.nested import NestedCV
-from glmpy.cv.result import CVGlmnetFit
 from glmpy.design import Surv
 from glmpy.errors import (
     ConvergenceWarning,
@@ -15,8 +13,10 @@ from glmpy.errors import (
     GridWarning,
     NoFiniteFitError,
 )
-from glmpy.fit import GlmnetFit
-from glmpy.storage import load
+from glmpy.model.curves import Roc, SurvivalCurves
+from glmpy.results.fit import GlmnetFit
+from glmpy.results.tuned import CVGlmnetFit
+from glmpy.saving.read import load
 
 if TYPE_CHECKING:
     from glmpy.estimators import ElasticNet, GlmnetClassifier, GlmnetRegressor

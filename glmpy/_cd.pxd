@@ -1,8 +1,8 @@
-from ._face cimport Face
-from ._kernels cimport size
-from ._model cimport Model
-from ._penalty cimport Group, WorkingSet
-from ._runtime cimport Owner, Team
+from glmpy.quadratic._face cimport Face
+from glmpy.runtime._kernels cimport size
+from glmpy.quadratic._hessian cimport HessianModel
+from glmpy.penalty._penalty cimport Group, WorkingSet
+from glmpy.runtime._team cimport Owner, Team
 
 
 cdef class Descent(Owner):
@@ -24,17 +24,17 @@ cdef class Descent(Owner):
     cdef int _make_room(self) except -1 nogil
     cdef void _list_residuals(self, const double* residual, double least) noexcept nogil
     cdef void _list_near(self, double least) noexcept nogil
-    cdef int start(self, Model model, const double* origin, const double* gradient) except -1 nogil
-    cdef void _displace(self, Model model, const double* start) noexcept nogil
-    cdef int mend(self, Model model, double least) except -1 nogil
-    cdef size solve(self, Model model, double target, size budget) except -1 nogil
-    cdef double decrement(self, Model model) except? -1 nogil
-    cdef size _solve_stored(self, Model model, double target, size budget) except -1 nogil
-    cdef size _solve_implicit(self, Model model, double target, size budget) except -1 nogil
+    cdef int start(self, HessianModel model, const double* origin, const double* gradient) except -1 nogil
+    cdef void _displace(self, HessianModel model, const double* start) noexcept nogil
+    cdef int mend(self, HessianModel model, double least) except -1 nogil
+    cdef size solve(self, HessianModel model, double target, size budget) except -1 nogil
+    cdef double decrement(self, HessianModel model) except? -1 nogil
+    cdef size _solve_stored(self, HessianModel model, double target, size budget) except -1 nogil
+    cdef size _solve_implicit(self, HessianModel model, double target, size budget) except -1 nogil
     cdef void _shuffle(self) noexcept nogil
-    cdef double _sweep(self, Model model, double negligible) except? -1 nogil
-    cdef int _coast(self, Model model, double momentum) except -1 nogil
-    cdef double _update_group(self, Model model, const Group* g) noexcept nogil
-    cdef double _worst(self, Model model) noexcept nogil
-    cdef int _solve_face(self, Model model, double target) except -1 nogil
-    cdef bint _try_step(self, Model model, double step) noexcept nogil
+    cdef double _sweep(self, HessianModel model, double negligible) except? -1 nogil
+    cdef int _coast(self, HessianModel model, double momentum) except -1 nogil
+    cdef double _update_group(self, HessianModel model, const Group* g) noexcept nogil
+    cdef double _worst(self, HessianModel model) noexcept nogil
+    cdef int _solve_face(self, HessianModel model, double target) except -1 nogil
+    cdef bint _try_step(self, HessianModel model, double step) noexcept nogil

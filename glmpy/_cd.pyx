@@ -7,12 +7,12 @@ that face alternate with them.
 
 from libc.math cimport INFINITY, fabs, pow, sqrt
 
-from ._kernels cimport axpy, carry_on, copy, difference, dot, hot, largest, unlikely
-from ._model cimport DenseModel, ImplicitModel, Lane, close_lane, implicit_add, implicit_slope
-from ._model cimport lane_add, lane_slope, open_lane
-from ._penalty cimport CURVATURE, L1, L2, LOWER, RESIDUAL, STRICTNESS, UPPER, X, clip, shrink
-from ._rounded cimport RoundedModel, rounded_move, rounded_slope
-from ._subset cimport column_dot
+from glmpy.runtime._kernels cimport axpy, carry_on, copy, difference, dot, hot, largest, unlikely
+from glmpy.quadratic._hessian cimport DenseModel, ImplicitModel, Lane, close_lane, implicit_add, implicit_slope
+from glmpy.quadratic._hessian cimport lane_add, lane_slope, open_lane
+from glmpy.penalty._penalty cimport CURVATURE, L1, L2, LOWER, RESIDUAL, STRICTNESS, UPPER, BETA, clip, shrink
+from glmpy.quadratic._rounded cimport RoundedModel, rounded_move, rounded_slope
+from glmpy.quadratic._subset cimport column_dot
 
 cdef double RUNAWAY = 1e12  # a residual that grows so much shows a model broken by rounding error
 
@@ -53,11 +53,11 @@ cdef inline void move(Hessian m, size c, double delta) noexcept nogil:
 
 
 cdef inline double update_each(
-    Descent self, Model model, Hessian hessian, double negligible
+    Descent self, HessianModel model, Hessian hessian, double negligible
 ) noexcept nogil:
     """x_c = clip(shrink(H_cc x_c - slope_c, l1) / (H_cc + l2))"""
     cdef double** v = self.ws.v
-    cdef double* x = v[X]
+    cdef double* x = v[BETA]
     cdef const double* gradient = self.gradient
     cdef const double* diagonal = model.diagonal
     cdef double a1 = self.ws.a1, a2 = self.ws.a2, worst = 0, stiffness, updated, residual
@@ -84,7 +84,7 @@ cdef inline double update_each(
     return worst
 
 
-cdef hot sweep(Descent self, Model model, double negligible, double* worst) noexcept nogil:
+cdef hot sweep(Descent self, HessianModel model, double negligible, double* worst) noexcept nogil:
     """Update each listed group in turn. `worst` gets the largest residual that one met.
 
     A move for a `negligible` residual is not made.
@@ -135,7 +135,7 @@ cdef class Descent(Owner):
     cdef void _list_near(self, double least) noexcept nogil:
         """Visit the free groups that are not zero, or whose score was `least` or more."""
         cdef const double* score = self.ws.scores(self._first_gradient)
-        cdef const double* x = self.ws.v[X]
+        cdef const double* x = self.ws.v[BETA]
         cdef size* visit = self._visit
         cdef const Group* g
         cdef size count = 0, i, c
@@ -151,7 +151,7 @@ cdef class Descent(Owner):
             count += near & g.free
         self._visits = count
 
-    cdef int start(self, Model model, const double* origin, const double* gradient) except -1 nogil:
+    cdef int start(self, HessianModel model, const double* origin, const double* gradient) except -1 nogil:
         """Centre the model at `origin`, where the loss has this gradient."""
         self._make_room()
         self.gradient = self._first_gradient = gradient
@@ -159,18 +159,18 @@ cdef class Descent(Owner):
         self._displace(model, origin)
         return 0
 
-    cdef void _displace(self, Model model, const double* start) noexcept nogil:
+    cdef void _displace(self, HessianModel model, const double* start) noexcept nogil:
         """Move the model from `start` to X."""
-        difference(self.ws.count, self.ws.v[X], start, self._a)
+        difference(self.ws.count, self.ws.v[BETA], start, self._a)
         model.add(model.state, self.ws.every, self.ws.count, self._a)
 
-    cdef int mend(self, Model model, double least) except -1 nogil:
+    cdef int mend(self, HessianModel model, double least) except -1 nogil:
         """One sweep, over only the groups whose last measured residual is over `least`."""
         self._list_residuals(self.ws.v[RESIDUAL], least)
         self._sweep(model, 0.2)
         return 0
 
-    cdef size solve(self, Model model, double target, size budget) except -1 nogil:
+    cdef size solve(self, HessianModel model, double target, size budget) except -1 nogil:
         """Improve X until its residual is `target` tolerances. Returns the sweeps made."""
         self._cautious = self._cautious and self._crawling > 1 and model.explicit
         self._crawling = max(self._crawling - 1, 0)
@@ -178,11 +178,11 @@ cdef class Descent(Owner):
             return self._solve_stored(model, target, budget)
         return self._solve_implicit(model, target, budget)
 
-    cdef double decrement(self, Model model) except? -1 nogil:
+    cdef double decrement(self, HessianModel model) except? -1 nogil:
         """What the model would gain by one Newton step from X, as far as the first limit."""
-        return self._face.decrement(model, self.ws.v[X], self.gradient)
+        return self._face.decrement(model, self.ws.v[BETA], self.gradient)
 
-    cdef size _solve_stored(self, Model model, double target, size budget) except -1 nogil:
+    cdef size _solve_stored(self, HessianModel model, double target, size budget) except -1 nogil:
         """Slopes are free here, and a face has a factor, so it soon takes over."""
         cdef size sweeps = 0, idle = 0
         cdef double worst = INFINITY, best = INFINITY, previous
@@ -209,7 +209,7 @@ cdef class Descent(Owner):
                 self._crawling = 12
         return sweeps
 
-    cdef size _solve_implicit(self, Model model, double target, size budget) except -1 nogil:
+    cdef size _solve_implicit(self, HessianModel model, double target, size budget) except -1 nogil:
         """Each slope is a pass over a column. So groups far from entering are skipped, and the
         residuals that a sweep met stand in for those that it leaves.
         """
@@ -247,35 +247,35 @@ cdef class Descent(Owner):
             j = (self._seed >> 32) * (i + 1) >> 32
             self._visit[i], self._visit[j] = self._visit[j], self._visit[i]
 
-    cdef double _sweep(self, Model model, double negligible) except? -1 nogil:
+    cdef double _sweep(self, HessianModel model, double negligible) except? -1 nogil:
         cdef double worst
         sweep(self, model, negligible, &worst)
         model.passes += 1
         self.team.halted(0, model.work)
         return worst
 
-    cdef int _coast(self, Model model, double momentum) except -1 nogil:
+    cdef int _coast(self, HessianModel model, double momentum) except -1 nogil:
         """Nesterov's momentum: carry on past the last sweep's result, away from the one before."""
         cdef size m = self.ws.count
         self.reserve(&self._last, self.ws.capacity + model.length, sizeof(double))
         model.coast(momentum, self._last + m)
         if self.ws.scalar and not self.ws.penalty.bounded:
             # An exact update does not mind where it starts.
-            carry_on(m, momentum, self.ws.v[X], self._last, self.ws.v[X])
+            carry_on(m, momentum, self.ws.v[BETA], self._last, self.ws.v[BETA])
             return 0
-        carry_on(m, momentum, self.ws.v[X], self._last, self._a)
+        carry_on(m, momentum, self.ws.v[BETA], self._last, self._a)
         self.ws.approach(self._a)
         self._displace(model, self._a)
         return 0
 
-    cdef double _update_group(self, Model model, const Group* g) noexcept nogil:
+    cdef double _update_group(self, HessianModel model, const Group* g) noexcept nogil:
         """A proximal gradient step, exact if the group's block of H is a multiple of I.
 
         It descends if its curvature is over half of what it meets. A bound on the block ensures
         that but can be far too large, so a model that tells what was met is trusted to repeat it.
         """
         cdef const size* coordinates = self.ws.every + g.first
-        cdef double* x = self.ws.v[X] + g.first
+        cdef double* x = self.ws.v[BETA] + g.first
         cdef double* known = self.ws.v[CURVATURE] + g.first
         cdef double* step = self._b + g.first
         cdef double* u = self._a + g.first
@@ -284,7 +284,7 @@ cdef class Descent(Owner):
         model.read(model.state, coordinates, count, u)
         for c in range(count):
             u[c] += self.gradient[g.first + c]
-        residual = self.ws.residual(g, self.ws.v[X], self._a, self._b)
+        residual = self.ws.residual(g, self.ws.v[BETA], self._a, self._b)
         if residual == 0:
             return 0
         if curvature == 0:
@@ -309,17 +309,17 @@ cdef class Descent(Owner):
             model.add(model.state, coordinates, count, step)
         return residual * self.ws.v[STRICTNESS][g.first]
 
-    cdef double _worst(self, Model model) noexcept nogil:
+    cdef double _worst(self, HessianModel model) noexcept nogil:
         model.read(model.state, self.ws.every, self.ws.count, self._a)
         axpy(self.ws.count, 1, self.gradient, self._a)
-        return self.ws.worst(self.ws.v[X], self._a, self._b)
+        return self.ws.worst(self.ws.v[BETA], self._a, self._b)
 
-    cdef int _solve_face(self, Model model, double target) except -1 nogil:
+    cdef int _solve_face(self, HessianModel model, double target) except -1 nogil:
         """Take Newton steps, each on what is left of the face, until one meets no kink.
 
         Returns the number of steps after the first.
         """
-        cdef double* x = self.ws.v[X]
+        cdef double* x = self.ws.v[BETA]
         cdef double kink, step
         cdef size rounds = 0, smooth = 0, i
         for rounds in range(self.ws.count + 20 if model.explicit else 20):
@@ -347,11 +347,11 @@ cdef class Descent(Owner):
                 break
         return rounds
 
-    cdef bint _try_step(self, Model model, double step) noexcept nogil:
+    cdef bint _try_step(self, HessianModel model, double step) noexcept nogil:
         """Move along the face's direction, stopping groups at zero, if that lowers the objective.
         """
         cdef const size* face = self._face.coordinate
-        cdef double* x = self.ws.v[X]
+        cdef double* x = self.ws.v[BETA]
         cdef double* moved = self._c
         cdef double change = 0, before, after, growth, inner, l1
         cdef size count = self._face.count, i, c

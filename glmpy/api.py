@@ -11,16 +11,14 @@ from numpy.typing import ArrayLike
 from glmpy import families
 from glmpy.cv.folds import Folding, make_folds
 from glmpy.cv.nested import NestedCV, nest
-from glmpy.cv.result import RULES, CVGlmnetFit
 from glmpy.cv.tuning import Search, tune
 from glmpy.design import Dataset, Reading, is_lazy, open_stream, read_data
 from glmpy.design.records import NaAction
 from glmpy.design.scratch import removes_scratch
 from glmpy.errors import ConvergenceWarning, GlmpyError, GridWarning, warn
-from glmpy.families.base import Model
-from glmpy.fit import GlmnetFit
-from glmpy.metrics import RowLoss
-from glmpy.options import (
+from glmpy.families.base import BaseFamily
+from glmpy.model.metrics import RowLoss
+from glmpy.model.options import (
     Exclude,
     Functions,
     Options,
@@ -32,9 +30,11 @@ from glmpy.options import (
     fractions,
     whole,
 )
-from glmpy.parallel import Workers
-from glmpy.paths import fit_path, warn_if_constant
-from glmpy.penalties import Penalties
+from glmpy.penalty.spec import PenaltySpec
+from glmpy.results.fit import GlmnetFit
+from glmpy.results.tuned import RULES, CVGlmnetFit
+from glmpy.runtime.parallel import Workers
+from glmpy.solver.paths import fit_path, warn_if_constant
 from glmpy.solver.problem import Problem
 
 FamilyName = Literal["gaussian", "binomial", "poisson", "multinomial", "mgaussian", "cox", "gamma"]
@@ -375,7 +375,7 @@ def _warn_if_folds_given(given: Mapping[str, Any], name: str, default: int) -> N
             _warn_if_idle(given, name, default, f"{source} decides the folds")
 
 
-def _family(given: Mapping[str, Any]) -> Model:
+def _family(given: Mapping[str, Any]) -> BaseFamily:
     grouping = choice("type_multinomial", given["type_multinomial"], ("ungrouped", "grouped"))
     ties = choice("cox_ties", given["cox_ties"], ("efron", "breslow"))
     family = families.resolve(given["family"], grouping, ties)
@@ -387,7 +387,7 @@ def _family(given: Mapping[str, Any]) -> Model:
     return family
 
 
-def _problem(given: Mapping[str, Any], family: Model, ranks: bool = False) -> Problem:
+def _problem(given: Mapping[str, Any], family: BaseFamily, ranks: bool = False) -> Problem:
     options = Options.checked(given)
     na_action: Any = choice("na_action", given["na_action"], ("drop", "raise", "impute"))
     reading = Reading(
@@ -411,7 +411,7 @@ def _problem(given: Mapping[str, Any], family: Model, ranks: bool = False) -> Pr
         family = families.MultiGaussian()
     if isinstance(data, Dataset):
         family.check(data.weighed_response)
-    return Problem(data, family, options, Penalties.checked(data.spec, given))
+    return Problem(data, family, options, PenaltySpec.checked(data.spec, given))
 
 
 def _needs_all_rows(given: Mapping[str, Any], ranks: bool) -> str | None:

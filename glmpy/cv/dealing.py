@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from glmpy._arrays import Indices
 from glmpy.design import Dataset, Response
 from glmpy.design.census import Census, Tally, strata_with_weight
 from glmpy.design.factors import label_codes
 from glmpy.errors import GlmpyError
+from glmpy.runtime.arrays import Indices
 
 _WINDOW = 2**12  # rows of a stratum that are shuffled together, where there are too many to list
 

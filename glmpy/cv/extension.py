@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from glmpy._path import NEARLY_PERFECT
-from glmpy.cv.selection import Curve
-from glmpy.paths import Attempt
+from glmpy.model.selection import Curve
+from glmpy.newton._path import NEARLY_PERFECT
+from glmpy.solver.paths import Attempt
 
 
 def extent(curve: Curve, attempt: Attempt, default_length: int) -> tuple[int, bool]:

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from glmpy._arrays import Indices
 from glmpy.cv.dealing import Dealer, dealt, places, shuffle
 from glmpy.design import Dataset, Response, Stream
 from glmpy.design.census import Tally
 from glmpy.design.factors import label_codes
 from glmpy.errors import GlmpyError
-from glmpy.families.base import Model
-from glmpy.options import whole
+from glmpy.families.base import BaseFamily
+from glmpy.model.options import whole
+from glmpy.runtime.arrays import Indices
 from glmpy.solver.problem import Partition, Problem, Split
 
 _TRAIN, _TEST, _UNUSED = range(3)
@@ -184,7 +184,7 @@ def _pairs(splitter: Any, X: Indices, *others: NDArray[Any]) -> Iterator[list[In
         ) from error
 
 
-def _streamed(stream: Stream, family: Model, folding: Folding) -> Folds:
+def _streamed(stream: Stream, family: BaseFamily, folding: Folding) -> Folds:
     if stream.fold_labels is not None:
         labels = stream.fold_labels
         splits = _splits([Partition(len(labels), partial(_labelled, labels))], labels.tolist())
@@ -200,7 +200,7 @@ def _streamed(stream: Stream, family: Model, folding: Folding) -> Folds:
     return Folds(_splits(partitions, range(folding.nfolds)), folding.repeats, None)
 
 
-def _stratifier(stream: Stream, family: Model) -> Callable[[Response], Any] | None:
+def _stratifier(stream: Stream, family: BaseFamily) -> Callable[[Response], Any] | None:
     """What gives a block's rows the strata that they would have among all rows."""
     outputs = stream.spec.outcome.n_outputs
     if family.fold_strata(Response(np.ones((1, outputs) if outputs else 1), None)) is None:

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from glmpy._runtime import Team
 from glmpy.cv.folds import Folding, Folds, make_folds
-from glmpy.cv.result import CVGlmnetFit
 from glmpy.cv.scoring import held_out_totals
-from glmpy.cv.selection import pooled
 from glmpy.cv.tuning import Search, tune
 from glmpy.errors import GlmpyError
-from glmpy.parallel import Workers
-from glmpy.solver.coefficients import Coefficients
+from glmpy.model.coefficients import Coefficients
+from glmpy.model.selection import pooled
+from glmpy.results.tuned import CVGlmnetFit
+from glmpy.runtime._team import Team
+from glmpy.runtime.parallel import Workers
 from glmpy.solver.problem import Problem, Split
 
 if TYPE_CHECKING:

@@ -9,19 +9,19 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from glmpy._arrays import Floats
-from glmpy._runtime import Team
 from glmpy.design import Dataset, Design, Stream
 from glmpy.errors import GlmpyError
-from glmpy.families.base import Model
-from glmpy.metrics import Measure
-from glmpy.paths import Attempt
-from glmpy.solver.coefficients import Coefficients, Links
+from glmpy.families.base import BaseFamily
+from glmpy.model.coefficients import Coefficients, Links
+from glmpy.model.metrics import Measure
+from glmpy.model.training import Training
+from glmpy.runtime._team import Team
+from glmpy.runtime.arrays import Floats
 from glmpy.solver.engine import Engine, Solved
 from glmpy.solver.gram import GramRoute
-from glmpy.solver.problem import Job, Problem, Split
+from glmpy.solver.paths import Attempt
+from glmpy.solver.problem import PathJob, Problem, Split
 from glmpy.solver.stream import Sums, one_pass
-from glmpy.training import Training
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Scorer:
             self.engine.problem.family
         )
 
-    def run(self, jobs: Sequence[Job], team: Team) -> list[Attempt | Scored]:
+    def run(self, jobs: Sequence[PathJob], team: Team) -> list[Attempt | Scored]:
         """A job on all rows gives its Attempt."""
         problem = self.engine.problem
         # Links lack the level that is customary for Cox and for classes, which `keep` would show.
@@ -141,7 +141,7 @@ def held_out_totals(
 
 def _block_totals(
     measure: Measure,
-    family: Model,
+    family: BaseFamily,
     paths: Sequence[tuple[Split, Coefficients]],
     block: Dataset,
     first_row: int,

@@ -8,19 +8,19 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from glmpy._runtime import Team
 from glmpy.cv.folds import deal
-from glmpy.cv.selection import Choice, Curve, select
 from glmpy.cv.tables import terms_used
 from glmpy.design import Stream
 from glmpy.errors import ConvergenceWarning, GlmpyError, warn
-from glmpy.fit import GlmnetFit
-from glmpy.options import number, whole
-from glmpy.parallel import Workers
-from glmpy.penalties import Penalties
-from glmpy.solver.coefficients import Coefficients, failure
+from glmpy.model.coefficients import Coefficients, failure
+from glmpy.model.options import number, whole
+from glmpy.model.selection import Choice, Curve, select
+from glmpy.penalty.spec import PenaltySpec
+from glmpy.results.fit import GlmnetFit
+from glmpy.runtime._team import Team
+from glmpy.runtime.parallel import Workers
 from glmpy.solver.engine import Engine
-from glmpy.solver.problem import Job, Partition, Problem, Split
+from glmpy.solver.problem import Partition, PathJob, Problem, Split
 
 
 def best_above_ridge(curves: Sequence[Curve]) -> Choice:
@@ -34,12 +34,12 @@ def best_above_ridge(curves: Sequence[Curve]) -> Choice:
     return best
 
 
-def _fits(engine: Engine, jobs: Sequence[Job], team: Team) -> list[Coefficients]:
+def _fits(engine: Engine, jobs: Sequence[PathJob], team: Team) -> list[Coefficients]:
     return [solved.fits for solved in engine.solve(jobs, team)]
 
 
 def selection_frequencies(
-    fit: GlmnetFit, s: float, penalties: Penalties | None, subsamples: int, seed: int | None
+    fit: GlmnetFit, s: float, penalties: PenaltySpec | None, subsamples: int, seed: int | None
 ) -> pl.DataFrame:
     strength = np.array([number("s", s, "one lambda", lambda x: 0 <= x < np.inf)])
     if penalties is None:
@@ -61,7 +61,9 @@ def selection_frequencies(
     with Workers(options.n_jobs, options.progress) as workers:
         workers.expect(subsamples)
         engine.prepare(workers)
-        tasks, work = engine.tasks([Job(split, fit.alpha, strength) for split in splits], workers)
+        tasks, work = engine.tasks(
+            [PathJob(split, fit.alpha, strength) for split in splits], workers
+        )
         done = workers.spread(_fits, engine, tasks, 10 * work)
     fits = Coefficients.joined([one for task in done for one in task])
     if fits.status.all():

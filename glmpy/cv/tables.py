@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from glmpy.cv.selection import Choice, Curve, pooled
 from glmpy.design import Spec
-from glmpy.fit import GlmnetFit
-from glmpy.solver.coefficients import STATUS_NAMES, Coefficients
+from glmpy.model.coefficients import STATUS_NAMES, Coefficients
+from glmpy.model.selection import Choice, Curve, pooled
+from glmpy.results.fit import GlmnetFit
 
 Fits = Mapping[float, GlmnetFit]
 

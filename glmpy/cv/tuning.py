@@ -10,18 +10,18 @@ import numpy as np
 
 from glmpy.cv.extension import extent
 from glmpy.cv.folds import Folds
-from glmpy.cv.result import CVGlmnetFit, HeldOut
 from glmpy.cv.scoring import Scored, Scorer
-from glmpy.cv.selection import Curve, select
 from glmpy.errors import GlmpyError
-from glmpy.families.base import Model
-from glmpy.metrics import Measure
-from glmpy.options import flag, fractions
-from glmpy.parallel import Workers
-from glmpy.paths import Attempt, fit_all_rows
-from glmpy.solver.coefficients import NO_FINITE_FIT, failure
+from glmpy.families.base import BaseFamily
+from glmpy.model.coefficients import NO_FINITE_FIT, failure
+from glmpy.model.metrics import Measure
+from glmpy.model.options import flag, fractions
+from glmpy.model.selection import Curve, select
+from glmpy.results.tuned import CVGlmnetFit, HeldOut
+from glmpy.runtime.parallel import Workers
 from glmpy.solver.engine import Engine
-from glmpy.solver.problem import ALL_ROWS, Job, Problem, Split
+from glmpy.solver.paths import Attempt, fit_all_rows
+from glmpy.solver.problem import ALL_ROWS, PathJob, Problem, Split
 
 _FIRST_EXTENSION = 30  # lambdas; each later one is twice the last
 
@@ -36,7 +36,7 @@ class Search:
     keep: bool = False
 
     @classmethod
-    def checked(cls, family: Model, given: Mapping[str, Any]) -> Search:
+    def checked(cls, family: BaseFamily, given: Mapping[str, Any]) -> Search:
         gammas = fractions("gamma", given["gamma"])
         return cls(
             fractions("alpha", given["alpha"]),
@@ -54,10 +54,10 @@ class _Track:
         self.scores: list[list[Scored]] = []  # [stretch of the grid][fold]
         self.default_length = len(attempt.lambdas)
 
-    def first_jobs(self) -> list[Job]:
+    def first_jobs(self) -> list[PathJob]:
         fit = self.attempt.fit
         splits = self.folds.splits if len(fit.lambdas) else []
-        return [Job(split, fit.alpha, fit.lambdas, guide=fit.path) for split in splits]
+        return [PathJob(split, fit.alpha, fit.lambdas, guide=fit.path) for split in splits]
 
     def room(self) -> int:
         """How many lambdas the grid may still gain."""
@@ -65,18 +65,18 @@ class _Track:
         most = max(self.default_length, nlambda) + 2 * nlambda
         return most - len(self.attempt.lambdas) if self.attempt.can_grow else 0
 
-    def further_jobs(self, count: int) -> list[Job]:
+    def further_jobs(self, count: int) -> list[PathJob]:
         """The next lambdas at the same spacing: on all rows first, and then on each fold."""
         job = self.attempt.further(min(count, self.room()))
         starts = (
             [s.last for s in self.scores[-1]] if self.scores else [None] * len(self.folds.splits)
         )
         return [job] + [
-            Job(split, job.alpha, job.lambdas, start=start, start_lambda=job.start_lambda)
+            PathJob(split, job.alpha, job.lambdas, start=start, start_lambda=job.start_lambda)
             for split, start in zip(self.folds.splits, starts, strict=True)
         ]
 
-    def take(self, jobs: Sequence[Job], results: Mapping[Job, Any]) -> None:
+    def take(self, jobs: Sequence[PathJob], results: Mapping[PathJob, Any]) -> None:
         if jobs and jobs[0].split is ALL_ROWS:
             self.attempt, jobs = self.attempt.followed_by(results[jobs[0]]), jobs[1:]
         if jobs:
@@ -146,7 +146,7 @@ def tune(problem: Problem, folds: Folds, search: Search, workers: Workers) -> CV
     scorer = Scorer(engine, attempts[0].fit.training, search.measure, search.gammas, search.keep)
     tracks = [_Track(attempt, folds, search) for attempt in attempts]
 
-    def run(rounds: list[tuple[_Track, list[Job]]]) -> None:
+    def run(rounds: list[tuple[_Track, list[PathJob]]]) -> None:
         jobs = [job for _, some in rounds for job in some]
         workers.expect(sum(len(job.lambdas) for job in jobs))
         tasks, work = engine.tasks(jobs, workers)

@@ -101,7 +101,7 @@ def load_doctor_visits() -> pl.DataFrame:
 def load_penguins() -> pl.DataFrame:
     """Measurements of 344 penguins near Palmer Station, Antarctica, with factors and nulls.
 
-    Model ``body_mass_g`` for regression, ``sex`` for two classes and ``species`` for three.
+    BaseFamily ``body_mass_g`` for regression, ``sex`` for two classes and ``species`` for three.
     11 rows hold a null.
 
     Returns

@@ -1,11 +1,11 @@
 """The input layer: formulas, frames and matrices in; a design, a response and a spec out."""
 
-from glmpy.design.matrix import Design
 from glmpy.design.reader import read_data
 from glmpy.design.records import NewRows, Reading, Response, Surv
 from glmpy.design.sources import is_lazy
 from glmpy.design.spec import Dataset, Spec
 from glmpy.design.stream import Stream, map_blocks, open_stream
+from glmpy.matrix.design import Design
 
 __all__ = [
     "Dataset",

@@ -13,10 +13,10 @@ import polars as pl
 import scipy.sparse
 from numpy.typing import NDArray
 
-from glmpy._arrays import Floats
 from glmpy.design.labels import is_long, label, long_numbers
 from glmpy.design.text import listed, not_numbers
 from glmpy.errors import GlmpyError
+from glmpy.runtime.arrays import Floats
 
 TEXT = frozenset({pl.String, pl.Categorical, pl.Enum})
 # The types whose mixtures Polars turns into a NumPy array of numbers with nothing lost.

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from glmpy._arrays import Floats
 from glmpy.design import exact, grouping
 from glmpy.design.calls import user_call
 from glmpy.design.convert import TEXT, to_columns, to_floats, to_series
@@ -31,12 +30,13 @@ from glmpy.design.functions import (
 )
 from glmpy.design.missing import InfinityError, missing_in, observed_mean
 from glmpy.design.records import NO_LIMIT, Functions, Mask
-from glmpy.design.size import check_size
 from glmpy.design.syntax import LONG, Node
 from glmpy.design.tables import Table
 from glmpy.design.text import not_numbers
 from glmpy.design.transforms import TRANSFORMS, n_columns
 from glmpy.errors import GlmpyError, warn
+from glmpy.runtime.arrays import Floats
+from glmpy.runtime.size import check_size
 
 
 @dataclass

@@ -11,12 +11,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from glmpy._arrays import Floats
 from glmpy.design.convert import TEXT, null_rows, to_floats, unnamed
 from glmpy.design.labels import UTC_MARK, is_long, label, long_numbers, moment_labels, value_of
 from glmpy.design.records import Codes
 from glmpy.design.text import listed
 from glmpy.errors import GlmpyError
+from glmpy.runtime.arrays import Floats
 
 MISSING, UNSEEN = -1, -2  # the codes of values that are no level
 CONTRASTS = ("treatment", "SAS", "sum", "helmert", "diff", "poly")

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from glmpy._arrays import Floats
 from glmpy.design import exact
 from glmpy.design.convert import TEXT, to_series, unnamed
 from glmpy.design.factors import Distinct, Levels, label
@@ -20,6 +19,7 @@ from glmpy.design.records import Codes, Mask
 from glmpy.design.syntax import Node
 from glmpy.design.text import listed, not_numbers
 from glmpy.design.transforms import Training, truth, whole
+from glmpy.runtime.arrays import Floats
 
 if TYPE_CHECKING:
     from glmpy.design.evaluate import Scope

@@ -7,7 +7,7 @@ from glmpy.design.evaluate import Scope
 from glmpy.design.factors import Distinct, Levels
 from glmpy.design.functions import is_text
 from glmpy.design.grouping import FACTORS
-from glmpy.design.plan import Plan
+from glmpy.design.plan import BoundFormula
 from glmpy.design.syntax import Node
 from glmpy.design.terms import Numbers
 from glmpy.design.text import check_not_id, check_not_unparsed, warn_of_odd_levels
@@ -27,7 +27,7 @@ def observe(node: Node, scope: Scope) -> Seen:
     return Numbers(node, value.shape[1] if value.ndim == 2 else None)
 
 
-def checked_levels(node: Node, seen: Distinct, plan: Plan, n_rows: int) -> Levels:
+def checked_levels(node: Node, seen: Distinct, plan: BoundFormula, n_rows: int) -> Levels:
     """A factor's levels, unless they show that it was never meant as one."""
     levels = seen.levels(node.text)
     present = [level for level in levels.values if level is not None]

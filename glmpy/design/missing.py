@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from glmpy._arrays import Floats
 from glmpy.design.convert import null_rows
-from glmpy.design.matrix import Block, Design
 from glmpy.design.records import Codes, Mask
 from glmpy.design.syntax import quote
 from glmpy.errors import GlmpyError, warn
+from glmpy.matrix.design import Block, Design
+from glmpy.runtime.arrays import Floats
 
 
 class InfinityError(GlmpyError):

@@ -40,7 +40,7 @@ class Roles:
 
 
 @dataclass(frozen=True)
-class Plan:
+class BoundFormula:
     """A formula bound to a schema, before anything is learnt from the rows."""
 
     formula: str | None
@@ -71,12 +71,12 @@ def named_columns(options: dict[str, Any]) -> list[str]:
     return [value for value in options.values() if isinstance(value, str)]
 
 
-def plan_matrix(table: MatrixTable, reading: Reading) -> Plan:
+def plan_matrix(table: MatrixTable, reading: Reading) -> BoundFormula:
     width = table.block.shape[1]
-    return Plan(None, reading.intercept, Roles(), (Run(Numbered(width)),) if width else ())
+    return BoundFormula(None, reading.intercept, Roles(), (Run(Numbered(width)),) if width else ())
 
 
-def plan_frame(formula: str | None, data: Any, reading: Reading) -> tuple[Plan, FrameTable]:
+def plan_frame(formula: str | None, data: Any, reading: Reading) -> tuple[BoundFormula, FrameTable]:
     """Bind a formula, or `~ .` if there is none."""
     try:
         return _plan_frame(formula, data, reading)
@@ -84,7 +84,9 @@ def plan_frame(formula: str | None, data: Any, reading: Reading) -> tuple[Plan, 
         raise GlmpyError("The formula is nested too deeply. Compute it as columns.") from None
 
 
-def _plan_frame(formula: str | None, data: Any, reading: Reading) -> tuple[Plan, FrameTable]:
+def _plan_frame(
+    formula: str | None, data: Any, reading: Reading
+) -> tuple[BoundFormula, FrameTable]:
     parsed = Formula((), ((True, (Node("dot"),)),), True) if formula is None else parse(formula)
     names = column_names(data)
     if names and "\r" in "".join(names[:50]) and not len(data):
@@ -136,7 +138,7 @@ def _plan_frame(formula: str | None, data: Any, reading: Reading) -> tuple[Plan,
     by_degree = sorted(kept, key=lambda term: 1 if isinstance(term, Run) else len(term))
     implicit = frozenset(node for node in dot if isinstance(node, Node)) - set(operands)
     intercept = reading.intercept and parsed.intercept
-    return Plan(formula, intercept, roles, _gather_runs(by_degree, table), implicit), table
+    return BoundFormula(formula, intercept, roles, _gather_runs(by_degree, table), implicit), table
 
 
 def _bind(

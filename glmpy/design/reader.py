@@ -14,7 +14,7 @@ from glmpy.design.matching import check_indexes, column_kinds, own_names
 from glmpy.design.missing import check_rows_left, warn_of_dropped
 from glmpy.design.names import check_distinct
 from glmpy.design.plan import (
-    Plan,
+    BoundFormula,
     columns_of,
     named_columns,
     plan_frame,
@@ -23,13 +23,13 @@ from glmpy.design.plan import (
 )
 from glmpy.design.records import Reading, Surv
 from glmpy.design.response import Outcome, RawResponse, local_strata
-from glmpy.design.rows import Rows, complete_rows
+from glmpy.design.rows import CompleteRows, complete_rows
 from glmpy.design.settle import settle, survey
-from glmpy.design.size import check_size
 from glmpy.design.spec import Dataset, Spec, check_weights, strata_columns
 from glmpy.design.tables import MatrixTable, Table
 from glmpy.design.terms import Piece, Run
 from glmpy.errors import GlmpyError, NoFiniteFitError
+from glmpy.runtime.size import check_size
 
 
 def read_data(first: Any, second: Any, reading: Reading) -> Dataset:
@@ -41,7 +41,7 @@ def read_data(first: Any, second: Any, reading: Reading) -> Dataset:
     return read_plan(plan, table, arguments, reading, response_order(plan, second))
 
 
-def response_order(plan: Plan, source: Any) -> list[Any] | None:
+def response_order(plan: BoundFormula, source: Any) -> list[Any] | None:
     """The order of a categorical response of numbers, which no Polars column can carry."""
     if plan.formula is None:
         return category_order(source)
@@ -55,7 +55,7 @@ def response_order(plan: Plan, source: Any) -> list[Any] | None:
 
 
 def read_plan(
-    plan: Plan,
+    plan: BoundFormula,
     table: Table,
     arguments: dict[str, Any],
     reading: Reading,
@@ -101,7 +101,9 @@ def read_plan(
     return data
 
 
-def plan_rows(plan: Plan, table: Table, arguments: dict[str, Any], reading: Reading) -> Rows:
+def plan_rows(
+    plan: BoundFormula, table: Table, arguments: dict[str, Any], reading: Reading
+) -> CompleteRows:
     predictors, others = columns_of(plan.variables), plan.roles.columns()
     impute = reading.na_action == "impute"
     tolerated = tolerated_columns(plan.variables)
@@ -111,7 +113,7 @@ def plan_rows(plan: Plan, table: Table, arguments: dict[str, Any], reading: Read
 
 
 def make_spec(
-    plan: Plan,
+    plan: BoundFormula,
     reading: Reading,
     pieces: tuple[Piece, ...],
     outcome: Outcome,
@@ -145,7 +147,7 @@ def make_spec(
     )
 
 
-def _plan(first: Any, second: Any, reading: Reading) -> tuple[Plan, Table, dict[str, Any]]:
+def _plan(first: Any, second: Any, reading: Reading) -> tuple[BoundFormula, Table, dict[str, Any]]:
     if isinstance(first, str):
         return *plan_frame(first, second, reading), reading.per_row
     if isinstance(second, str):

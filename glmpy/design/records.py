@@ -9,9 +9,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from glmpy._arrays import Floats
-from glmpy.design.matrix import Design
 from glmpy.errors import GlmpyError
+from glmpy.matrix.design import Design
+from glmpy.runtime.arrays import Floats
 
 ResponseKind = Literal["numeric", "multi", "binary", "classes", "survival"]
 NaAction = Literal["drop", "raise", "impute"]

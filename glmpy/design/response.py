@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from glmpy._arrays import Floats
 from glmpy.design.convert import TEXT, to_floats, unnamed
 from glmpy.design.evaluate import Scope
 from glmpy.design.factors import MISSING, Distinct, Levels, label
@@ -19,6 +18,7 @@ from glmpy.design.rows import Given
 from glmpy.design.survival import in_survival_order, intervals, tie_times
 from glmpy.design.text import listed, near_duplicates, warn_of_odd_levels
 from glmpy.errors import GlmpyError, NoFiniteFitError, warn
+from glmpy.runtime.arrays import Floats
 
 _SAMPLE = 12  # distinct numbers kept from each end of a binomial response
 _COUNTS = ("failures", "successes")  # a matrix's order, as in R's glmnet; cbind has the reverse

@@ -9,22 +9,22 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from glmpy._arrays import Floats
 from glmpy.design.convert import TEXT, is_a, to_columns, to_floats
 from glmpy.design.factors import exact_values
 from glmpy.design.idle import IdleScope
-from glmpy.design.matrix import Design
 from glmpy.design.missing import InfinityError, finite_in, missing_cells, missing_in
 from glmpy.design.records import Functions, Mask, Surv
 from glmpy.design.tables import Table
 from glmpy.design.terms import Run
 from glmpy.errors import GlmpyError
+from glmpy.matrix.design import Design
+from glmpy.runtime.arrays import Floats
 
 Given = dict[str, list[pl.Series]]  # the columns of each per-row argument
 
 
 @dataclass(frozen=True)
-class Rows:
+class CompleteRows:
     """The complete rows of a table, and of the arguments that go with it."""
 
     table: Table
@@ -88,7 +88,7 @@ def complete_rows(
     impute: bool,
     n_jobs: int | None = 1,
     tolerated: Collection[str] = (),
-) -> Rows:
+) -> CompleteRows:
     """Drop the rows with a missing value.
 
     `predictors` are the columns read outside `runs`. They and the runs are spared if `impute`;
@@ -117,7 +117,7 @@ def _complete(
     impute: bool,
     n_jobs: int | None,
     tolerated: Collection[str],
-) -> Rows:
+) -> CompleteRows:
     keep = np.ones(table.n_rows, dtype=bool)
     dropped: dict[str, int] = {}
     imputable: dict[str, Any] = {}
@@ -144,9 +144,9 @@ def _complete(
     counts = {name: int(keep[rows].sum()) for name, rows in imputable.items()}
     imputed = {name: count for name, count in counts.items() if count}
     if not dropped:
-        return Rows(table, given, None, table.n_rows, {}, imputed, {} if impute else ready)
+        return CompleteRows(table, given, None, table.n_rows, {}, imputed, {} if impute else ready)
     in_runs = (name for run in runs for name in run.names) if table.has_names else ()
     rest = table.filter(keep, list(dict.fromkeys((*others, *predictors, *in_runs))))
     mask = pl.Series(keep)
     given = {option: [c.filter(mask) for c in columns] for option, columns in given.items()}
-    return Rows(rest, given, keep, table.n_rows, dropped, imputed, {})
+    return CompleteRows(rest, given, keep, table.n_rows, dropped, imputed, {})

@@ -9,17 +9,17 @@ from itertools import pairwise
 
 import polars as pl
 
-from glmpy._arrays import Floats
 from glmpy.design.evaluate import Scope
 from glmpy.design.factors import ORDERED, Distinct
 from glmpy.design.labels import value_of
 from glmpy.design.learn import Seen, checked_levels, observe
-from glmpy.design.plan import Plan, Product
+from glmpy.design.plan import BoundFormula, Product
 from glmpy.design.syntax import Node, quote
 from glmpy.design.tables import FrameTable, Table
 from glmpy.design.terms import Factor, Numbers, Piece, Run, Term
 from glmpy.design.text import listed
 from glmpy.errors import GlmpyError
+from glmpy.runtime.arrays import Floats
 
 _TESTS = (
     *("<", "<=", ">", ">=", "==", "!=", "&", "|", "!", "%in%", "is.na", "is.finite"),
@@ -31,7 +31,7 @@ _BAND = re.compile(r"\d\D{0,3}([-\u2013,]|\bto\b)\D{0,3}\d|[<>\u2264\u2265]\D{0,
 _FIRST_NUMBER = re.compile(r"(.*?)((?:^-)?\d+(?:\.\d+)?)")
 
 
-def survey(plan: Plan, scope: Scope, weights: Floats) -> tuple[Seen, ...]:
+def survey(plan: BoundFormula, scope: Scope, weights: Floats) -> tuple[Seen, ...]:
     """What some rows show of each of the plan's variables, with the weight of each level."""
     found = ((node, observe(node, scope)) for node in plan.variables)
     return tuple(
@@ -41,7 +41,7 @@ def survey(plan: Plan, scope: Scope, weights: Floats) -> tuple[Seen, ...]:
 
 
 def settle(
-    plan: Plan, seen: tuple[Seen, ...], table: Table, n_rows: int, baseline: bool
+    plan: BoundFormula, seen: tuple[Seen, ...], table: Table, n_rows: int, baseline: bool
 ) -> tuple[Piece, ...]:
     """The pieces of the design. Only the types of `table` are read.
 
@@ -114,7 +114,7 @@ def _is_boolean(node: Node, table: Table) -> bool:
     return _is_boolean(node.args[0], table) if node.calls("I") else node.calls(*_TESTS)
 
 
-def _factor(node: Node, seen: Distinct, plan: Plan, n_rows: int) -> Factor:
+def _factor(node: Node, seen: Distinct, plan: BoundFormula, n_rows: int) -> Factor:
     levels = checked_levels(node, seen, plan, n_rows)
     factor = Factor(node, levels, weights=tuple(seen.weights[level] for level in levels.values))
     contrast = dict(node.keywords).get("contrasts") if node.calls("factor") else None

@@ -27,7 +27,7 @@ def is_lazy(data: object) -> bool:
 
 
 @dataclass(frozen=True)
-class Job:
+class BlockPass:
     """What a pass does with a frame. A result is a list of one value, or of none."""
 
     visit: Callable[[pl.DataFrame, int], list[Any]]  # takes a block and its first row's position
@@ -98,7 +98,7 @@ class PolarsSource:
         frame = self.lazy.head(most + 1).collect(engine="streaming")
         return frame if frame.height <= most else None
 
-    def run(self, job: Job) -> list[Any]:
+    def run(self, job: BlockPass) -> list[Any]:
         total: list[Any] = []
         first_row = 0
         read = self.result.frames if self.result else self._slices if self.seeks else self._batches
@@ -139,7 +139,7 @@ class DaskSource:
         self.read = functools.partial(_read_partition, outcomes, has_fixed_order(lazy))
         self.lengths = [0] * len(self.partitions)  # true after the first pass
 
-    def run(self, job: Job) -> list[Any]:
+    def run(self, job: BlockPass) -> list[Any]:
         import dask
 
         shared = dask.delayed(job, traverse=False)  # in the graph once, not once for each task
@@ -162,12 +162,14 @@ def _read_partition(outcomes: Sequence[str], ordered: bool, partition: Any) -> p
 
 
 def _run_partition(
-    job: Job, partition: Any, read: Callable[[Any], pl.DataFrame], first_row: int
+    job: BlockPass, partition: Any, read: Callable[[Any], pl.DataFrame], first_row: int
 ) -> tuple[list[Any], list[int]]:
     return job.run(read(partition), first_row, []), [len(partition)]
 
 
-def _merge_partitions(job: Job, *parts: tuple[list[Any], list[int]]) -> tuple[list[Any], list[int]]:
+def _merge_partitions(
+    job: BlockPass, *parts: tuple[list[Any], list[int]]
+) -> tuple[list[Any], list[int]]:
     return job.merge(*(total for total, _ in parts)), [n for _, lengths in parts for n in lengths]
 
 

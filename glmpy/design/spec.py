@@ -13,25 +13,25 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from glmpy._arrays import Floats
 from glmpy.design.convert import is_frame, to_floats
 from glmpy.design.evaluate import Scope
 from glmpy.design.factors import MISSING
 from glmpy.design.idle import tamed
 from glmpy.design.labels import label
 from glmpy.design.matching import check_indexes, check_kinds, offsets_in_order
-from glmpy.design.matrix import Block, Design
 from glmpy.design.missing import InfinityError, check_rows_left, warn_of_dropped
 from glmpy.design.names import as_named
 from glmpy.design.plain import from_plain, to_plain
 from glmpy.design.plan import Roles, columns_of, named_columns, tolerated_columns
 from glmpy.design.records import Codes, Functions, Mask, NewRows, Response, ResponseKind, Surv
 from glmpy.design.response import Outcome, RawResponse, strata_codes
-from glmpy.design.rows import Given, Rows, complete_rows, read_argument
+from glmpy.design.rows import CompleteRows, Given, complete_rows, read_argument
 from glmpy.design.tables import FrameTable, MatrixTable, Numbered, Table
 from glmpy.design.terms import Factor, Piece, Run, Term, join, with_averages
 from glmpy.design.text import listed
 from glmpy.errors import GlmpyError, warn
+from glmpy.matrix.design import Block, Design
+from glmpy.runtime.arrays import Floats
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -236,18 +236,18 @@ class Spec:
             return None
         return self.dataset(rows, self._scope(rows), *self.response(rows), fitting=True)
 
-    def complete_rows(self, table: Table, arguments: dict[str, Any]) -> Rows:
+    def complete_rows(self, table: Table, arguments: dict[str, Any]) -> CompleteRows:
         nodes = [v.node for p in self.pieces if isinstance(p, Term) for v in p.variables]
         needs = self._runs, columns_of(nodes), self.roles.columns()
         return complete_rows(table, *needs, arguments, self.impute, 1, tolerated_columns(nodes))
 
-    def response(self, rows: Rows, surv: bool = False) -> tuple[Floats, Floats | None]:
+    def response(self, rows: CompleteRows, surv: bool = False) -> tuple[Floats, Floats | None]:
         scope = rows.scope(self.roles.functions, self.state)
         return self.outcome.read(RawResponse.of(self.roles, scope, rows.given, surv))
 
     def dataset(
         self,
-        rows: Rows,
+        rows: CompleteRows,
         scope: Scope,
         y: Floats,
         totals: Floats | None,
@@ -299,7 +299,7 @@ class Spec:
     def _predictors(self) -> list[str]:
         return list(dict.fromkeys(name for piece in self.pieces for name in piece.columns()))
 
-    def _scope(self, rows: Rows) -> Scope:
+    def _scope(self, rows: CompleteRows) -> Scope:
         return rows.scope(self.roles.functions, self.state, impute=self.impute)
 
     def _averaged(self, design: Design, scope: Scope) -> Design:

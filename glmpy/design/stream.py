@@ -19,20 +19,20 @@ from glmpy.design.evaluate import Scope
 from glmpy.design.factors import Distinct
 from glmpy.design.learn import Seen, checked_levels, observe
 from glmpy.design.missing import check_rows_left, warn_of_dropped
-from glmpy.design.plan import Plan, columns_of, named_columns, plan_frame
+from glmpy.design.plan import BoundFormula, columns_of, named_columns, plan_frame
 from glmpy.design.queries import has_fixed_order
 from glmpy.design.reader import make_spec, plan_rows, read_plan, response_order
 from glmpy.design.records import NO_LIMIT, Reading, Response
 from glmpy.design.response import Outcome, RawResponse
-from glmpy.design.rows import Rows
+from glmpy.design.rows import CompleteRows
 from glmpy.design.settle import settle
 from glmpy.design.settle import survey as survey_variables
-from glmpy.design.size import TooLargeError
-from glmpy.design.sources import Job, PolarsSource, Source, empty_frame, open_source
+from glmpy.design.sources import BlockPass, PolarsSource, Source, empty_frame, open_source
 from glmpy.design.spec import Dataset, Spec, check_weights
 from glmpy.design.tables import FrameTable
 from glmpy.design.terms import Run
 from glmpy.errors import GlmpyError
+from glmpy.runtime.size import TooLargeError
 
 T = TypeVar("T")
 
@@ -69,7 +69,7 @@ class Stream:
         """
         deal = partial(self.dealer, {}) if self.dealer else None
         visit = partial(_visit, self.spec, self._arguments, deal, fn)
-        total = self._source.run(Job(visit, partial(_count_too, combine), self._block_rows))
+        total = self._source.run(BlockPass(visit, partial(_count_too, combine), self._block_rows))
         self.passes += 1
         if not total or total[0][1] != self.nobs:
             raise GlmpyError(
@@ -84,7 +84,7 @@ class Stream:
             return self.surveyed
         visit = partial(_census, self.spec, self._arguments, strata_of)
         self.passes += 1
-        return self._source.run(Job(visit, operator.add, self._block_rows))[0]
+        return self._source.run(BlockPass(visit, operator.add, self._block_rows))[0]
 
 
 def _census(
@@ -99,7 +99,7 @@ def _census(
     return [Census.of(rows.n_input, weights, strata, _labels(rows))]
 
 
-def _labels(rows: Rows) -> NDArray[Any] | None:
+def _labels(rows: CompleteRows) -> NDArray[Any] | None:
     return rows.labels("foldid" if "foldid" in rows.given else "groups")
 
 
@@ -148,7 +148,7 @@ def open_stream(first: Any, second: Any, reading: Reading) -> Dataset | Stream:
     width = sum(seen.width for seen in known if not isinstance(seen, Distinct))
     # A block may be read on a Dask worker, whose other cores have tasks of their own.
     visit = partial(_survey, plan, replace(reading, n_jobs=1))
-    job = Job(visit, partial(_add, plan), block_rows(width))
+    job = BlockPass(visit, partial(_add, plan), block_rows(width))
     survey: _Survey = next(iter(source.run(job)), _Survey(0, 0, Counter(), Census.of_none(0)))
     n_input, nobs, dropped = survey.n_input, survey.nobs, dict(survey.dropped)
     check_rows_left(n_input, nobs, dropped, {}, reading.na_action == "raise")
@@ -167,7 +167,7 @@ def open_stream(first: Any, second: Any, reading: Reading) -> Dataset | Stream:
     return Stream(spec, n_input, nobs, dropped, folds, source, arguments, rows, surveyed=census)
 
 
-def _collect(source: PolarsSource, plan: Plan, reading: Reading) -> Dataset:
+def _collect(source: PolarsSource, plan: BoundFormula, reading: Reading) -> Dataset:
     room = reading.memory_limit // _ROOM
     if (frame := source.collect(room)) is None:
         raise TooLargeError
@@ -176,7 +176,7 @@ def _collect(source: PolarsSource, plan: Plan, reading: Reading) -> Dataset:
     )
 
 
-def _check_streamable(plan: Plan, reading: Reading) -> None:
+def _check_streamable(plan: BoundFormula, reading: Reading) -> None:
     if reading.response_kind == "survival":
         raise GlmpyError(
             f"A Cox model cannot be streamed, as its risk sets span all rows; {_WAY_ROUND}."
@@ -220,7 +220,9 @@ class _Survey:
     classes: Distinct | None = None
 
 
-def _survey(plan: Plan, reading: Reading, frame: pl.DataFrame, first_row: int) -> list[_Survey]:
+def _survey(
+    plan: BoundFormula, reading: Reading, frame: pl.DataFrame, first_row: int
+) -> list[_Survey]:
     rows = plan_rows(plan, FrameTable.of(frame), reading.per_row, reading)
     census = Census.of(rows.n_input, rows.weights(), None, _labels(rows))
     counts = _Survey(rows.n_input, rows.table.n_rows, Counter(rows.dropped), census)
@@ -242,7 +244,7 @@ def _survey(plan: Plan, reading: Reading, frame: pl.DataFrame, first_row: int) -
     return [_checked(plan, found)]
 
 
-def _add(plan: Plan, left: _Survey, right: _Survey) -> _Survey:
+def _add(plan: BoundFormula, left: _Survey, right: _Survey) -> _Survey:
     n_input, dropped = left.n_input + right.n_input, left.dropped + right.dropped
     census = left.census + right.census
     if not (left.nobs and right.nobs):
@@ -266,7 +268,7 @@ def _add(plan: Plan, left: _Survey, right: _Survey) -> _Survey:
     return _checked(plan, both)
 
 
-def _checked(plan: Plan, survey: _Survey) -> _Survey:
+def _checked(plan: BoundFormula, survey: _Survey) -> _Survey:
     """Stop the pass as soon as a factor has too many levels, before they fill the memory."""
     for node, seen in zip(plan.variables, survey.seen, strict=True):
         if isinstance(seen, Distinct) and len(seen.values) > MOST_COLUMNS + 1:
@@ -291,7 +293,7 @@ def map_blocks(spec: Spec, lazy: Any, fn: Callable[[pl.DataFrame], NDArray[Any]]
     n_bytes = _LARGEST_BLOCK // 2
     rows = max(1, n_bytes // (8 * max(len(columns), min(spec.n_columns, MOST_COLUMNS))))
     source = open_source(lazy, columns, n_bytes, once=True)
-    total = source.run(Job(partial(_listed, fn), operator.add, rows))
+    total = source.run(BlockPass(partial(_listed, fn), operator.add, rows))
     return np.concatenate(total[0]) if total else fn(empty.frame[columns])
 
 

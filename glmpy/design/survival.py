@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
-from glmpy._arrays import Floats
 from glmpy.design.text import listed
 from glmpy.errors import GlmpyError
+from glmpy.runtime.arrays import Floats
 
 _ROUNDING = 2.0**-26  # the root of float64's epsilon, which is survival::coxph's tolerance
 _MOST_ROUNDING = 0.5  # so that whole numbers stay apart, as seconds since 1970 must

@@ -13,11 +13,11 @@ import polars.selectors as cs
 import scipy.sparse
 
 from glmpy.design.convert import PLAIN, column_names, is_frame, to_floats, to_frame, to_series
-from glmpy.design.matrix import Block
 from glmpy.design.missing import finite_in
 from glmpy.design.records import Mask
 from glmpy.design.text import unknown_column
 from glmpy.errors import GlmpyError
+from glmpy.matrix.design import Block
 
 TALL = 10_000  # from this many rows, a view of each column beats a copy of them all
 _FEW = 24  # up to this many columns, fetching each beats a Polars selection

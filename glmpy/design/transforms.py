@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glmpy._arrays import Floats
+from glmpy.runtime.arrays import Floats
 
 State = dict[str, Any]
 Training = Callable[[], Floats]

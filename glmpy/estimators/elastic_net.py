@@ -13,12 +13,12 @@ from glmpy.errors import GlmpyError, warn
 from glmpy.estimators import inputs
 from glmpy.estimators.base import BaseEstimator, NotConverged, RegressorMixin, check_is_fitted
 from glmpy.families import Gaussian
-from glmpy.options import Options, flag, number, whole
-from glmpy.parallel import Workers
-from glmpy.paths import fit_all_rows
-from glmpy.penalties import Penalties
-from glmpy.solver.coefficients import Coefficients, failure
+from glmpy.model.coefficients import Coefficients, failure
+from glmpy.model.options import Options, flag, number, whole
+from glmpy.penalty.spec import PenaltySpec
+from glmpy.runtime.parallel import Workers
 from glmpy.solver.engine import Engine
+from glmpy.solver.paths import fit_all_rows
 from glmpy.solver.problem import ALL_ROWS, Problem
 
 
@@ -104,7 +104,7 @@ class ElasticNet(RegressorMixin, BaseEstimator):
             raise GlmpyError(f"y must be rows or rows by targets, got shape {y.shape}.")
         targets = np.ascontiguousarray(y.reshape(len(y), -1).T)
         data = self._read(X, targets[0], sample_weight)
-        penalties = Penalties(np.ones(X.shape[1]))
+        penalties = PenaltySpec(np.ones(X.shape[1]))
         coef, intercept = np.zeros((len(targets), X.shape[1]), X.dtype), np.zeros(len(targets))
         limits = []
         for k, values in enumerate(targets):

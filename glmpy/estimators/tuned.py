@@ -16,8 +16,6 @@ import scipy.special
 from numpy.typing import ArrayLike, NDArray
 
 from glmpy.api import ALPHAS, cv_glmnet
-from glmpy.cv.result import RULES, CVGlmnetFit
-from glmpy.cv.selection import Choice
 from glmpy.design.binding import variables_in
 from glmpy.design.convert import is_a, is_frame, to_frame, to_series
 from glmpy.design.variables import remembering
@@ -33,9 +31,11 @@ from glmpy.estimators.base import (
     validate_data,
 )
 from glmpy.families import Family
-from glmpy.fit import GlmnetFit, PredictionType
-from glmpy.metrics import RowLoss
-from glmpy.options import Functions, PerColumn, choice, numbers, whole
+from glmpy.model.metrics import RowLoss
+from glmpy.model.options import Functions, PerColumn, choice, numbers, whole
+from glmpy.model.selection import Choice
+from glmpy.results.fit import GlmnetFit, PredictionType
+from glmpy.results.tuned import RULES, CVGlmnetFit
 
 
 class _Tuned(BaseEstimator):

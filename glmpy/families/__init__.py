@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from glmpy.errors import GlmpyError, suggestion
-from glmpy.families.base import Family, Model
+from glmpy.families.base import BaseFamily, Family
 from glmpy.families.binomial import Binomial
 from glmpy.families.cox import Cox
 from glmpy.families.multiple import MultiGaussian, Multinomial
@@ -30,11 +30,11 @@ __all__ = [
 ]
 
 
-def resolve(family: object, type_multinomial: str, cox_ties: str) -> Model:
+def resolve(family: object, type_multinomial: str, cox_ties: str) -> BaseFamily:
     """The model that the `family`, `type_multinomial` and `cox_ties` options name."""
-    if isinstance(family, Model):
+    if isinstance(family, BaseFamily):
         return family
-    named: dict[str, Callable[[], Model]] = {
+    named: dict[str, Callable[[], BaseFamily]] = {
         "gaussian": Gaussian,
         "binomial": Binomial,
         "poisson": Poisson,

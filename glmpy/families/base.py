@@ -9,10 +9,10 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from glmpy import _loss
-from glmpy._arrays import Floats
 from glmpy.design.records import Response, ResponseKind
 from glmpy.errors import GlmpyError, NoFiniteFitError
+from glmpy.losses import _loss
+from glmpy.runtime.arrays import Floats
 
 _TRIED = 50  # rows on which a user's family is checked
 _STEP = 1e-5  # of the argument, in a numerical derivative
@@ -30,7 +30,7 @@ class Start(NamedTuple):
     separable: bool = False
 
 
-class Model(ABC):
+class BaseFamily(ABC):
     """A family, as the rest of glmpy sees it. Linear predictors are [..., output, row]."""
 
     response_kind: ClassVar[ResponseKind] = "numeric"
@@ -85,7 +85,7 @@ def _slopes(function: Callable[[Floats], Floats], at: Floats) -> tuple[Floats, F
     return (above - below) / (2 * step), (np.abs(above - 2 * here + below) + noise) / step
 
 
-class Family(Model):
+class Family(BaseFamily):
     """A GLM family with one output. Subclass it to fit your own, written in NumPy.
 
     Define the five methods below, each on arrays. The loss is half the deviance, so

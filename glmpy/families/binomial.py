@@ -8,12 +8,12 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from glmpy import _loss
-from glmpy._arrays import Floats
 from glmpy.design.records import Response
 from glmpy.errors import NoFiniteFitError
 from glmpy.families.base import CompiledFamily, Start, x_log_x
-from glmpy.options import choice
+from glmpy.losses import _loss
+from glmpy.model.options import choice
+from glmpy.runtime.arrays import Floats
 
 _LOSSES = {"logit": _loss.Logit, "probit": _loss.Probit, "cloglog": _loss.Cloglog}
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from glmpy import _cox
-from glmpy._arrays import Floats, Indices
 from glmpy.design.records import Response
 from glmpy.errors import NoFiniteFitError
-from glmpy.families.base import Model, Start, by_output
+from glmpy.families.base import BaseFamily, Start, by_output
+from glmpy.losses import _cox
+from glmpy.runtime.arrays import Floats, Indices
 
 
 class RiskSets:
@@ -38,8 +38,8 @@ class RiskSets:
         self.leave = np.searchsorted(keys, leaving, side="right").astype(np.int32)
         self.delayed = bool((self.enter > self.strata_start[strata]).any())
 
-    def loss(self, efron: bool, offset: Floats | None) -> _cox.Cox:
-        return _cox.Cox(
+    def loss(self, efron: bool, offset: Floats | None) -> _cox.CoxLoss:
+        return _cox.CoxLoss(
             self.enter,
             self.leave,
             self.strata_start,
@@ -52,7 +52,7 @@ class RiskSets:
 
 
 @dataclass(frozen=True)
-class Cox(Model):
+class Cox(BaseFamily):
     ties: str = "efron"
 
     response_kind = "survival"
@@ -62,7 +62,7 @@ class Cox(Model):
     def label(self) -> str:
         return f"Cox ({self.ties.capitalize()} ties)"
 
-    def loss(self, response: Response, offset: Floats | None) -> _cox.Cox:
+    def loss(self, response: Response, offset: Floats | None) -> _cox.CoxLoss:
         return RiskSets(response).loss(self.ties == "efron", offset)
 
     def mean(self, eta: Floats) -> Floats:

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from glmpy import _loss
-from glmpy._arrays import Floats
 from glmpy.design.records import Response
 from glmpy.errors import NoFiniteFitError
-from glmpy.families.base import Model, Start, by_output, x_log_x
+from glmpy.families.base import BaseFamily, Start, by_output, x_log_x
+from glmpy.losses import _loss
+from glmpy.runtime.arrays import Floats
 
 
 @dataclass(frozen=True)
-class MultiGaussian(Model):
+class MultiGaussian(BaseFamily):
     response_kind = "multi"
     measures = ("mse", "mae", "deviance")
     least_squares = tied = True
@@ -40,7 +40,7 @@ class MultiGaussian(Model):
 
 
 @dataclass(frozen=True)
-class Multinomial(Model):
+class Multinomial(BaseFamily):
     tied: bool = False
 
     response_kind = "classes"

@@ -9,12 +9,12 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from glmpy import _loss
-from glmpy._arrays import Floats
 from glmpy.design.records import Response
 from glmpy.errors import GlmpyError, NoFiniteFitError
 from glmpy.families.base import CompiledFamily, Start, x_log_x
-from glmpy.options import choice, number
+from glmpy.losses import _loss
+from glmpy.model.options import choice, number
+from glmpy.runtime.arrays import Floats
 
 Link = Literal["log", "identity", "sqrt", "inverse", "1/mu^2"]
 _EXPONENTS = {"log": 0.0, "identity": 1.0, "sqrt": 0.5, "inverse": -1.0, "1/mu^2": -2.0}

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from glmpy.options import choice
+from glmpy.model.options import choice
 from glmpy.plots import losses, paths, terms
 from glmpy.plots.curves import roc, survival
 from glmpy.plots.losses import nested
@@ -16,7 +16,7 @@ from glmpy.plots.paths import path
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from glmpy.cv.result import CVGlmnetFit
+    from glmpy.results.tuned import CVGlmnetFit
 
 __all__ = ["nested", "path", "roc", "survival", "tuning"]
 

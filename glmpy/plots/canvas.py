@@ -11,12 +11,12 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 
-from glmpy._arrays import Floats
+from glmpy.runtime.arrays import Floats
 
 if TYPE_CHECKING:
-    from glmpy.cv.result import CVGlmnetFit
-    from glmpy.cv.selection import Choice
-    from glmpy.fit import GlmnetFit
+    from glmpy.model.selection import Choice
+    from glmpy.results.fit import GlmnetFit
+    from glmpy.results.tuned import CVGlmnetFit
 
 # Paul Tol's muted scheme, which readers with colour blindness can tell apart.
 COLOURS = ("#332288", "#CC6677", "#117733", "#882255", "#44AA99", "#999933", "#AA4499", "#88CCEE")

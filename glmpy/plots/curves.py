@@ -14,7 +14,7 @@ from glmpy.plots import canvas
 from glmpy.plots.canvas import BLUE, COLOURS, GREY
 
 if TYPE_CHECKING:
-    from glmpy.curves import Roc, SurvivalCurves
+    from glmpy.model.curves import Roc, SurvivalCurves
 
 _DASHES = ("-", "--", ":")
 

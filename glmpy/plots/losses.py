@@ -11,13 +11,13 @@ from matplotlib.axes import Axes
 from matplotlib.colors import FuncNorm
 from matplotlib.patches import Patch
 
-from glmpy._arrays import Floats
 from glmpy.plots import canvas
 from glmpy.plots.canvas import ALPHA, BLUE, GAMMA, GREY, LAMBDA, PLAIN, RED
+from glmpy.runtime.arrays import Floats
 
 if TYPE_CHECKING:
     from glmpy.cv.nested import NestedCV
-    from glmpy.cv.result import CVGlmnetFit
+    from glmpy.results.tuned import CVGlmnetFit
 
 _MOST_TICKS = 12
 _FAILED = "#c8c8c8"

@@ -8,14 +8,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from glmpy._arrays import Floats
-from glmpy.options import choice
+from glmpy.model.options import choice
 from glmpy.plots import canvas
 from glmpy.plots.canvas import ALPHA, COLOURS, GAMMA, GREY, PLAIN, SMALL
+from glmpy.runtime.arrays import Floats
 
 if TYPE_CHECKING:
-    from glmpy.cv.result import CVGlmnetFit
-    from glmpy.fit import GlmnetFit
+    from glmpy.results.fit import GlmnetFit
+    from glmpy.results.tuned import CVGlmnetFit
 
 _MOST_LABELS = 12
 _VECTOR_LINES = 2000  # more than this would swell a PDF for no gain

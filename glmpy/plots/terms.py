@@ -13,7 +13,7 @@ from glmpy.plots import canvas
 from glmpy.plots.canvas import ALPHA, BLUE, GREY, PLAIN, RED, SMALL
 
 if TYPE_CHECKING:
-    from glmpy.cv.result import CVGlmnetFit
+    from glmpy.results.tuned import CVGlmnetFit
 
 _MOST_BARS = 25
 

@@ -10,19 +10,19 @@ from typing import Any, Literal
 
 import numpy as np
 
-from glmpy._runtime import Team
 from glmpy.design import Stream
-from glmpy.design.matrix import Design
 from glmpy.errors import GlmpyError
-from glmpy.parallel import Workers
+from glmpy.matrix.design import Design
+from glmpy.model.coefficients import OK, Coefficients
+from glmpy.runtime._team import Team
+from glmpy.runtime.parallel import Workers
 from glmpy.solver import relax
-from glmpy.solver.coefficients import OK, Coefficients
 from glmpy.solver.gram import GramRoute
 from glmpy.solver.passes import ColumnRoute, RowRoute
-from glmpy.solver.problem import ALL_ROWS, Job, Problem, Split
+from glmpy.solver.problem import ALL_ROWS, PathJob, Problem, Split
 from glmpy.solver.references import referenced
 from glmpy.solver.route import Route
-from glmpy.solver.sample import Sample
+from glmpy.solver.training_set import TrainingSet
 
 RouteName = Literal["gram", "rows", "columns"]
 _SPARE_NUMBERS = 12e6  # what may be kept beside the design even when that is small
@@ -48,9 +48,9 @@ def cheapest_route(problem: Problem, design: Design, grams: int, fits: float) ->
 
 @dataclass(frozen=True, eq=False)
 class Solved:
-    job: Job
+    job: PathJob
     route: Route
-    sample: Sample
+    sample: TrainingSet
     fits: Coefficients
     refits: Coefficients | None
 
@@ -65,7 +65,7 @@ class Engine:
         self.problem, self.splits, self.fits = problem, splits, fits
         self._lock = threading.Lock()
         self._route: Route | None = None
-        self._samples: dict[int, tuple[Route, Sample]] = {}
+        self._samples: dict[int, tuple[Route, TrainingSet]] = {}
         partitions = list(dict.fromkeys(s.partition for s in splits if s.partition is not None))
         data = problem.data
         if isinstance(data, Stream):
@@ -114,7 +114,7 @@ class Engine:
         for samples in workers.map(Engine.samples, self, tasks, work):
             self._keep(samples)
 
-    def _keep(self, samples: list[tuple[Route, Sample]]) -> None:
+    def _keep(self, samples: list[tuple[Route, TrainingSet]]) -> None:
         for route, sample in samples:
             # A training set that needed a route of its own holds a copy of the columns.
             copied = route is not self._route and not self.learns and not self.streamed
@@ -143,12 +143,12 @@ class Engine:
             return RowRoute(problem, design, w, team)
         return ColumnRoute(problem, design, w, self.fits, team)
 
-    def samples(self, splits: Sequence[Split], team: Team) -> list[tuple[Route, Sample]]:
+    def samples(self, splits: Sequence[Split], team: Team) -> list[tuple[Route, TrainingSet]]:
         found = {s.number: self._samples[s.number] for s in splits if s.number in self._samples}
         # The engine's own splits: a job that came from another process has copies.
         wanted = {split.number for split in splits} - found.keys()
         missing = [split for split in self.splits if split.number in wanted] if wanted else []
-        measured: dict[Route, list[Sample]] = {}
+        measured: dict[Route, list[TrainingSet]] = {}
         for split in missing:
             route, sample = found[split.number] = self._measured(split, team)
             measured.setdefault(route, []).append(sample)
@@ -156,7 +156,7 @@ class Engine:
             route.learn(samples, team)
         return [found[split.number] for split in splits]
 
-    def _measured(self, split: Split, team: Team) -> tuple[Route, Sample]:
+    def _measured(self, split: Split, team: Team) -> tuple[Route, TrainingSet]:
         """On the shared route, unless the split has its own design or lies far from the others."""
         if split.partition is not None and self.learns:
             route = self._route_of(self._design_for(split), split, team)
@@ -177,7 +177,7 @@ class Engine:
         except GlmpyError as error:
             raise type(error)(f"In the training rows of fold {split.label!r}: {error}") from None
 
-    def tasks(self, jobs: Sequence[Job], workers: Workers) -> tuple[list[list[Job]], float]:
+    def tasks(self, jobs: Sequence[PathJob], workers: Workers) -> tuple[list[list[PathJob]], float]:
         """Jobs in groups that each run on one thread, and the work in all of them."""
         work = self.work(sum(len(job.lambdas) for job in jobs))
         threads = workers.threads_for(work)
@@ -200,7 +200,7 @@ class Engine:
         groups = dealt(kins, threads, batch // max(map(len, kins)))
         return [[job for kin in group for job in kin] for group in groups], work
 
-    def solve(self, jobs: Sequence[Job], team: Team) -> Iterator[Solved]:
+    def solve(self, jobs: Sequence[PathJob], team: Team) -> Iterator[Solved]:
         """Each job's fits, in order. A job on a sample that has no null fit fails throughout."""
         pairs = zip(jobs, self.samples([job.split for job in jobs], team), strict=True)
         for route, group in groupby(pairs, lambda pair: pair[1][0]):

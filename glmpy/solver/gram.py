@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from glmpy._arrays import Floats, Indices
-from glmpy._objective import GramObjective, GramPoint, Objective, Point
-from glmpy._runtime import Team
-from glmpy.design.matrix import Design
-from glmpy.solver.coefficients import Coefficients
-from glmpy.solver.layout import Columns, typical_rows
+from glmpy.matrix.design import Design
+from glmpy.matrix.layout import Columns, typical_rows
+from glmpy.model.coefficients import Coefficients
+from glmpy.newton._objective import GramObjective, GramPoint, Objective, Point
+from glmpy.runtime._team import Team
+from glmpy.runtime.arrays import Floats, Indices
 from glmpy.solver.moments import CellSums, Centred, RowReader
 from glmpy.solver.problem import Partition, Problem, Split
-from glmpy.solver.route import Plan, Route
-from glmpy.solver.sample import Sample, far_from_zero
+from glmpy.solver.route import Route, SequenceRequest
+from glmpy.solver.training_set import TrainingSet, far_from_zero
 
 _CANCELLED = 1e-9  # of the response's squares: a smaller error has lost too many digits to them
 
@@ -66,7 +66,7 @@ class GramRoute(Route):
             cell = split.trains(split.partition.of(self.reader.data)) - 1
         return self.reader.cell_sums(cell, 1, team).pooled(np.ones(1, bool))
 
-    def measure(self, split: Split, team: Team) -> Sample:
+    def measure(self, split: Split, team: Team) -> TrainingSet:
         moments, k = self._moments(split, team), self.problem.outputs
         means, variance = moments.origin + moments.excess, moments.covariance.diagonal().clip(0)
         y_mean = means[1 : k + 1]
@@ -74,7 +74,9 @@ class GramRoute(Route):
         mean, x_variance = means[k:].copy(), variance[k:].copy()
         mean[0] = x_variance[0] = 0
         rows = int(self.count_rows(split))
-        sample = Sample(self.problem, self.columns, split, moments.weight, rows, mean, x_variance)
+        sample = TrainingSet(
+            self.problem, self.columns, split, moments.weight, rows, mean, x_variance
+        )
         sample.far = far_from_zero(moments.excess[k + 1 :], variance[k + 1 :], mean[1:])
         y_shift, y_scale = sample.scale_response(y_mean, variance[1 : k + 1])
         sample.standardize()
@@ -89,10 +91,12 @@ class GramRoute(Route):
         sample.data = gram, xy, float((yy / y_scale**2).sum())
         return sample
 
-    def objective(self, plans: Sequence[Plan], team: Team) -> tuple[Objective, list[Point]]:
+    def objective(
+        self, plans: Sequence[SequenceRequest], team: Team
+    ) -> tuple[Objective, list[Point]]:
         return GramObjective(team), [GramPoint(plan.penalty, *plan.sample.data) for plan in plans]
 
-    def cross_products(self, sample: Sample, columns: Indices, team: Team) -> Floats:
+    def cross_products(self, sample: TrainingSet, columns: Indices, team: Team) -> Floats:
         chosen = np.concatenate([[0], columns])
         return sample.data[0][np.ix_(chosen, chosen)]
 

@@ -9,19 +9,19 @@ from __future__ import annotations
 
 import numpy as np
 
-from glmpy._arrays import Floats
-from glmpy._runtime import Team
-from glmpy.solver.coefficients import Coefficients
-from glmpy.solver.layout import Layout
-from glmpy.solver.problem import Job
+from glmpy.matrix.layout import Layout
+from glmpy.model.coefficients import Coefficients
+from glmpy.runtime._team import Team
+from glmpy.runtime.arrays import Floats
+from glmpy.solver.problem import PathJob
 from glmpy.solver.route import ending
-from glmpy.solver.sample import Sample
+from glmpy.solver.training_set import TrainingSet
 
 
 class _Krylov:
     """One space for each output, grown in step. Arrays are [output, ...]."""
 
-    def __init__(self, sample: Sample, layout: Layout, shifts: Floats) -> None:
+    def __init__(self, sample: TrainingSet, layout: Layout, shifts: Floats) -> None:
         assert sample.w is not None
         self.layout, self.w, self.centre, self.shifts = layout, sample.w, sample.centre, shifts
         self.roots, self.weight = np.sqrt(sample.column_l2), sample.ridge_scale
@@ -73,7 +73,7 @@ class _Krylov:
 
 
 def ridge_path(
-    job: Job, sample: Sample, layout: Layout, steps: int, team: Team
+    job: PathJob, sample: TrainingSet, layout: Layout, steps: int, team: Team
 ) -> Coefficients | None:
     """The path, or None if it has unpenalized columns or needs over `steps` basis vectors."""
     problem, certificate = sample.problem, sample.certificate()
@@ -94,7 +94,9 @@ def ridge_path(
     return None
 
 
-def _fits(job: Job, sample: Sample, space: _Krylov, kkt: Floats, team: Team) -> Coefficients:
+def _fits(
+    job: PathJob, sample: TrainingSet, space: _Krylov, kkt: Floats, team: Team
+) -> Coefficients:
     t = space.coordinates()
     eta = np.ascontiguousarray((t @ np.stack(space.links, axis=1)).swapaxes(0, 1))
     loss = sample.data.values(eta, space.w)

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from glmpy._arrays import Floats
-from glmpy._gram import Gram
-from glmpy._matrix import Matrix
-from glmpy._runtime import Team
 from glmpy.design import Dataset, Design
 from glmpy.errors import GlmpyError
-from glmpy.solver.layout import Layout, typical_rows
+from glmpy.matrix._gram import Gram
+from glmpy.matrix._matrix import Matrix
+from glmpy.matrix.layout import Layout, typical_rows
+from glmpy.runtime._team import Team
+from glmpy.runtime.arrays import Floats
 
 
 def recentred(sums: Floats, by: Floats) -> Floats:

@@ -7,24 +7,24 @@ from dataclasses import replace
 
 import numpy as np
 
-from glmpy._arrays import Floats, Indices
-from glmpy._columns import ColumnObjective
-from glmpy._cox import Cox
-from glmpy._loss import Squared
-from glmpy._matrix import Matrix
-from glmpy._objective import Objective, Point
-from glmpy._rows import RowObjective
-from glmpy._runtime import Team
-from glmpy._sketch import Sketch
-from glmpy.design.matrix import Design
+from glmpy.losses._cox import CoxLoss
+from glmpy.losses._loss import Squared
+from glmpy.matrix._matrix import Matrix
+from glmpy.matrix._sketch import Sketch
+from glmpy.matrix.design import Design
+from glmpy.matrix.layout import Layout, typical_rows
+from glmpy.model.coefficients import Coefficients
+from glmpy.newton._columns import ColumnObjective
+from glmpy.newton._objective import Objective, Point
+from glmpy.newton._rows import RowObjective
+from glmpy.runtime._team import Team
+from glmpy.runtime.arrays import Floats, Indices
 from glmpy.solver import lanczos, ridge
-from glmpy.solver.coefficients import Coefficients
-from glmpy.solver.layout import Layout, typical_rows
 from glmpy.solver.moments import less_offset, recentred
-from glmpy.solver.problem import Job, Problem, Split
-from glmpy.solver.route import Plan, Route, needs_bottom, numbered
-from glmpy.solver.sample import Sample, far_from_zero
+from glmpy.solver.problem import PathJob, Problem, Split
+from glmpy.solver.route import Route, SequenceRequest, needs_bottom, numbered
 from glmpy.solver.separation import flat_direction
+from glmpy.solver.training_set import TrainingSet, far_from_zero
 
 _MOST_CHECKED = 2000  # coefficients, past which a Hessian's eigenvalues cost more than the fit
 
@@ -53,19 +53,19 @@ class PackedRoute(Route):
         if not problem.family.least_squares:
             self.loss = problem.family.loss(data.response, data.offset)
 
-    def measure(self, split: Split, team: Team) -> Sample:
+    def measure(self, split: Split, team: Team) -> TrainingSet:
         data, family = self.problem.dataset, self.problem.family
         w = split.weights(data)
         weight, anchor = float(w.sum()), int(w.argmax())
         w = w / weight
         mean, variance = np.ascontiguousarray(self.matrix.moments(w, anchor, team))
         rows = int(np.count_nonzero(w))
-        sample = Sample(self.problem, self.columns, split, weight, rows, mean, variance, w)
+        sample = TrainingSet(self.problem, self.columns, split, weight, rows, mean, variance, w)
         sample.far = far_from_zero(mean, variance, mean + self.columns.shift)
         if not family.least_squares:
             sample.data = self.loss
             sample.offset_size = float(np.sqrt(offset_squares(data.offset, w)))
-            if isinstance(self.loss, Cox):
+            if isinstance(self.loss, CoxLoss):
                 sample.visible = self.columns.differs(*self.loss.compared(w))
             return self.begin(sample, family.sums(data.response, data.offset, w))
         y = less_offset(data)
@@ -75,12 +75,14 @@ class PackedRoute(Route):
         sample.standardize()
         return sample
 
-    def cross_products(self, sample: Sample, columns: Indices, team: Team) -> Floats:
+    def cross_products(self, sample: TrainingSet, columns: Indices, team: Team) -> Floats:
         assert sample.w is not None
         sums = self.columns.cross_products(columns, sample.w, team)
         return recentred(sums, np.concatenate([[0], sample.centre[columns]]))
 
-    def diverging(self, sample: Sample, stored: Indices, b: Floats, team: Team) -> Floats | None:
+    def diverging(
+        self, sample: TrainingSet, stored: Indices, b: Floats, team: Team
+    ) -> Floats | None:
         assert sample.w is not None
         used = b.any(axis=1) | (stored == 0)
         stored, b = stored[used], b[used]
@@ -114,7 +116,9 @@ class RowRoute(PackedRoute):
         numbers += 0 if self.loss.rowwise else 2 * design.n_rows
         self.batch = int(np.clip(max(6e6, design.stored / 8) // numbers, 1, 36))
 
-    def objective(self, plans: Sequence[Plan], team: Team) -> tuple[Objective, list[Point]]:
+    def objective(
+        self, plans: Sequence[SequenceRequest], team: Team
+    ) -> tuple[Objective, list[Point]]:
         kins = numbered([plan.kin for plan in plans])
         w = plans[0].sample.w if len({plan.sample for plan in plans}) == 1 else self.w
         objective = RowObjective(self.matrix, self.loss, w, len(plans), max(kins) + 1, team)
@@ -133,18 +137,20 @@ class ColumnRoute(PackedRoute):
         pays = fits >= 8 and self.matrix.n <= 20_000 and self.matrix.n_dense >= 256
         self.sketch = Sketch(self.matrix, team) if pays else None
 
-    def objective(self, plans: Sequence[Plan], team: Team) -> tuple[Objective, list[Point]]:
+    def objective(
+        self, plans: Sequence[SequenceRequest], team: Team
+    ) -> tuple[Objective, list[Point]]:
         sample = plans[0].sample
         point = Point(plans[0].penalty, sample.w)
         return ColumnObjective(self.matrix, sample.data, self.sketch, point, team), [point]
 
     def paths(
-        self, jobs: Sequence[Job], samples: Sequence[Sample], team: Team
+        self, jobs: Sequence[PathJob], samples: Sequence[TrainingSet], team: Team
     ) -> Iterator[Coefficients]:
         for job, sample in zip(jobs, samples, strict=True):
             yield self._ridge(job, sample, team) or self._descended(job, sample, team)
 
-    def _ridge(self, job: Job, sample: Sample, team: Team) -> Coefficients | None:
+    def _ridge(self, job: PathJob, sample: TrainingSet, team: Team) -> Coefficients | None:
         """Plain ridge has two short cuts. The first gives up at about the cost of what follows."""
         if job.alpha > 0 or sample.limits or job.dfmax is not None:
             return None
@@ -161,7 +167,7 @@ class ColumnRoute(PackedRoute):
             return replace(fits, bottom=self._descended(end, sample, team).bottom)
         return fits
 
-    def _descended(self, job: Job, sample: Sample, team: Team) -> Coefficients:
+    def _descended(self, job: PathJob, sample: TrainingSet, team: Team) -> Coefficients:
         eta = None
         if job.links_suffice and self.matrix.n < self.matrix.p:
             eta = np.zeros((len(job.lambdas), self.problem.outputs, self.matrix.n))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from glmpy._arrays import Floats
-from glmpy.solver.coefficients import Coefficients
+from glmpy.model.coefficients import Coefficients
+from glmpy.runtime.arrays import Floats
 
 _SLOW = 0.05  # of what is left, for each factor e in lambda; separation gains all of it, and more
 _WORTHWHILE = 1e-3  # of the loss

@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from glmpy._arrays import Floats, Indices
 from glmpy.design import Dataset, Stream
-from glmpy.families.base import Model
-from glmpy.options import Options
-from glmpy.penalties import Penalties
-from glmpy.solver.coefficients import Coefficients
+from glmpy.families.base import BaseFamily
+from glmpy.model.coefficients import Coefficients
+from glmpy.model.options import Options
+from glmpy.penalty.spec import PenaltySpec
+from glmpy.runtime.arrays import Floats, Indices
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
     data: Dataset | Stream
-    family: Model
+    family: BaseFamily
     options: Options
-    penalties: Penalties
+    penalties: PenaltySpec
 
     @property
     def dataset(self) -> Dataset:
@@ -83,7 +83,7 @@ ALL_ROWS = Split()
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
+class PathJob:
     """One path. It starts from the null fit, or from `start`, the solution at `start_lambda`."""
 
     split: Split

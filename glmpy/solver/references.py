@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from glmpy._arrays import Floats, Indices
 from glmpy.design import Spec
 from glmpy.design.records import Mask
 from glmpy.design.syntax import Node
 from glmpy.design.terms import Factor, Numbers, Run, Term
-from glmpy.solver.coefficients import OK, Coefficients
-from glmpy.solver.sample import Sample
+from glmpy.model.coefficients import OK, Coefficients
+from glmpy.runtime.arrays import Floats, Indices
+from glmpy.solver.training_set import TrainingSet
 
 _ROUNDING = 1e-12  # of the mean of a column of zeros, which the solver may have shifted
 
@@ -36,7 +36,7 @@ class Freedom:
     upper: Floats | None
 
 
-def referenced(fits: Coefficients, lambdas: Floats, sample: Sample) -> Coefficients:
+def referenced(fits: Coefficients, lambdas: Floats, sample: TrainingSet) -> Coefficients:
     """`with_references` for fits at the first of `lambdas`, made from this sample."""
     problem, given = sample.problem, sample.columns.given
     spec, at_zero = problem.data.spec, lambdas[: len(fits)] == 0

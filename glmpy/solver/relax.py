@@ -9,18 +9,18 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from glmpy._arrays import Floats, Indices
-from glmpy._runtime import Team
 from glmpy.errors import GlmpyError
-from glmpy.solver.coefficients import NO_UNIQUE_FIT, OK, Coefficients
+from glmpy.model.coefficients import NO_UNIQUE_FIT, OK, Coefficients
+from glmpy.runtime._team import Team
+from glmpy.runtime.arrays import Floats, Indices
 from glmpy.solver.route import Route
-from glmpy.solver.sample import Sample
+from glmpy.solver.training_set import TrainingSet
 
 MOST_COLUMNS = 4000
 
 
 def refits(
-    route: Route, paths: Sequence[Coefficients], samples: Sequence[Sample], team: Team
+    route: Route, paths: Sequence[Coefficients], samples: Sequence[TrainingSet], team: Team
 ) -> Iterator[Coefficients]:
     """One refit for each fit of each path. Runs of fits with the same columns share theirs."""
     plans, layouts = [], []
@@ -51,7 +51,7 @@ def refits(
         yield replace(result, cause=cause if result.status.any() else "")
 
 
-def _supports(fits: Coefficients, sample: Sample) -> NDArray[np.bool_]:
+def _supports(fits: Coefficients, sample: TrainingSet) -> NDArray[np.bool_]:
     """[fit, column]. If all of a factor's levels are in, the first is left to the intercept."""
     supports = fits.used.T.copy()
     if sample.problem.intercept and not sample.limits:
@@ -64,7 +64,7 @@ def _supports(fits: Coefficients, sample: Sample) -> NDArray[np.bool_]:
 
 
 def _full_rank(
-    route: Route, sample: Sample, stored: Indices, supports: NDArray[np.bool_], team: Team
+    route: Route, sample: TrainingSet, stored: Indices, supports: NDArray[np.bool_], team: Team
 ) -> NDArray[np.bool_]:
     unique = supports.sum(axis=1) + sample.problem.intercept <= sample.rows
     needed = supports[unique].any(axis=0)

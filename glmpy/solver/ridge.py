@@ -10,30 +10,32 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from glmpy import _path
-from glmpy._arrays import Floats
-from glmpy._columns import ColumnObjective
-from glmpy._matrix import Matrix
-from glmpy._objective import Point
-from glmpy._penalty import Penalty
-from glmpy._runtime import Team
-from glmpy.solver.coefficients import Coefficients
-from glmpy.solver.layout import Layout
-from glmpy.solver.problem import Job
+from glmpy.matrix._matrix import Matrix
+from glmpy.matrix.layout import Layout
+from glmpy.model.coefficients import Coefficients
+from glmpy.newton import _path
+from glmpy.newton._columns import ColumnObjective
+from glmpy.newton._objective import Point
+from glmpy.penalty._penalty import Penalty
+from glmpy.runtime._team import Team
+from glmpy.runtime.arrays import Floats
+from glmpy.solver.problem import PathJob
 from glmpy.solver.route import ending
-from glmpy.solver.sample import Sample
+from glmpy.solver.training_set import TrainingSet
 
 _MOST_ROWS = 2500
 
 
-def pays(job: Job, sample: Sample, x: Matrix) -> bool:
+def pays(job: PathJob, sample: TrainingSet, x: Matrix) -> bool:
     """Whether AA' and its factors cost less than about ten passes over X for each lambda."""
     passes = (20 + 10 * len(job.lambdas)) * sample.problem.outputs * x.stored
     wide = 2 * x.n <= x.p and x.n <= _MOST_ROWS
     return wide and x.n * x.p * (10 + x.n / 16 + len(job.lambdas) / 2) + x.n**3 < passes
 
 
-def in_row_space(job: Job, sample: Sample, layout: Layout, team: Team) -> Coefficients | None:
+def in_row_space(
+    job: PathJob, sample: TrainingSet, layout: Layout, team: Team
+) -> Coefficients | None:
     """The path, or None unless every fit passes the KKT check over the original columns."""
     from scipy.linalg import solve_triangular
 
@@ -133,7 +135,7 @@ def in_row_space(job: Job, sample: Sample, layout: Layout, team: Team) -> Coeffi
     return sample.with_links(fits, eta) if job.links_suffice else fits
 
 
-def _loss_gradient(sample: Sample, eta: Floats) -> Floats:
+def _loss_gradient(sample: TrainingSet, eta: Floats) -> Floats:
     """It adds the offset to eta, if the loss expects one."""
     offset, r = sample.problem.dataset.offset, np.empty_like(eta)
     if offset is not None and not sample.problem.family.least_squares:

@@ -10,26 +10,26 @@ from typing import Any
 
 import numpy as np
 
-from glmpy import _path
-from glmpy._arrays import Floats, Indices
-from glmpy._objective import Objective, Point
-from glmpy._penalty import Penalty
-from glmpy._runtime import Team
-from glmpy.design.matrix import Design
 from glmpy.errors import NoFiniteFitError
-from glmpy.options import Options
-from glmpy.solver.coefficients import NO_FINITE_FIT, NOT_CONVERGED, OK, Coefficients
-from glmpy.solver.layout import Columns
+from glmpy.matrix.design import Design
+from glmpy.matrix.layout import Columns
+from glmpy.model.coefficients import NO_FINITE_FIT, NOT_CONVERGED, OK, Coefficients
+from glmpy.model.options import Options
+from glmpy.newton import _path
+from glmpy.newton._objective import Objective, Point
+from glmpy.penalty._penalty import Penalty
+from glmpy.runtime._team import Team
+from glmpy.runtime.arrays import Floats, Indices
 from glmpy.solver.plateau import by_chance, is_slow
-from glmpy.solver.problem import Job, Problem, Split
-from glmpy.solver.sample import Sample
+from glmpy.solver.problem import PathJob, Problem, Split
+from glmpy.solver.training_set import TrainingSet
 
 
 @dataclass(frozen=True)
-class Plan:
+class SequenceRequest:
     """A sequence of fits to run. Plans of one `kin` are alike enough to share a Hessian."""
 
-    sample: Sample
+    sample: TrainingSet
     penalty: Penalty
     kin: Any
     make: Callable[[Objective, Point], _path.Sequence]
@@ -46,22 +46,24 @@ class Route(ABC):
         self.problem, self.design = problem, design
 
     @abstractmethod
-    def measure(self, split: Split, team: Team) -> Sample:
+    def measure(self, split: Split, team: Team) -> TrainingSet:
         """The training set's moments and starting point."""
 
     @abstractmethod
-    def objective(self, plans: Sequence[Plan], team: Team) -> tuple[Objective, list[Point]]:
+    def objective(
+        self, plans: Sequence[SequenceRequest], team: Team
+    ) -> tuple[Objective, list[Point]]:
         """An objective for at most `batch` plans, and each one's point in it."""
 
     @abstractmethod
-    def cross_products(self, sample: Sample, columns: Indices, team: Team) -> Floats:
+    def cross_products(self, sample: TrainingSet, columns: Indices, team: Team) -> Floats:
         """The weighted cross products of the intercept and some stored columns."""
 
     def around(self, split: Split) -> Route:
         """For streamed rows: the same route, with its columns shifted to suit this split."""
         return self
 
-    def run(self, plans: Sequence[Plan], team: Team) -> Iterator[_path.Sequence]:
+    def run(self, plans: Sequence[SequenceRequest], team: Team) -> Iterator[_path.Sequence]:
         for first in range(0, len(plans), self.batch):
             some = plans[first : first + self.batch]
             objective, points = self.objective(some, team)
@@ -69,7 +71,7 @@ class Route(ABC):
             _path.run(objective, sequences)
             yield from sequences
 
-    def learn(self, samples: list[Sample], team: Team) -> None:
+    def learn(self, samples: list[TrainingSet], team: Team) -> None:
         """Give each measured training set everything that is learnt from it before its paths."""
         penalties = self.problem.penalties
         for sample in samples:
@@ -86,7 +88,7 @@ class Route(ABC):
             self._adapt([sample for sample in samples if sample.status == OK], team)
             self._fit_nulls([sample for sample in samples if sample.status == OK], team)
 
-    def begin(self, sample: Sample, sums: Floats) -> Sample:
+    def begin(self, sample: TrainingSet, sums: Floats) -> TrainingSet:
         """Start a sample from its family's sums, or note why it has no fit."""
         problem = self.problem
         try:
@@ -99,17 +101,19 @@ class Route(ABC):
         return sample
 
     def refits(
-        self, sample: Sample, penalty: Penalty, blocks: Indices, free: Any, maxit: int
-    ) -> Plan:
+        self, sample: TrainingSet, penalty: Penalty, blocks: Indices, free: Any, maxit: int
+    ) -> SequenceRequest:
         arguments = sample.null, blocks, free.astype(np.uint8, order="C"), maxit
         scales = sample.certificate(), sample.null_loss
-        return Plan(sample, penalty, 0, lambda o, p: _path.Refits(o, p, *arguments, *scales))
+        return SequenceRequest(
+            sample, penalty, 0, lambda o, p: _path.Refits(o, p, *arguments, *scales)
+        )
 
-    def _fit_nulls(self, samples: list[Sample], team: Team) -> None:
+    def _fit_nulls(self, samples: list[TrainingSet], team: Team) -> None:
         """The intercepts alone, and then with the unpenalized columns."""
         plans = []
         for sample in samples:
-            blocks, sample.gradient = np.flatnonzero(sample.l1 == 0)[1:], 0
+            blocks, sample.largest_gradient = np.flatnonzero(sample.l1 == 0)[1:], 0
             free = np.arange(1 + bool(len(blocks)))[:, None].repeat(len(blocks), axis=1)
             plans.append(self.refits(sample, sample.penalty, blocks, free, Options.maxit))
         for sample, sequence in zip(samples, self.run(plans, team), strict=True):
@@ -126,13 +130,13 @@ class Route(ABC):
                 sample.null_loss *= bool(sample.null_loss > 1e-14 * sample.stiffness * eta**2)
             sample.take_gradient(sequence.gradient())
 
-    def _adapt(self, samples: list[Sample], team: Team) -> None:
+    def _adapt(self, samples: list[TrainingSet], team: Team) -> None:
         """The first fit is ridge under a prior that gives eta a variance of 1 / stiffness."""
         jobs = []
         for sample in samples:
             variance = (sample.unit[1:] ** 2 * (sample.usable_scale[1:] > 0)).sum()
             strength = sample.stiffness * max(variance, 1e-300) / sample.rows * sample.ridge_divisor
-            jobs.append(Job(sample.split, 0.0, np.array([strength])))
+            jobs.append(PathJob(sample.split, 0.0, np.array([strength])))
         for sample, ridge in zip(samples, list(self.paths(jobs, samples, team)), strict=True):
             if not ridge.converged:
                 sample.status, sample.cause = NOT_CONVERGED, "The first ridge fit did not converge."
@@ -143,7 +147,9 @@ class Route(ABC):
             sizes[ridge.columns] = np.linalg.norm(beta, axis=1) / np.where(scale > 0, scale, 1)
             sample.penalize(sample.penalties.adapted(sizes))
 
-    def path(self, job: Job, sample: Sample, kin: Any, links: Floats | None = None) -> Plan:
+    def path(
+        self, job: PathJob, sample: TrainingSet, kin: Any, links: Floats | None = None
+    ) -> SequenceRequest:
         options, lambda_max = self.problem.options, sample.lambda_max(job.alpha)
         start, start_lambda = sample.null, np.inf
         if job.start is not None and job.lambdas[0] < lambda_max:
@@ -161,10 +167,10 @@ class Route(ABC):
             maxit=options.maxit,
             links=links,
         )
-        return Plan(sample, sample.penalty, kin, make)
+        return SequenceRequest(sample, sample.penalty, kin, make)
 
     def paths(
-        self, jobs: Sequence[Job], samples: Sequence[Sample], team: Team
+        self, jobs: Sequence[PathJob], samples: Sequence[TrainingSet], team: Team
     ) -> Iterator[Coefficients]:
         """Each job's fits. A path that fails has a failed fit for each lambda that is left."""
         plans = [
@@ -174,7 +180,7 @@ class Route(ABC):
             yield self.collect(job, sample, sequence, team)
 
     def results(
-        self, sample: Sample, sequence: _path.Sequence, free: Any, team: Team
+        self, sample: TrainingSet, sequence: _path.Sequence, free: Any, team: Team
     ) -> tuple[tuple[Any, ...], Floats | None]:
         """A sequence's results and, if a fit had no minimizer, how fast each column diverged.
 
@@ -189,12 +195,14 @@ class Route(ABC):
                     status[fit], speed = NO_FINITE_FIT, found
         return results, speed
 
-    def diverging(self, sample: Sample, stored: Indices, b: Floats, team: Team) -> Floats | None:
+    def diverging(
+        self, sample: TrainingSet, stored: Indices, b: Floats, team: Team
+    ) -> Floats | None:
         """For a fit b[column, output] with no penalty: each column's part in a flat direction."""
         return None
 
     def collect(
-        self, job: Job, sample: Sample, sequence: _path.Sequence, team: Team
+        self, job: PathJob, sample: TrainingSet, sequence: _path.Sequence, team: Team
     ) -> Coefficients:
         done = sequence.done
         results, speed = self.results(sample, sequence, job.lambdas[:done] == 0, team)
@@ -211,7 +219,7 @@ class Route(ABC):
         )
         return replace(Coefficients.joined([fits, rest]), cause=cause)
 
-    def cause(self, sample: Sample, speed: Floats | None, status: int, subject: str) -> str:
+    def cause(self, sample: TrainingSet, speed: Floats | None, status: int, subject: str) -> str:
         if status == NOT_CONVERGED or speed is None:
             maxit = self.problem.options.maxit
             return (
@@ -225,13 +233,13 @@ class Route(ABC):
         )
 
 
-def ending(job: Job, sample: Sample) -> _path.Ending | None:
+def ending(job: PathJob, sample: TrainingSet) -> _path.Ending | None:
     if job.patience is None or sample.null_loss <= 0:
         return None
     return _path.Ending(sample.null_loss, job.patience)
 
 
-def needs_bottom(job: Job, fits: Coefficients) -> bool:
+def needs_bottom(job: PathJob, fits: Coefficients) -> bool:
     """The loss cannot fall below 0, which shows that most ends are on no plateau."""
     if not (job.finds_bottom and len(fits)):
         return False

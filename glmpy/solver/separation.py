@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from glmpy._arrays import Floats
-from glmpy._loss import Loss
-from glmpy._matrix import Matrix
-from glmpy._rows import RowSums
-from glmpy._runtime import Team
+from glmpy.losses._loss import Loss
+from glmpy.matrix._matrix import Matrix
+from glmpy.newton._rows import RowSums
+from glmpy.runtime._team import Team
+from glmpy.runtime.arrays import Floats
 
 _WIDE = 20  # the range of eta under which no row's curvature has vanished
 _FLAT = 1e-11  # of the null fit's curvature; rounding error hides a slope along less

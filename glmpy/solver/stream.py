@@ -14,22 +14,22 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from glmpy._arrays import Floats, Indices
-from glmpy._objective import Objective, Point
-from glmpy._rows import RowSums, StreamObjective
-from glmpy._runtime import Team
 from glmpy.design import Dataset, Stream
 from glmpy.errors import GlmpyError
-from glmpy.families.base import Model
-from glmpy.parallel import one_blas_thread
-from glmpy.solver.coefficients import Coefficients
+from glmpy.families.base import BaseFamily
+from glmpy.matrix.layout import Columns, Layout, typical_rows
+from glmpy.model.coefficients import Coefficients
+from glmpy.newton._objective import Objective, Point
+from glmpy.newton._rows import RowSums, StreamObjective
+from glmpy.runtime._team import Team
+from glmpy.runtime.arrays import Floats, Indices
+from glmpy.runtime.parallel import one_blas_thread
 from glmpy.solver.gram import GramRoute
-from glmpy.solver.layout import Columns, Layout, typical_rows
 from glmpy.solver.moments import CellSums, Centred, RowReader, recentred
 from glmpy.solver.passes import offset_squares
-from glmpy.solver.problem import ALL_ROWS, Job, Partition, Problem, Split
-from glmpy.solver.route import Plan, Route, ending, numbered
-from glmpy.solver.sample import Sample, far_from_zero
+from glmpy.solver.problem import ALL_ROWS, Partition, PathJob, Problem, Split
+from glmpy.solver.route import Route, SequenceRequest, ending, numbered
+from glmpy.solver.training_set import TrainingSet, far_from_zero
 
 T = TypeVar("T")
 _MOST_COEFFICIENTS = 4000
@@ -104,7 +104,7 @@ def _in_user_order(layout: Layout, values: Floats, lead: int, axes: Sequence[int
 
 
 def _moments(
-    family: Model, partitions: Sequence[Partition], block: Dataset, first_row: int, team: Team
+    family: BaseFamily, partitions: Sequence[Partition], block: Dataset, first_row: int, team: Team
 ) -> _Moments:
     family.check(block.weighed_response)
     n_rows, w = block.design.n_rows, block.weights
@@ -154,7 +154,7 @@ def stream_route(problem: Problem, partitions: Sequence[Partition], team: Team) 
 
 
 def _derivatives(
-    family: Model,
+    family: BaseFamily,
     shift: Floats,
     training: Sequence[tuple[Split, float]],
     b: Floats,
@@ -223,22 +223,24 @@ class StreamRoute(Route):
         cells = self.moments.cells[self.partitions.index(split.partition) if split.partition else 0]
         return cells.pooled(split.trains(np.arange(len(cells.sums))))
 
-    def measure(self, split: Split, team: Team) -> Sample:
+    def measure(self, split: Split, team: Team) -> TrainingSet:
         found, shift = self._centred(split), self.columns.shift
         rows = int(self._training(split, self.moments.counts))
         mean, variance = (found.origin - shift) + found.excess, found.covariance.diagonal().clip(0)
-        sample = Sample(self.problem, self.columns, split, found.weight, rows, mean, variance)
+        sample = TrainingSet(self.problem, self.columns, split, found.weight, rows, mean, variance)
         sample.far = far_from_zero(mean, variance, mean + shift)
         sample.offset_size = math.sqrt(self._training(split, self.moments.offsets) / found.weight)
         return self.begin(sample, self._training(split, self.moments.family_sums))
 
-    def cross_products(self, sample: Sample, columns: Indices, team: Team) -> Floats:
+    def cross_products(self, sample: TrainingSet, columns: Indices, team: Team) -> Floats:
         chosen = np.concatenate([[0], columns])
         sums = self._centred(sample.split).covariance[np.ix_(chosen, chosen)]
         sums[0, 0] = 1
         return recentred(sums, (sample.centre - sample.mean)[chosen])
 
-    def objective(self, plans: Sequence[Plan], team: Team) -> tuple[Objective, list[Point]]:
+    def objective(
+        self, plans: Sequence[SequenceRequest], team: Team
+    ) -> tuple[Objective, list[Point]]:
         kins, numbers = numbered([p.kin for p in plans]), numbered([p.sample for p in plans])
         samples = list(dict.fromkeys(plan.sample for plan in plans))
         evaluate = _Passes(self, samples, team)
@@ -248,7 +250,7 @@ class StreamRoute(Route):
         return StreamObjective(evaluate, *shape, team), points
 
     def paths(
-        self, jobs: Sequence[Job], samples: Sequence[Sample], team: Team
+        self, jobs: Sequence[PathJob], samples: Sequence[TrainingSet], team: Team
     ) -> Iterator[Coefficients]:
         steps = [
             (number, index, _step(job, index))
@@ -267,13 +269,15 @@ class StreamRoute(Route):
             yield _ended(job, sample, Coefficients.joined(run))
 
 
-def _step(job: Job, index: int) -> Job:
+def _step(job: PathJob, index: int) -> PathJob:
     start = job.start if job.guide is None else job.guide[index : index + 1]
     last = job.finds_bottom and index + 1 == len(job.lambdas)
-    return Job(job.split, job.alpha, job.lambdas[index : index + 1], start=start, finds_bottom=last)
+    return PathJob(
+        job.split, job.alpha, job.lambdas[index : index + 1], start=start, finds_bottom=last
+    )
 
 
-def _ended(job: Job, sample: Sample, fits: Coefficients) -> Coefficients:
+def _ended(job: PathJob, sample: TrainingSet, fits: Coefficients) -> Coefficients:
     """Cut fits that were solved side by side where a path would have ended."""
     good = length = fits.converged
     fits = replace(fits, bottom=min(fits.bottom, fits.loss[:good].min(initial=np.inf)))
@@ -291,7 +295,7 @@ def _ended(job: Job, sample: Sample, fits: Coefficients) -> Coefficients:
 class _Passes:
     """Evaluates a batch. A kin gets a new Hessian when it has moved, or is slow to converge."""
 
-    def __init__(self, route: StreamRoute, samples: list[Sample], team: Team) -> None:
+    def __init__(self, route: StreamRoute, samples: list[TrainingSet], team: Team) -> None:
         self.route, self.team, self.count = route, team, 0
         self.training = [(sample.split, sample.weight) for sample in samples]
         self.size = np.concatenate([[1], samples[0].sd[1:]])

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from glmpy.solver.coefficients import STATUS_NAMES
-from glmpy.summary.layout import Facts, Note, Part, Summary, Table, shown
+from glmpy.model.coefficients import STATUS_NAMES
+from glmpy.summary.layout import Facts, Note, Part, Summary, SummaryTable, shown
 
 if TYPE_CHECKING:
     from glmpy.cv.nested import NestedCV
-    from glmpy.cv.result import CVGlmnetFit
-    from glmpy.fit import GlmnetFit
+    from glmpy.results.fit import GlmnetFit
+    from glmpy.results.tuned import CVGlmnetFit
 
 _PATH_ROWS, _COEFFICIENTS, _COLUMNS, _FAILURES, _FORMULA_LENGTH = 12, 20, 8, 3, 300
 
@@ -26,7 +26,7 @@ def of_path(fit: GlmnetFit) -> Summary:
         for k in np.linspace(0, count - 1, min(count, _PATH_ROWS)).round().astype(int)
     ]
     caption = f"Path ({len(rows)} of {count} lambdas)" if len(rows) < count else "Path"
-    parts: list[Part] = [Facts(facts), *([Table(caption, rows)] if rows else [])]
+    parts: list[Part] = [Facts(facts), *([SummaryTable(caption, rows)] if rows else [])]
     if fit.path.cause:
         parts.append(Note(f"The path stopped at a failure. {fit.path.cause}"))
     if fit.refits is not None and (failed := np.count_nonzero(fit.refits.status)):
@@ -59,8 +59,8 @@ def of_nested(nested: NestedCV) -> Summary:
         del row["weight"]  # a Polars query, even `drop`, can hang in a forked process
     parts: list[Part] = [
         Facts(facts),
-        Table("Error of the tuned model", estimates),
-        Table("Each outer fold", outer),
+        SummaryTable("Error of the tuned model", estimates),
+        SummaryTable("Each outer fold", outer),
     ]
     if cv.curves[0].sign * (nested.null_cvm - nested.cvm) <= 0:
         parts.append(Note("On rows that tuning never saw, the model does not beat the null model."))
@@ -126,7 +126,7 @@ def _measure(cv: CVGlmnetFit) -> str:
     return cv.measure + " (higher is better)" * (cv.curves[0].sign < 0)
 
 
-def _selected(cv: CVGlmnetFit) -> Table:
+def _selected(cv: CVGlmnetFit) -> SummaryTable:
     def row(rule: str) -> dict[str, Any]:
         chosen = cv.choose(rule)
         return {
@@ -139,7 +139,7 @@ def _selected(cv: CVGlmnetFit) -> Table:
             "cvsd": chosen.cvsd,
         }
 
-    return Table("Selected", [row("min"), row("1se")])
+    return SummaryTable("Selected", [row("min"), row("1se")])
 
 
 def _alphas(cv: CVGlmnetFit) -> list[Part]:
@@ -149,7 +149,7 @@ def _alphas(cv: CVGlmnetFit) -> list[Part]:
     apart = {row["alpha"]: row.pop("distinguishable") for row in rows}
     rivals = [row for row in rows if row["alpha"] != cv.alpha and row["cvm"] is not None]
     alike = [f"{row['alpha']:g}" for row in rivals if not apart[row["alpha"]]]
-    table, winner = Table("Best model of each alpha", rows), f"alpha {cv.alpha:g}"
+    table, winner = SummaryTable("Best model of each alpha", rows), f"alpha {cv.alpha:g}"
     if not rivals:
         return [table]
     if any(np.isnan(row["se"]) for row in rivals):
@@ -190,7 +190,7 @@ def _coefficients(cv: CVGlmnetFit) -> list[Part]:
         name = fit.spec.feature_names[fits.columns[j]]
         rows.append(row(name, k, float(beta[j, k]), float(per_sd[j, k])))
     caption = "Non-zero coefficients at min, by effect per standard deviation"
-    parts: list[Part] = [Table(caption, rows)] if rows else []
+    parts: list[Part] = [SummaryTable(caption, rows)] if rows else []
     if not len(columns):
         parts.append(Note("The selected model uses no feature."))
     if more := len(columns) - len(order):

@@ -72,7 +72,7 @@ class Facts:
 
 
 @dataclass(frozen=True)
-class Table:
+class SummaryTable:
     """Rows with the same keys. Text is aligned left and numbers right."""
 
     caption: str
@@ -103,7 +103,7 @@ class Table:
         return f'<div style="font-weight:600">{escape(self.caption)}</div>{_table(rows)}'
 
 
-Part = Note | Facts | Table
+Part = Note | Facts | SummaryTable
 
 
 @dataclass(frozen=True, repr=False)

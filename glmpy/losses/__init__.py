@@ -1,0 +1,1 @@
+"""Compiled losses. A loss sees eta and never X."""

@@ -1,0 +1,170 @@
+"""Measures of predictions against held-out outcomes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from glmpy.design import Dataset, Design, Response
+from glmpy.errors import GlmpyError
+from glmpy.families import Binomial
+from glmpy.families.base import BaseFamily, x_log_x
+from glmpy.losses._cox import concordant_pairs
+from glmpy.model.coefficients import Coefficients, Links
+from glmpy.model.options import choice
+from glmpy.runtime._team import Team
+from glmpy.runtime.arrays import Floats, Indices
+
+RowLoss = Callable[[Floats, Floats], Any]
+
+_CLIP = 1e-5  # of class probabilities in the deviance, as in R
+_LABELS = {
+    "mse": "mean squared error",
+    "mae": "mean absolute error",
+    "class": "misclassification rate",
+    "auc": "AUC",
+    "C": "concordance",
+}
+
+
+@dataclass(frozen=True)
+class Measure:
+    name: str
+    function: RowLoss | None = None  # a user's own
+
+    @classmethod
+    def checked(cls, family: BaseFamily, type_measure: str | RowLoss | None) -> Measure:
+        if callable(type_measure):
+            return cls(getattr(type_measure, "__name__", "loss").strip("<>"), type_measure)
+        if type_measure is None:
+            return cls(family.measures[0])
+        return cls(
+            choice(f"type_measure for the {family.label} family", type_measure, family.measures)
+        )
+
+    @property
+    def label(self) -> str:
+        if self.function is not None:
+            return "custom loss" if self.name == "lambda" else self.name
+        return _LABELS.get(self.name, self.name)
+
+    @property
+    def ranks(self) -> bool:
+        """Whether it compares pairs of rows. Such a measure is maximized."""
+        return self.function is None and self.name in ("auc", "C")
+
+    def is_squared_error(self, family: BaseFamily) -> bool:
+        return self.function is None and family.least_squares and self.name != "mae"
+
+    def totals(
+        self,
+        family: BaseFamily,
+        data: Dataset,
+        design: Design,
+        rows: Indices,
+        fits: Coefficients | Links,
+        team: Team,
+    ) -> Floats:
+        """For each fit, the measure over `rows` times their weight."""
+        rows = rows[data.weights[rows] > 0]
+        outputs, result = data.spec.outcome.n_outputs or 1, np.zeros(len(fits))
+        if self.ranks or family.response_kind == "survival" or self.function is not None:
+            row_step = max(len(rows), 1)
+        else:
+            row_step = max(2**17 // (outputs * max(len(fits), 1)), 256)
+        fit_step = max(2**22 // (outputs * row_step), 1)
+        for first_row in range(0, len(rows), row_step):
+            some = rows[first_row : first_row + row_step]
+            strata = None if data.response.strata is None else data.response.strata[some]
+            response, w = Response(data.response.y[some], strata), data.weights[some]
+            for first in range(0, len(fits), fit_step):
+                part = slice(first, first + fit_step)
+                eta = fits[part].link(design, data.offset, some, team)
+                result[part] += self._totals(family, response, w, eta)
+                team.check(30 * eta.size)
+        return result
+
+    def _totals(self, family: BaseFamily, response: Response, w: Floats, eta: Floats) -> Floats:
+        y, kind = response.y, family.response_kind
+        if self.function is not None:
+            means = family.mean(eta)
+            return np.array([w @ self._own(y, mu.T if len(mu) > 1 else mu[0]) for mu in means])
+        if self.name == "auc":
+            return w.sum() * auc(y, w, eta[:, 0])
+        if self.name == "C":
+            return w.sum() * concordance(response, w, eta[:, 0])
+        if self.name == "deviance":
+            return _deviance(family, response, w, eta)
+        if self.name == "class" and kind == "classes":
+            return (1 - y[np.arange(len(y)), eta.argmax(axis=1)]) @ w
+        mu = family.mean(eta)
+        if self.name == "class":
+            return np.where(mu[:, 0] > 0.5, 1 - y, y) @ w
+        with np.errstate(over="ignore"):
+            error = (mu - y.T) ** 2 if self.name == "mse" else np.abs(mu - y.T)
+            return (error @ w).sum(axis=1) * (2 if kind == "binary" else 1)  # both classes count
+
+    def _own(self, y: Floats, mu: Floats) -> Floats:
+        assert self.function is not None
+        loss = np.asarray(self.function(y.copy(), mu), dtype=float)
+        if loss.shape not in (mu.shape, mu.shape[:1]):
+            raise GlmpyError(
+                f"type_measure must return one loss for each row, but for {len(y)} rows it "
+                f"returned the shape {loss.shape}."
+            )
+        if np.isnan(loss).any():
+            raise GlmpyError("type_measure returned NaN for some rows.")
+        return loss if loss.ndim == 1 else loss.sum(axis=1)
+
+
+def _deviance(family: BaseFamily, response: Response, w: Floats, eta: Floats) -> Floats:
+    if family.response_kind == "classes":
+        p = family.mean(eta)
+        log_p = np.log(np.clip(p, _CLIP, 1 - _CLIP, out=p), out=p).reshape(len(p), -1)
+        return 2 * (w @ x_log_x(response.y).sum(axis=1) - log_p @ (response.y.T * w).ravel())
+    if isinstance(family, Binomial):
+        np.clip(eta, *family.linkfun(np.array([_CLIP, 1 - _CLIP])), out=eta)
+    return 2 * family.loss(response, None).values(eta, w)
+
+
+def auc(y: Floats, w: Floats, scores: Floats) -> Floats:
+    """The chance that an event outranks a non-event; NaN without both. `y` may be proportions."""
+    others, events = np.flatnonzero(y < 1), np.flatnonzero(y > 0)
+    rows = np.concatenate([others, events])
+    weights = w[rows] * np.concatenate([1 - y[others], y[events]])
+    actions = np.repeat([1, 0], [len(others), len(events)])
+    return _share_concordant(scores[:, rows], np.arange(len(rows)), actions, weights)
+
+
+def concordance(response: Response, w: Floats, scores: Floats) -> Floats:
+    """Harrell's C. An event is compared with its stratum's rows at risk that have none then."""
+    (start, stop, event), strata = response.y.T, response.strata
+    everyone, events = np.arange(len(w)), np.flatnonzero(event)
+    late, cleared = np.flatnonzero(start > -np.inf), everyone[: 0 if strata is None else None]
+    rows = np.concatenate([late, everyone, events, cleared])
+    times = np.concatenate([start[late], stop, stop[events], np.full(len(cleared), -np.inf)])
+    actions = np.repeat([-1, 1, 0, 2], [len(late), len(w), len(events), len(cleared)])
+    # At one time: late entrants leave, the censored join, events are compared, and then join.
+    turn = np.r_[np.zeros(len(late)), 1 + 2 * event, np.full(len(events) + len(cleared), 2)]
+    order = np.lexsort([turn, -times] if strata is None else [turn, -times, strata[rows]])
+    return _share_concordant(scores, rows[order], actions[order], w)
+
+
+def dense_ranks(links: Floats) -> Indices:
+    """Ranks along each row. Values tie up to rounding error, which BLAS gives even equal inputs."""
+    order = np.argsort(links, axis=1)
+    ascending = np.take_along_axis(links, order, axis=1)
+    ranks, count = np.zeros(links.shape, np.intp), links.shape[1]
+    if count:
+        quartiles = np.abs(ascending[:, [count // 4, 3 * count // 4]]).max(axis=1, keepdims=True)
+        apart = np.diff(ascending) > 1e-12 * np.maximum(np.abs(ascending[:, 1:]), quartiles)
+        np.put_along_axis(ranks, order[:, 1:], np.cumsum(apart, axis=1), axis=1)
+    return ranks
+
+
+def _share_concordant(scores: Floats, rows: Indices, actions: Indices, w: Floats) -> Floats:
+    concordant, comparable = concordant_pairs(dense_ranks(scores), rows, actions.astype(np.int8), w)
+    return concordant / comparable if comparable > 1e-14 * w.sum() ** 2 else concordant * np.nan

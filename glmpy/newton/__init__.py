@@ -1,0 +1,1 @@
+"""Proximal Newton along a path, and the objectives that it evaluates."""

@@ -1,0 +1,54 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from glmpy.newton._certificate import Certificate
+from glmpy.newton._objective import Objective, Point
+from glmpy.runtime.arrays import Floats, Indices
+
+NEARLY_PERFECT: float
+
+class Ending:
+    def __init__(self, null_loss: float, patience: float) -> None: ...
+    def ends(self, k: int, before: float, loss: float) -> bool: ...
+    def length(self, losses: Floats) -> int: ...
+
+class Sequence:
+    done: int
+    def results(
+        self, order: Indices | None = None
+    ) -> tuple[Indices, Floats, Floats, Floats, NDArray[np.int8]]: ...
+    def diverging(self) -> Floats: ...
+    def headroom(self, chance: float) -> float: ...
+    def gradient(self) -> Floats: ...
+
+class Refits(Sequence):
+    def __init__(
+        self,
+        objective: Objective,
+        point: Point,
+        start: Floats,
+        blocks: Indices,
+        supports: NDArray[np.uint8],
+        maxit: int,
+        certificate: Certificate,
+        null_loss: float,
+    ) -> None: ...
+
+class Path(Sequence):
+    def __init__(
+        self,
+        objective: Objective,
+        point: Point,
+        start: Floats,
+        start_lambda: float,
+        lambdas: Floats,
+        alpha: float,
+        lambda_max: float,
+        certificate: Certificate,
+        ending: Ending | None,
+        dfmax: int,
+        maxit: int,
+        links: Floats | None = None,
+    ) -> None: ...
+
+def run(objective: Objective, sequences: list[Sequence]) -> None: ...

@@ -1,0 +1,20 @@
+from typing import Any
+
+from glmpy.runtime.arrays import Floats
+
+class Penalty:
+    def __init__(
+        self,
+        outputs: int,
+        tied: bool,
+        centre: Floats,
+        scale: Floats,
+        unit: Floats,
+        l1: Floats,
+        l2: Floats,
+        lower: Any = None,
+        upper: Any = None,
+        start: Any = None,
+        members: Any = None,
+        floating: bool = False,
+    ) -> None: ...

@@ -1,0 +1,322 @@
+"""The penalty sum_g (a1 l1_g |b_g| + a2 l2_g |b_g|^2 / 2), with limits. The lasso is groups of one.
+"""
+
+from libc.math cimport INFINITY, fabs, isfinite, sqrt
+from libc.string cimport memcmp, memset
+
+from glmpy.runtime._kernels cimport axpy, fill, hot, largest, total
+
+
+cdef class Penalty:
+    """One fit's standardization, penalty factors and limits.
+
+    The solver's column j is (x_j - centre_j) scale_j; a scale of 0 leaves it out. Block b holds
+    the columns members[start[b]:start[b + 1]], or column b alone if there is no `start`; block 0
+    is the intercept. A group is a block for one output or, if `tied`, for all outputs.
+    """
+
+    def __init__(self, size outputs, bint tied, centre, scale, unit, l1, l2,
+                 lower=None, upper=None, start=None, members=None, bint floating=False):
+        self.floating = floating
+        self.outputs, self.tied = outputs, tied and outputs > 1
+        self.centre, self.scale, self.unit, self.l1, self.l2 = centre, scale, unit, l1, l2
+        self.lower, self.upper, self.bounded = lower, upper, lower is not None
+        self.start, self.members, self.singles = start, members, start is None
+        self.p, self.blocks = len(scale), len(l1)
+        self.groups = self.blocks * (1 if self.tied else outputs)
+
+
+cdef hot scalar_values(WorkingSet ws, const double* x, double* out) noexcept nogil:
+    cdef const double* l1 = ws.v[L1]
+    cdef const double* l2 = ws.v[L2]
+    cdef double a1 = ws.a1, half = ws.a2 / 2
+    cdef size c
+    for c in range(ws.count):
+        out[c] = a1 * l1[c] * fabs(x[c]) + half * l2[c] * x[c] * x[c]
+
+
+# `WorkingSet.residual` for groups of one without limits, with no branch on x == 0
+cdef hot scalar_residuals(
+    WorkingSet ws, const double* x, const double* slope, double* out
+) noexcept nogil:
+    cdef const double* l1 = ws.v[L1]
+    cdef const double* l2 = ws.v[L2]
+    cdef double a1 = ws.a1, a2 = ws.a2, nearest
+    cdef size c
+    for c in range(ws.count):
+        nearest = clip(x[c] * 1e300 * 1e300 - slope[c], -a1 * l1[c], a1 * l1[c])
+        out[c] = slope[c] + a2 * l2[c] * x[c] + nearest
+
+
+cdef hot scalar_scores(size n, const double* slope, const double* l1, double* out) noexcept nogil:
+    cdef double score
+    cdef size c
+    for c in range(n):
+        score = fabs(slope[c]) / l1[c]
+        out[c] = score if l1[c] > 0 else INFINITY
+
+
+cdef hot scalar_approach(WorkingSet ws, const double* goal) noexcept nogil:
+    cdef const double* l1 = ws.v[L1]
+    cdef double* x = ws.v[BETA]
+    cdef double a1 = ws.a1
+    cdef size c
+    for c in range(ws.count):
+        x[c] = goal[c] if (goal[c] * x[c] > 0) | (a1 * l1[c] == 0) else 0
+
+
+cdef bint holds_all_lanes(WorkingSet ws, size block) noexcept nogil:
+    cdef size lane
+    for lane in range(ws.penalty.outputs):
+        if not ws.holds[lane * ws.penalty.blocks + block]:
+            return False
+    return True
+
+
+cdef class WorkingSet(Owner):
+    """The groups that a fit may move, with their coordinates side by side."""
+
+    def __init__(self, Penalty penalty):
+        self.penalty, self.scalar = penalty, penalty.singles and not penalty.tied
+        self.all_free = True
+        self.reserve(&self.holds, penalty.groups, 1)
+        memset(self.holds, 0, penalty.groups)
+        self.grow(min(penalty.p * penalty.outputs, 512))
+
+    cdef int grow(self, size capacity) except -1 nogil:
+        cdef size c
+        self.reserve(&self.every, capacity, sizeof(size))
+        for c in range(self.capacity, capacity):
+            self.every[c] = c
+        self.capacity = capacity
+        self.reserve(&self._work, capacity, sizeof(double))
+        self.reserve(&self.group, capacity, sizeof(Group))
+        self.reserve(&self.column, capacity, sizeof(size))
+        self.reserve(&self.output, capacity, sizeof(size))
+        for i in range(VECTORS):
+            self.reserve(&self.v[i], capacity, sizeof(double))
+        return 0
+
+    cdef int add(self, size id) except -1 nogil:
+        """Append a group, at zero, unless it is here already or has no column left."""
+        cdef size block = id % self.penalty.blocks, first = self.count, c, i, j, k
+        cdef size left = block, right = block + 1, outputs = 1, lane = id // self.penalty.blocks
+        cdef double squares = 0
+        if self.holds[id]:
+            return 0
+        if not self.penalty.singles:
+            left, right = self.penalty.start[block], self.penalty.start[block + 1]
+        if self.penalty.tied:
+            outputs = self.penalty.outputs
+        if first + (right - left) * outputs > self.capacity:
+            self.grow(max(first + (right - left) * outputs, 2 * self.capacity))
+        for j in range(left, right):
+            if not self.penalty.singles:
+                j = self.penalty.members[j]
+            for k in range(outputs if self.penalty.scale[j] != 0 else 0):
+                c = self.count
+                self.count += 1
+                self.column[c], self.output[c] = j, lane + k
+                for i in range(VECTORS):
+                    self.v[i][c] = 0
+                self.v[LOWER][c], self.v[UPPER][c] = -INFINITY, INFINITY
+                self.v[L1][c], self.v[L2][c] = self.penalty.l1[block], self.penalty.l2[block]
+                if self.penalty.bounded:
+                    self.v[LOWER][c] = self.penalty.lower[lane + k, j]
+                    self.v[UPPER][c] = self.penalty.upper[lane + k, j]
+                squares += self.penalty.unit[j] * self.penalty.unit[j]
+        if self.count > first:
+            self.holds[id] = True
+            self.group[self.groups] = Group(id, first, self.count - first, True)
+            fill(self.count - first, sqrt(squares / (self.count - first)), self.v[UNIT] + first)
+            self.groups += 1
+        return 0
+
+    cdef void keep(self, const char* wanted) noexcept nogil:
+        """Drop each group that is not wanted. This renumbers the coordinates."""
+        cdef size groups = self.groups, g, c, i
+        cdef Group old
+        self.count = self.groups = 0
+        self.version += 1
+        for g in range(groups):
+            old = self.group[g]
+            self.holds[old.id] = wanted[g]
+            if not wanted[g]:
+                continue
+            self.group[self.groups] = old
+            self.group[self.groups].first = self.count
+            self.groups += 1
+            for c in range(old.first, old.first + old.count):
+                self.column[self.count], self.output[self.count] = self.column[c], self.output[c]
+                for i in range(VECTORS):
+                    self.v[i][self.count] = self.v[i][c]
+                self.count += 1
+
+    cdef double value(self, const double* x) noexcept nogil:
+        cdef double result = 0, norm
+        cdef size i, c
+        if self.scalar:
+            scalar_values(self, x, self._work)
+            return total(self.count, self._work)
+        for i in range(self.groups):
+            c = self.group[i].first
+            norm = length(self.group[i].count, x + c)
+            result += norm * (self.a1 * self.v[L1][c] + self.a2 / 2 * self.v[L2][c] * norm)
+        return result
+
+    cdef double residual(
+        self, const Group* g, const double* x, const double* slope, double* out
+    ) noexcept nogil:
+        """The norm of the group's smallest subgradient of loss + penalty, which goes to `out`."""
+        cdef double l1 = self.a1 * self.v[L1][g.first], pull = self.a2 * self.v[L2][g.first]
+        cdef double norm = length(g.count, x + g.first), squares = 0, e
+        cdef bint bounded = self.penalty.bounded
+        cdef size c
+        if norm > 0:
+            pull += l1 / norm
+        for c in range(g.first, g.first + g.count):
+            e = slope[c] + pull * x[c]
+            if bounded and (x[c] <= self.v[LOWER][c] if e > 0 else x[c] >= self.v[UPPER][c]):
+                e = 0
+            out[c] = e
+            squares += e * e
+        if norm > 0 or squares == 0:
+            return sqrt(squares)
+        e = max(1 - l1 / sqrt(squares), 0)
+        for c in range(g.first, g.first + g.count):
+            out[c] *= e
+        return e * sqrt(squares)
+
+    cdef double worst(self, const double* x, const double* slope, double* out) noexcept nogil:
+        """The largest KKT residual of a free group, as a multiple of its tolerance."""
+        cdef bint simple = self.scalar and not self.penalty.bounded
+        cdef double result = 0
+        cdef const Group* g
+        cdef size i
+        if simple:
+            scalar_residuals(self, x, slope, out)
+        for i in range(0 if simple and self.all_free else self.groups):
+            g = &self.group[i]
+            if not g.free:
+                fill(g.count, 0, out + g.first)
+            elif not simple:
+                result = max(result, self.residual(g, x, slope, out) * self.v[STRICTNESS][g.first])
+        if simple:
+            result = largest(self.count, out, self.v[STRICTNESS])
+        return result if isfinite(result + total(self.count, slope)) else INFINITY
+
+    cdef double longest(self, const double* vector) noexcept nogil:
+        """The largest of its groups' norms."""
+        cdef double result = largest(self.count, vector, NULL)
+        cdef size i
+        for i in range(0 if self.scalar else self.groups):
+            result = max(result, length(self.group[i].count, vector + self.group[i].first))
+        return result
+
+    cdef const double* scores(self, const double* slope) noexcept nogil:
+        """For each group, the a1 above which these slopes would hold it at zero."""
+        cdef size i, c
+        if self.scalar:
+            scalar_scores(self.count, slope, self.v[L1], self._work)
+        for i in range(0 if self.scalar else self.groups):
+            c = self.group[i].first
+            self._work[i] = INFINITY
+            if self.v[L1][c] > 0:
+                self._work[i] = length(self.group[i].count, slope + c) / self.v[L1][c]
+        return self._work
+
+    cdef bint approach(self, const double* goal) noexcept nogil:
+        """Move BETA to the goal, but stop at limits, and at a group's kink. True if it fell short."""
+        cdef double* x = self.v[BETA]
+        cdef size first, end, i, c
+        cdef double inner
+        if self.scalar:
+            scalar_approach(self, goal)
+        for i in range(0 if self.scalar else self.groups):
+            first, end, inner = self.group[i].first, self.group[i].first + self.group[i].count, 0
+            for c in range(first, end):
+                inner += goal[c] * x[c]
+            for c in range(first, end):
+                x[c] = goal[c] if inner > 0 or self.a1 * self.v[L1][c] == 0 else 0
+        for c in range(self.count if self.penalty.bounded else 0):
+            x[c] = clip(x[c], self.v[LOWER][c], self.v[UPPER][c])
+        return memcmp(x, goal, self.count * sizeof(double)) != 0
+
+    cdef bint settle_classes(self) except -1 nogil:
+        """Of the shifts of BETA for all classes that the lasso cannot tell apart, take the least,
+        which the elastic net tends to. The loss and its gradient stay. True if BETA moved.
+        """
+        cdef size outputs = self.penalty.outputs, blocks = self.penalty.blocks, block, i
+        cdef bint moved = False
+        if not (self.penalty.floating and outputs % 2 == 0 and self.a1 > 0 and self.a2 == 0):
+            return False
+        self.reserve(&self._lanes, blocks * outputs, sizeof(int))
+        for i in range(self.groups):
+            self._lanes[self.group[i].id % blocks * outputs + self.group[i].id // blocks] = i
+        for i in range(self.groups):
+            block = self.group[i].id
+            if block < blocks and self.penalty.l1[block] > 0 and holds_all_lanes(self, block):
+                moved |= self._settle(self._lanes + block * outputs)
+        return moved
+
+    cdef bint _settle(self, const int* lane) noexcept nogil:
+        """Any shift between the two middle classes has the same penalty. A group of several columns
+        has that freedom only with two classes, and then along the line between them.
+        """
+        cdef size outputs = self.penalty.outputs, count = self.group[lane[0]].count, c, i, k, at
+        cdef double* x = self.v[BETA]
+        cdef double low = -INFINITY, high = INFINITY, share = 1, value
+        cdef size below
+        cdef double* shift = self._work
+        if count > 1 and outputs > 2:
+            return False
+        fill(count, 0, shift)
+        for k in range(outputs):
+            axpy(count, 1.0 / outputs, x + self.group[lane[k]].first, shift)
+        for k in range(outputs if count == 1 else 0):
+            value, below = x[self.group[lane[k]].first], 0
+            for i in range(outputs):
+                at = self.group[lane[i]].first
+                below += x[at] < value or (x[at] == value and i < k)
+            low = value if below == outputs // 2 - 1 else low
+            high = value if below == outputs // 2 else high
+        shift[0] = clip(shift[0], low, high)
+        for k in range(outputs if self.penalty.bounded else 0):
+            for c in range(count):
+                at = self.group[lane[k]].first + c
+                value = x[at] - clip(x[at] - shift[c], self.v[LOWER][at], self.v[UPPER][at])
+                share = min(share, value / shift[c]) if shift[c] != 0 else share
+        for k in range(outputs):
+            axpy(count, -share, shift, x + self.group[lane[k]].first)
+        return share > 0 and length(count, shift) > 0
+
+    cdef void prox(self, const Group* g, double curvature, double* u) noexcept nogil:
+        """Replace u by argmin_b curvature |b|^2 / 2 - u'b + penalty(b), within the limits.
+
+        The solution is b = clip(t u), where t solves t (curvature + l2 + l1 / |b|) = 1.
+        """
+        cdef const double* lower = self.v[LOWER] + g.first
+        cdef const double* upper = self.v[UPPER] + g.first
+        cdef double l1 = self.a1 * self.v[L1][g.first]
+        cdef double stiffness = curvature + self.a2 * self.v[L2][g.first]
+        cdef double norm, t = 0, low = 0, high = 0
+        cdef size limited = g.count if self.penalty.bounded else 0, c, _
+        for c in range(limited):
+            if lower[c] == 0 and u[c] < 0 or upper[c] == 0 and u[c] > 0:
+                u[c] = 0
+        norm = length(g.count, u)
+        if norm > l1:
+            t = low = high = (norm - l1) / (norm * stiffness)
+            for c in range(limited):
+                if not lower[c] <= t * u[c] <= upper[c]:
+                    low = 0
+        for _ in range(60 if low < high else 0):
+            t, norm = (low + high) / 2, 0
+            for c in range(g.count):
+                norm += clip(t * u[c], lower[c], upper[c]) ** 2
+            if t * (stiffness + l1 / sqrt(norm)) > 1:
+                high = t
+            else:
+                low = t
+        for c in range(g.count):
+            u[c] = clip(t * u[c], lower[c], upper[c]) if limited else t * u[c]

@@ -1,0 +1,268 @@
+"""What the penalty weighs: factors, limits, exclusions and groups, for each design column."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+import scipy.sparse
+
+from glmpy.design import Dataset, Design, Spec
+from glmpy.design.convert import is_a, to_series
+from glmpy.design.factors import label_codes
+from glmpy.design.missing import missing_in
+from glmpy.design.terms import Run
+from glmpy.errors import GlmpyError, suggestion
+from glmpy.model.options import flag, numbers
+from glmpy.runtime.arrays import Floats, Indices
+
+
+@dataclass(frozen=True, eq=False)
+class PenaltySpec:
+    """`factors` are as the solver uses them, and `inf` excludes a column.
+
+    While there is a `screen` or `adaptive` is set, each training set makes its own.
+    """
+
+    factors: Floats
+    lower: Floats | None = None
+    upper: Floats | None = None
+    groups: Indices | None = None
+    screen: Callable[..., Any] | None = None
+    adaptive: bool = False
+    learnt: bool = False  # whether `factors` came from one training set in that way
+
+    @classmethod
+    def checked(cls, spec: Spec, given: Mapping[str, Any]) -> PenaltySpec:
+        factors = _per_column(spec, "penalty_factor", given["penalty_factor"], 1.0)
+        if (factors < 0).any():
+            raise GlmpyError(f"penalty_factor cannot be negative, got {factors.min():g}")
+        lower = upper = None
+        if given["lower_limits"] is not None or given["upper_limits"] is not None:
+            lower = _per_column(spec, "lower_limits", given["lower_limits"], -np.inf)
+            upper = _per_column(spec, "upper_limits", given["upper_limits"], np.inf)
+            if (lower > 0).any():
+                raise GlmpyError("lower_limits must be at most 0, because every path starts at 0")
+            if (upper < 0).any():
+                raise GlmpyError("upper_limits must be at least 0, because every path starts at 0")
+        exclude, screen = given["exclude"], None
+        if callable(exclude):
+            screen = exclude
+        elif exclude is not None:
+            factors[_chosen(spec, exclude)] = np.inf
+        groups = _groups(spec, given["group_terms"])
+        adaptive = flag("adaptive", given["adaptive"])
+        return cls(
+            factors if screen else _rescaled(factors), lower, upper, groups, screen, adaptive
+        )
+
+    def screened(self, data: Dataset, design: Design, w: Floats, memory_limit: int) -> PenaltySpec:
+        """With the columns excluded that `screen` names, given only the rows that have weight."""
+        if self.screen is None:
+            return self
+        rows = np.flatnonzero(w)
+        arguments = (
+            _as_given(data.spec, design.take(rows), memory_limit),
+            data.response.y[rows],
+            w[rows],
+        )
+        factors = self.factors.copy()
+        factors[_chosen(data.spec, _call(self.screen, arguments))] = np.inf
+        return replace(self, factors=_rescaled(factors), screen=None, learnt=True)
+
+    def adapted(self, sizes: Floats) -> PenaltySpec:
+        """With each factor divided by the size of its term in a first fit.
+
+        Sizes are relative to their root mean square. Rescaling the factors to average 1 instead
+        would let the smallest size, which is noise, set the meaning of lambda in each fold.
+        """
+        if self.groups is not None:
+            means = np.bincount(self.groups, sizes**2) / np.bincount(self.groups)
+            sizes = np.sqrt(means)[self.groups]
+        factors = self.factors.copy()
+        penalized = (factors > 0) & (factors < np.inf)
+        if sizes[penalized].any():
+            with np.errstate(divide="ignore"):
+                factors[penalized] *= np.sqrt(np.mean(sizes[penalized] ** 2)) / sizes[penalized]
+        return replace(self, factors=factors, adaptive=False, learnt=True)
+
+
+def _rescaled(factors: Floats) -> Floats:
+    """To average 1, with an excluded column counting as 1, as in R."""
+    total = np.where(np.isinf(factors), 1, factors).sum()
+    return factors * (len(factors) / total) if total > 0 else factors
+
+
+def _per_column(spec: Spec, option: str, value: Any, default: float) -> Floats:
+    result = np.full(spec.n_columns, default)
+    if is_a(value, "pandas", "Series") and value.index.inferred_type == "string":
+        value = value.to_dict()
+    if isinstance(value, Mapping):
+        found = _columns_named(spec, option, value)
+        named = zip(found, value.items(), strict=True)
+        by_variable = np.zeros(spec.n_columns, bool)
+        disputed = by_variable.copy()
+        # A column's entry overrides that of its term, and a term's that of its variable.
+        for (columns, is_variable), (_, entry) in sorted(
+            named, key=lambda pair: (not pair[0].is_variable, -len(pair[0].columns))
+        ):
+            values = _fitted(option, entry, len(columns))
+            differs = by_variable[columns] & (result[columns] != values)
+            disputed[columns] = is_variable & (disputed[columns] | differs)
+            result[columns], by_variable[columns] = values, is_variable
+        if disputed.any():
+            term = spec.term_names[spec.term_of[disputed.argmax()]]
+            raise GlmpyError(
+                f"{option} gives the variables of {term!r} different values. Name the term too."
+            )
+    elif value is not None:
+        result[:] = _fitted(option, value, len(result))
+    return result
+
+
+def _fitted(option: str, value: Any, length: int) -> Floats:
+    with suppress(ValueError):  # a ragged list
+        if option == "penalty_factor" and np.asarray(value).dtype == bool:
+            value = np.asarray(value, dtype=np.float64)
+    values = numbers(option, value)
+    if np.isnan(values).any():
+        raise GlmpyError(f"{option} holds NaN")
+    if np.ndim(value) and len(values) != length:
+        raise GlmpyError(
+            f"{option} has {len(values)} values for {length} columns of the design. "
+            "A dict by term or column name works too."
+        )
+    return values
+
+
+class _Named(NamedTuple):
+    columns: Indices
+    is_variable: bool = False
+
+
+def _columns_named(spec: Spec, option: str, names: Iterable[Any]) -> list[_Named]:
+    """The columns of each term or column, or failing that of all the terms that use a variable.
+
+    Spaces inside a term's calls do not matter.
+    """
+    columns = {name: index for index, name in enumerate(spec.feature_names)}
+    terms = {name: index for index, name in enumerate(spec.term_names)}
+    starts = np.searchsorted(spec.term_of, np.arange(len(spec.term_names) + 1))
+    found = []
+    for name in names:
+        same = [name] if name in terms or name in columns else _same_call(name, terms)
+        if same and same[0] in terms:
+            term = terms[same[0]]
+            found.append(_Named(np.arange(starts[term], starts[term + 1])))
+        elif same:
+            found.append(_Named(np.array([columns[name]])))
+        elif len(using := _columns_using(spec, name)):
+            found.append(_Named(using, is_variable=True))
+        else:
+            known = [*terms, *columns, *(spec.columns_used or ())]
+            raise GlmpyError(
+                f"{option} names {name!r}, which is no term or column of the design, and no "
+                f"variable in it.{suggestion(str(name), known)}"
+            )
+    return found
+
+
+def _columns_using(spec: Spec, variable: Any) -> Indices:
+    uses = [
+        [name == variable for name in piece.names]
+        if isinstance(piece, Run)
+        else [variable in piece.columns()] * piece.width
+        for piece in spec.pieces
+    ]
+    return np.flatnonzero([used for piece in uses for used in piece])
+
+
+def _same_call(name: Any, terms: Iterable[str]) -> list[str]:
+    squeezed = str(name).replace(" ", "")
+    return [term for term in terms if "(" in term and term.replace(" ", "") == squeezed]
+
+
+def _in_design_order(spec: Spec, values: Any) -> Any:
+    """A pandas Series whose index names every column is matched by name, and not by position."""
+    if is_a(values, "pandas", "Series") and set(values.index) == set(spec.feature_names):
+        return values.loc[list(spec.feature_names)]
+    return values
+
+
+def _chosen(spec: Spec, selection: Any) -> Indices:
+    """The columns that names, positions or a mask select."""
+    if selection is None:
+        return np.empty(0, np.intp)
+    items = (
+        list(_in_design_order(spec, selection))
+        if isinstance(selection, Iterable) and not isinstance(selection, str)
+        else [selection]
+    )
+    if all(isinstance(item, str) for item in items):
+        named = _columns_named(spec, "exclude", items)
+        return np.concatenate([np.empty(0, np.intp), *(found.columns for found in named)])
+    with suppress(ValueError):  # a ragged list
+        values = np.asarray(items)
+        if values.dtype.kind == "b" and values.shape == (spec.n_columns,):
+            return np.flatnonzero(values)
+        if values.dtype.kind in "iu" and ((values >= 0) & (values < spec.n_columns)).all():
+            return values.ravel()
+    raise GlmpyError(
+        f"exclude must give names, positions from 0 to {spec.n_columns - 1}, or a Boolean for "
+        f"each of the {spec.n_columns} columns; got {selection!r}"
+    )
+
+
+def _groups(spec: Spec, group_terms: Any) -> Indices | None:
+    if isinstance(group_terms, bool | np.bool_):
+        if group_terms and not spec.by_name:
+            raise GlmpyError("A matrix has no terms: give group_terms a label for each column.")
+        groups = spec.term_of if group_terms else None
+    else:
+        labels = _labels(_in_design_order(spec, group_terms))
+        if labels is None or len(labels) != spec.n_columns:
+            raise GlmpyError(
+                f"group_terms must be True, False, or a label for each of the {spec.n_columns} "
+                f"columns; got {group_terms!r}"
+            )
+        groups = label_codes(labels.to_numpy())[1]
+    return None if groups is None or groups.max(initial=-1) + 1 == len(groups) else groups
+
+
+def _labels(values: Any) -> pl.Series | None:
+    """None unless the values are a flat sequence of labels, with none missing."""
+    with suppress(ValueError):  # a ragged list, or an infinity
+        if np.ndim(values) == 1:
+            labels = to_series("group_terms", values)
+            plain = not (labels.dtype.is_nested() or labels.dtype == pl.Object)
+            return labels if plain and missing_in(labels) is None else None
+    return None
+
+
+def _call(screen: Callable[..., Any], arguments: tuple[Any, Any, Any]) -> Any:
+    """Call with as many of X, y and weights as the function has places for, in that order."""
+    parameters = inspect.signature(screen).parameters.values()
+    if any(p.kind == p.VAR_POSITIONAL for p in parameters):
+        return screen(*arguments)
+    count = sum(p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
+    rest = dict(zip(("X", "y", "weights")[count:], arguments[count:], strict=True))
+    keywords = {p.name for p in parameters if p.kind == p.KEYWORD_ONLY}
+    return screen(*arguments[:count], **{key: rest[key] for key in rest.keys() & keywords})
+
+
+def _as_given(spec: Spec, design: Design, memory_limit: int) -> Any:
+    """A design in the form that the user's data had: a frame, a sparse matrix or an array."""
+    if design.sparse_blocks and not spec.by_name:
+        return scipy.sparse.csr_array(design.sparse)
+    if design.n_rows * design.n_columns * 8 > memory_limit:
+        raise GlmpyError(
+            f"A function as exclude needs the design as a dense frame of {design.n_rows:,} by "
+            f"{design.n_columns:,}, which is past memory_limit. Give exclude names instead."
+        )
+    array = design.to_array()
+    return pl.DataFrame(array, list(spec.feature_names), orient="row") if spec.by_name else array

@@ -1,0 +1,1 @@
+"""What every layer stands on: vector kernels, BLAS, threads, memory and argument checks."""

@@ -1,0 +1,211 @@
+"""Writing a fit to a file: a zip of one JSON manifest and NumPy arrays. See docs/saving.md.
+
+Every key below is part of the format, whatever the attribute behind it comes to be called.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from glmpy import families
+from glmpy.families.base import BaseFamily
+from glmpy.families.cox import Cox
+from glmpy.families.multiple import MultiGaussian, Multinomial
+
+if TYPE_CHECKING:
+    from glmpy.model.coefficients import Coefficients
+    from glmpy.model.curves import Hazards
+    from glmpy.model.selection import Curve
+    from glmpy.results.fit import GlmnetFit
+    from glmpy.results.tuned import CVGlmnetFit
+
+FORMAT, VERSION, MANIFEST = "glmpy", 2, "manifest.json"
+CUSTOM = "custom"
+
+# Each family's name in a file, its class, and the parameters stored with it.
+FAMILIES: dict[str, tuple[type[BaseFamily], tuple[str, ...]]] = {
+    "gaussian": (families.Gaussian, ("link",)),
+    "binomial": (families.Binomial, ("link",)),
+    "poisson": (families.Poisson, ("link",)),
+    "gamma": (families.Gamma, ("link",)),
+    "inverse_gaussian": (families.InverseGaussian, ("link",)),
+    "negative_binomial": (families.NegativeBinomial, ("theta", "link")),
+    "tweedie": (families.Tweedie, ("power", "link")),
+    "multinomial": (Multinomial, ("tied",)),
+    "mgaussian": (MultiGaussian, ()),
+    "cox": (Cox, ("ties",)),
+}
+# The options that shape a solution. Threads and memory belong to the machine that loads the file.
+OPTIONS = (
+    "nlambda",
+    "lambda_min_ratio",
+    "standardize",
+    "standardize_response",
+    "dfmax",
+    "relax",
+    "tol",
+    "maxit",
+)
+
+
+def write(result: GlmnetFit | CVGlmnetFit, path: str | os.PathLike[str]) -> None:
+    tuned: Any = result if hasattr(result, "curves") else None
+    fits: list[Any] = list(tuned.fits.values()) if tuned else [result]
+    manifest = {
+        "format": FORMAT,
+        "version": VERSION,
+        **_shared(fits[0]),
+        "paths": [_path(fit) for fit in fits],
+        "tuning": _tuning(tuned) if tuned else None,
+    }
+    with _replacing(Path(path)) as file, zipfile.ZipFile(file, "w") as archive:
+
+        def store(value: Any) -> Any:
+            if not isinstance(value, np.ndarray):
+                return _scalar(value)
+            name = f"arrays/{len(archive.filelist)}.npy"
+            with archive.open(_member(name), "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, _portable(value), allow_pickle=False)
+            return name
+
+        text = json.dumps(manifest, default=store, allow_nan=False, indent=1)
+        archive.writestr(_member(MANIFEST), text)
+
+
+def _member(name: str) -> zipfile.ZipInfo:
+    """An entry with a fixed date, so that the same fit gives the same bytes."""
+    info = zipfile.ZipInfo(name)
+    info.compress_type = zipfile.ZIP_DEFLATED
+    return info
+
+
+def _scalar(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    raise TypeError(f"A saved fit cannot hold {value!r}, of type {type(value).__name__}.")
+
+
+def _portable(array: NDArray[Any]) -> NDArray[Any]:
+    return np.ascontiguousarray(array, "<f8" if array.dtype.kind == "f" else "<i8")
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
+    """A new file that takes the place of `path` only once it is complete."""
+    path = path.resolve()  # write through a link, and do not replace the link
+    draft = path.with_name(f".glmpy-{os.urandom(8).hex()}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if path.is_file():
+                draft.chmod(path.stat().st_mode)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _shared(fit: GlmnetFit) -> dict[str, Any]:
+    """What all the alphas of a tuning have in common."""
+    training, penalties = fit.training, fit.penalties
+    return {
+        "spec": fit.spec.to_dict(),
+        "family": _family(fit.family),
+        "options": {name: getattr(fit.options, name) for name in ("lambdas", *OPTIONS)},
+        "penalties": {
+            "factors": penalties.factors,
+            "lower": penalties.lower,
+            "upper": penalties.upper,
+            "groups": penalties.groups,
+            "learnt": penalties.learnt,
+        },
+        "training": {
+            "rows_used": training.nobs,
+            "rows_given": training.n_input,
+            "dropped": training.dropped,
+            "imputed": training.imputed,
+            "weight": training.weight,
+            "null_loss": training.null_loss,
+            "null_fit": _coefficients(training.null),
+            "lasso_max": training.lasso_max,
+            "mean": training.mean,
+            "sd": training.sd,
+            "offset_mean": training.offset_mean,
+            "checksum": training.checksum,
+        },
+    }
+
+
+def _family(family: BaseFamily) -> dict[str, Any]:
+    for name, (cls, parameters) in FAMILIES.items():
+        if type(family) is cls:
+            return {"name": name, **{key: getattr(family, key) for key in parameters}}
+    return {"name": CUSTOM, "class": type(family).__name__, "label": family.label}
+
+
+def _coefficients(fits: Coefficients) -> dict[str, Any]:
+    return {
+        "columns": fits.columns,
+        "beta": fits.beta,
+        "intercepts": fits.intercepts,
+        "loss": fits.loss,
+        "kkt": fits.kkt,
+        "status": fits.status,
+        "cause": fits.cause,
+    }
+
+
+def _hazards(hazards: Hazards, relaxed: dict[float, Hazards]) -> dict[str, Any]:
+    return {
+        "times": hazards.times,
+        "strata_start": hazards.strata_start,
+        "ends": hazards.ends,
+        "log_jumps": hazards.log_jumps,
+        "relaxed": [{"gamma": g, "log_jumps": own.log_jumps} for g, own in relaxed.items()],
+    }
+
+
+def _path(fit: GlmnetFit) -> dict[str, Any]:
+    return {
+        "alpha": fit.alpha,
+        "lambda_max": fit.lambda_max if fit.lambda_max < np.inf else None,
+        "lambdas": fit.lambdas,
+        "fits": _coefficients(fit.path),
+        "refits": fit.refits and _coefficients(fit.refits),
+        "hazards": fit.hazards and _hazards(fit.hazards, fit.relaxed_hazards),
+    }
+
+
+def _tuning(cv: CVGlmnetFit) -> dict[str, Any]:
+    return {
+        "measure": cv.measure,
+        "fold_labels": [x if isinstance(x, int | float | str) else str(x) for x in cv.fold_labels],
+        "fold_repeats": cv.fold_repeats,
+        "failures": cv.failures,
+        "curves": [_curve(curve) for curve in cv.curves],
+    }
+
+
+def _curve(curve: Curve) -> dict[str, Any]:
+    return {
+        "alpha": curve.alpha,
+        "lambdas": curve.lambdas,
+        "gammas": curve.gammas,
+        "losses": curve.losses,
+        "statuses": curve.statuses,
+        "fold_weights": curve.weights,
+        "overlap": float(curve.overlap),
+        "maximized": curve.sign < 0,
+    }

@@ -1,0 +1,150 @@
+"""Each alpha's grid of lambdas, and its path on all rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import numpy as np
+
+from glmpy.errors import ConvergenceWarning, GlmpyError, warn
+from glmpy.model.coefficients import NO_FINITE_FIT, OK, failure
+from glmpy.model.training import Training
+from glmpy.newton._certificate import DEFAULT_TOL
+from glmpy.newton._path import NEARLY_PERFECT, Ending
+from glmpy.results.fit import GlmnetFit
+from glmpy.runtime._team import Team
+from glmpy.runtime.arrays import Floats
+from glmpy.runtime.parallel import Workers
+from glmpy.solver.engine import Engine, Solved
+from glmpy.solver.plateau import on_plateau
+from glmpy.solver.problem import ALL_ROWS, PathJob, Problem
+from glmpy.solver.route import ending
+from glmpy.solver.training_set import TrainingSet
+
+_MOST_GRIDS = 10  # times nlambda; at the default spacing, 20 or 40 orders of magnitude
+
+
+def grid(sample: TrainingSet, alpha: float) -> Floats:
+    """The lambdas given, or geometric fractions of lambda_max(alpha)."""
+    options = sample.problem.options
+    if options.lambdas is not None:
+        return options.lambdas
+    if sample.lasso_max == 0:
+        return np.zeros(1)  # the null model is the fit at every lambda
+    ratio = options.lambda_min_ratio or (1e-2 if sample.rows < sample.columns.n_columns else 1e-4)
+    steps = np.arange(options.nlambda) / max(options.nlambda - 1, 1)
+    return sample.lasso_max / max(alpha, 1e-3) * ratio**steps
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A path on all rows. `fit` has the lambdas before the first failure, if there was one."""
+
+    fit: GlmnetFit
+    lambdas: Floats
+    status: int
+    capped: bool  # by dfmax, or by what can be solved
+    separable: bool  # a nearly perfect fit is on its way to infinity
+
+    @classmethod
+    def of(cls, solved: Solved, training: Training, team: Team) -> Attempt:
+        job, fits = solved.job, solved.fits
+        status, fit = int(fits.status.max(initial=OK)), GlmnetFit.of(solved, training, team)
+        rule = ending(job, solved.sample)
+        ended = len(fits) > 1 and rule is not None and rule.ends(len(fits) - 1, *fits.loss[-2:])
+        capped = len(fits) < len(job.lambdas) and not ended
+        return cls(fit, job.lambdas[: len(fits)], status, capped, solved.sample.separable)
+
+    def followed_by(self, more: Attempt) -> Attempt:
+        lambdas = np.concatenate([self.lambdas, more.lambdas])
+        return replace(more, fit=self.fit.followed_by(more.fit), lambdas=lambdas)
+
+    @property
+    def can_grow(self) -> bool:
+        default = self.fit.options.lambdas is None
+        return default and not (self.status or self.capped) and len(self.lambdas) > 1
+
+    def on_plateau(self, k: int) -> bool:
+        return on_plateau(self.lambdas, self.fit.path, k)
+
+    def further(self, count: int, patience: float | None = None) -> PathJob:
+        """The next lambdas at the same spacing."""
+        fit, steps = self.fit, len(self.lambdas) + np.arange(count)
+        lambdas = fit.lambdas[0] * (fit.lambdas[1] / fit.lambdas[0]) ** steps
+        start = fit.path[[-1]], fit.lambdas[-1]
+        return PathJob(
+            ALL_ROWS, fit.alpha, lambdas, patience, fit.options.dfmax, *start, finds_bottom=True
+        )
+
+
+def _attempts(
+    shared: tuple[Engine, Training], jobs: Sequence[PathJob], team: Team
+) -> list[Attempt]:
+    return [Attempt.of(solved, shared[1], team) for solved in shared[0].solve(jobs, team)]
+
+
+def fit_all_rows(engine: Engine, alphas: Sequence[float], workers: Workers) -> list[Attempt]:
+    """One attempt for each of the ascending alphas."""
+    engine.prepare(workers)
+    sample, options = engine.samples([ALL_ROWS], Team())[0][1], engine.problem.options
+    if sample.status != OK:
+        raise failure(sample.status, sample.cause)
+    training, default = Training.of(sample), options.lambdas is None
+    # Under a loose tolerance the gains are mostly noise, which must not pass for a stall.
+    patience = np.inf if options.tol <= DEFAULT_TOL else -np.inf
+    rules = (patience if default else None), options.dfmax
+    jobs = [PathJob(ALL_ROWS, a, grid(sample, a), *rules, finds_bottom=default) for a in alphas]
+    attempts: dict[float, Attempt] = {}
+    while jobs:
+        workers.expect(sum(len(job.lambdas) for job in jobs))
+        tasks, work = engine.tasks(jobs, workers)
+        jobs = []
+        for more in chain(*workers.map(_attempts, (engine, training), tasks, work)):
+            before = attempts.get(alpha := more.fit.alpha)
+            if before is not None and more.status:  # nobody asked for the lambdas that failed
+                more = replace(more, lambdas=more.fit.lambdas, status=OK, capped=True)
+            attempts[alpha] = more if before is None else before.followed_by(more)
+            jobs += _across_plateau(attempts[alpha], patience, before is not None)
+    if not any(len(attempt.lambdas) for attempt in attempts.values()):
+        raise GlmpyError(f"Even the largest lambda has more than dfmax={options.dfmax} features.")
+    return [attempts[alpha] for alpha in alphas]
+
+
+def _across_plateau(attempt: Attempt, patience: float, crossed: bool) -> list[PathJob]:
+    """A default grid does not end on a plateau, nor, once it has crossed one, while it gains."""
+    fit, length = attempt.fit, len(attempt.lambdas)
+    options, null_loss, loss = fit.options, fit.training.null_loss, fit.path.loss
+    most = options.nlambda * (_MOST_GRIDS if options.lambda_min_ratio is None else 1)
+    if not attempt.can_grow or length >= most or loss[-1] <= NEARLY_PERFECT * null_loss:
+        return []
+    if attempt.on_plateau(length - 1):
+        patience = min(patience, (loss[-1] + fit.path.bottom) / 2)
+    elif not crossed or Ending(null_loss, np.inf).ends(length - 1, *loss[-2:]):
+        return []
+    return [attempt.further(options.nlambda - length % options.nlambda, patience)]
+
+
+def warn_if_constant(fit: GlmnetFit) -> None:
+    if fit.training.null_loss <= 0:
+        warn("The response is constant, so the intercept fits it exactly.")
+
+
+def fit_path(problem: Problem, alpha: float) -> GlmnetFit:
+    options = problem.options
+    engine = Engine(problem, [ALL_ROWS], options.grid_length)
+    with Workers(options.n_jobs, options.progress) as workers:
+        (attempt,) = fit_all_rows(engine, [alpha], workers)
+    fit = attempt.fit
+    if attempt.status == NO_FINITE_FIT or not len(fit.lambdas):
+        raise failure(attempt.status, fit.path.cause)
+    if attempt.status != OK:
+        held = f"The path holds the {len(fit.lambdas)} fits before it."
+        warn(f"{fit.path.cause} {held}", ConvergenceWarning)
+    if fit.refits is not None and fit.refits.status.any():
+        count = np.count_nonzero(fit.refits.status)
+        warn(f"{fit.refits.cause} {count} of the lambdas allow only gamma=1.", ConvergenceWarning)
+    warn_if_constant(fit)
+    fit.warn_if_underdetermined()
+    return fit
