@@ -2,9 +2,9 @@
 
 from glmpy.design.reader import read_data
 from glmpy.design.records import NewRows, Reading, Response, Surv
-from glmpy.design.sources import is_lazy
 from glmpy.design.spec import Dataset, Spec
 from glmpy.design.stream import Stream, map_blocks, open_stream
+from glmpy.frames.sources import is_lazy
 from glmpy.matrix.design import Design
 
 __all__ = [

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from glmpy.design.factors import label_codes
+from glmpy.frames.factors import label_codes
 from glmpy.runtime.arrays import Floats, Indices
 
 FEW_ROWS = 2**16  # up to this many, a stream can afford to list its rows and shuffle them whole

@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from glmpy.design.evaluate import Scope
-from glmpy.design.functions import is_text
-from glmpy.design.missing import with_stand_ins
-from glmpy.design.records import Mask
-from glmpy.design.syntax import Node
 from glmpy.errors import GlmpyError
+from glmpy.formula.evaluate import Scope
+from glmpy.formula.functions import is_text
+from glmpy.formula.syntax import Node
+from glmpy.frames.missing import with_stand_ins
 from glmpy.matrix.design import Block, Design
-from glmpy.runtime.arrays import Floats
+from glmpy.runtime.arrays import Floats, Mask
 
 _WILD = 1e100  # a product of larger numbers can overflow, and infinity times no weight is NaN
 

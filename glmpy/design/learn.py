@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from glmpy.design.convert import TEXT
-from glmpy.design.evaluate import Scope
-from glmpy.design.factors import Distinct, Levels
-from glmpy.design.functions import is_text
-from glmpy.design.grouping import FACTORS
 from glmpy.design.plan import BoundFormula
-from glmpy.design.syntax import Node
 from glmpy.design.terms import Numbers
-from glmpy.design.text import check_not_id, check_not_unparsed, warn_of_odd_levels
+from glmpy.formula.evaluate import Scope
+from glmpy.formula.functions import is_text
+from glmpy.formula.grouping import FACTORS
+from glmpy.formula.syntax import Node
+from glmpy.frames.convert import TEXT
+from glmpy.frames.factors import Distinct, Levels
+from glmpy.frames.text import check_not_id, check_not_unparsed, warn_of_odd_levels
 
 Seen = Distinct | Numbers
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import polars as pl
 
-from glmpy.design.convert import TEXT, is_a
 from glmpy.design.records import Surv
-from glmpy.design.tables import FrameTable, Table
-from glmpy.design.text import listed
 from glmpy.errors import GlmpyError
+from glmpy.frames.convert import TEXT, is_a
+from glmpy.frames.tables import FrameTable, Table
+from glmpy.frames.text import listed
 
 _KINDS: dict[Any, str] = {
     **{pl.Date: "dates", pl.Datetime: "dates", pl.Duration: "durations", pl.Time: "times of day"},

@@ -7,11 +7,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from glmpy.design.factors import label
-from glmpy.design.syntax import quote
 from glmpy.design.terms import Factor, Piece, Run, Term
-from glmpy.design.text import listed
 from glmpy.errors import GlmpyError
+from glmpy.frames.factors import label
+from glmpy.frames.text import listed, quote
 
 _LIKE_A_TERM = re.compile(r"[\[({:`]")
 

@@ -6,15 +6,15 @@ import math
 from dataclasses import fields
 from typing import Any
 
-from glmpy.design.binding import BUILTINS
-from glmpy.design.factors import Levels
 from glmpy.design.plan import Roles
-from glmpy.design.records import Functions
 from glmpy.design.response import Outcome
-from glmpy.design.syntax import Node
-from glmpy.design.tables import Numbered
 from glmpy.design.terms import Factor, Numbers, Run, Term
 from glmpy.errors import GlmpyError
+from glmpy.formula.binding import BUILTINS
+from glmpy.formula.functions import Functions
+from glmpy.formula.syntax import Node
+from glmpy.frames.factors import Levels
+from glmpy.frames.tables import Numbered
 
 # Saved files hold these keys and the classes' field names, so renaming either changes the format.
 _CLASSES: dict[str, Any] = {

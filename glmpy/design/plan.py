@@ -9,16 +9,16 @@ from typing import Any
 
 import polars as pl
 
-from glmpy.design.algebra import expand
-from glmpy.design.binding import Binder
-from glmpy.design.convert import TEXT, column_names
-from glmpy.design.functions import needed_columns
-from glmpy.design.records import Functions, Reading, ResponseKind
-from glmpy.design.syntax import Formula, Item, Node, parse
-from glmpy.design.tables import FrameTable, MatrixTable, Numbered
+from glmpy.design.records import Reading, ResponseKind
 from glmpy.design.terms import Run
-from glmpy.design.text import listed, unknown_column
 from glmpy.errors import GlmpyError, warn
+from glmpy.formula.algebra import expand
+from glmpy.formula.binding import Binder
+from glmpy.formula.functions import Functions, needed_columns
+from glmpy.formula.syntax import Formula, Item, Node, parse
+from glmpy.frames.convert import TEXT, column_names
+from glmpy.frames.tables import FrameTable, MatrixTable, Numbered
+from glmpy.frames.text import listed, unknown_column
 
 Product = tuple[Node, ...]
 

@@ -9,9 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from glmpy.design.convert import category_order, is_a, is_frame
 from glmpy.design.matching import check_indexes, column_kinds, own_names
-from glmpy.design.missing import check_rows_left, warn_of_dropped
 from glmpy.design.names import check_distinct
 from glmpy.design.plan import (
     BoundFormula,
@@ -26,9 +24,11 @@ from glmpy.design.response import Outcome, RawResponse, local_strata
 from glmpy.design.rows import CompleteRows, complete_rows
 from glmpy.design.settle import settle, survey
 from glmpy.design.spec import Dataset, Spec, check_weights, strata_columns
-from glmpy.design.tables import MatrixTable, Table
 from glmpy.design.terms import Piece, Run
 from glmpy.errors import GlmpyError, NoFiniteFitError
+from glmpy.frames.convert import category_order, is_a, is_frame
+from glmpy.frames.missing import check_rows_left, warn_of_dropped
+from glmpy.frames.tables import MatrixTable, Table
 from glmpy.runtime.size import check_size
 
 

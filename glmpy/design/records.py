@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from glmpy.errors import GlmpyError
+from glmpy.formula.functions import Functions
 from glmpy.matrix.design import Design
-from glmpy.runtime.arrays import Floats
+from glmpy.runtime.arrays import Codes, Floats, Mask
+from glmpy.runtime.size import NO_LIMIT
 
 ResponseKind = Literal["numeric", "multi", "binary", "classes", "survival"]
 NaAction = Literal["drop", "raise", "impute"]
-Functions = Mapping[str, Callable[..., Any]]
-Mask = NDArray[np.bool_]
-Codes = NDArray[np.intp]
-
-NO_LIMIT = 2**62
 
 
 @dataclass(frozen=True)

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from glmpy.design.convert import TEXT, to_floats, unnamed
-from glmpy.design.evaluate import Scope
-from glmpy.design.factors import MISSING, Distinct, Levels, label
 from glmpy.design.plan import Roles
-from glmpy.design.records import Codes, ResponseKind
+from glmpy.design.records import ResponseKind
 from glmpy.design.rows import Given
 from glmpy.design.survival import in_survival_order, intervals, tie_times
-from glmpy.design.text import listed, near_duplicates, warn_of_odd_levels
 from glmpy.errors import GlmpyError, NoFiniteFitError, warn
-from glmpy.runtime.arrays import Floats
+from glmpy.formula.evaluate import Scope
+from glmpy.frames.convert import TEXT, to_floats, unnamed
+from glmpy.frames.factors import MISSING, Distinct, Levels, label
+from glmpy.frames.text import listed, near_duplicates, warn_of_odd_levels
+from glmpy.runtime.arrays import Codes, Floats
 
 _SAMPLE = 12  # distinct numbers kept from each end of a binomial response
 _COUNTS = ("failures", "successes")  # a matrix's order, as in R's glmnet; cbind has the reverse

@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from glmpy.design.convert import TEXT, is_a, to_columns, to_floats
-from glmpy.design.factors import exact_values
 from glmpy.design.idle import IdleScope
-from glmpy.design.missing import InfinityError, finite_in, missing_cells, missing_in
-from glmpy.design.records import Functions, Mask, Surv
-from glmpy.design.tables import Table
+from glmpy.design.records import Surv
 from glmpy.design.terms import Run
 from glmpy.errors import GlmpyError
+from glmpy.formula.functions import Functions
+from glmpy.frames.convert import TEXT, is_a, to_columns, to_floats
+from glmpy.frames.factors import exact_values
+from glmpy.frames.missing import InfinityError, finite_in, missing_cells, missing_in
+from glmpy.frames.tables import Table
 from glmpy.matrix.design import Design
-from glmpy.runtime.arrays import Floats
+from glmpy.runtime.arrays import Floats, Mask
 
 Given = dict[str, list[pl.Series]]  # the columns of each per-row argument
 

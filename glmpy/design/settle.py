@@ -9,16 +9,16 @@ from itertools import pairwise
 
 import polars as pl
 
-from glmpy.design.evaluate import Scope
-from glmpy.design.factors import ORDERED, Distinct
-from glmpy.design.labels import value_of
 from glmpy.design.learn import Seen, checked_levels, observe
 from glmpy.design.plan import BoundFormula, Product
-from glmpy.design.syntax import Node, quote
-from glmpy.design.tables import FrameTable, Table
 from glmpy.design.terms import Factor, Numbers, Piece, Run, Term
-from glmpy.design.text import listed
 from glmpy.errors import GlmpyError
+from glmpy.formula.evaluate import Scope
+from glmpy.formula.syntax import Node
+from glmpy.frames.factors import ORDERED, Distinct
+from glmpy.frames.labels import value_of
+from glmpy.frames.tables import FrameTable, Table
+from glmpy.frames.text import listed, quote
 from glmpy.runtime.arrays import Floats
 
 _TESTS = (

@@ -13,25 +13,26 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from glmpy.design.convert import is_frame, to_floats
-from glmpy.design.evaluate import Scope
-from glmpy.design.factors import MISSING
 from glmpy.design.idle import tamed
-from glmpy.design.labels import label
 from glmpy.design.matching import check_indexes, check_kinds, offsets_in_order
-from glmpy.design.missing import InfinityError, check_rows_left, warn_of_dropped
 from glmpy.design.names import as_named
 from glmpy.design.plain import from_plain, to_plain
 from glmpy.design.plan import Roles, columns_of, named_columns, tolerated_columns
-from glmpy.design.records import Codes, Functions, Mask, NewRows, Response, ResponseKind, Surv
+from glmpy.design.records import NewRows, Response, ResponseKind, Surv
 from glmpy.design.response import Outcome, RawResponse, strata_codes
 from glmpy.design.rows import CompleteRows, Given, complete_rows, read_argument
-from glmpy.design.tables import FrameTable, MatrixTable, Numbered, Table
 from glmpy.design.terms import Factor, Piece, Run, Term, join, with_averages
-from glmpy.design.text import listed
 from glmpy.errors import GlmpyError, warn
+from glmpy.formula.evaluate import Scope
+from glmpy.formula.functions import Functions
+from glmpy.frames.convert import is_frame, to_floats
+from glmpy.frames.factors import MISSING
+from glmpy.frames.labels import label
+from glmpy.frames.missing import InfinityError, check_rows_left, warn_of_dropped
+from glmpy.frames.tables import FrameTable, MatrixTable, Numbered, Table
+from glmpy.frames.text import listed
 from glmpy.matrix.design import Block, Design
-from glmpy.runtime.arrays import Floats
+from glmpy.runtime.arrays import Codes, Floats, Mask
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -15,24 +15,24 @@ import polars as pl
 from numpy.typing import NDArray
 
 from glmpy.design.census import Census, Tally
-from glmpy.design.evaluate import Scope
-from glmpy.design.factors import Distinct
 from glmpy.design.learn import Seen, checked_levels, observe
-from glmpy.design.missing import check_rows_left, warn_of_dropped
 from glmpy.design.plan import BoundFormula, columns_of, named_columns, plan_frame
-from glmpy.design.queries import has_fixed_order
 from glmpy.design.reader import make_spec, plan_rows, read_plan, response_order
-from glmpy.design.records import NO_LIMIT, Reading, Response
+from glmpy.design.records import Reading, Response
 from glmpy.design.response import Outcome, RawResponse
 from glmpy.design.rows import CompleteRows
 from glmpy.design.settle import settle
 from glmpy.design.settle import survey as survey_variables
-from glmpy.design.sources import BlockPass, PolarsSource, Source, empty_frame, open_source
 from glmpy.design.spec import Dataset, Spec, check_weights
-from glmpy.design.tables import FrameTable
 from glmpy.design.terms import Run
 from glmpy.errors import GlmpyError
-from glmpy.runtime.size import TooLargeError
+from glmpy.formula.evaluate import Scope
+from glmpy.frames.factors import Distinct
+from glmpy.frames.missing import check_rows_left, warn_of_dropped
+from glmpy.frames.queries import has_fixed_order
+from glmpy.frames.sources import BlockPass, PolarsSource, Source, empty_frame, open_source
+from glmpy.frames.tables import FrameTable
+from glmpy.runtime.size import NO_LIMIT, TooLargeError
 
 T = TypeVar("T")
 

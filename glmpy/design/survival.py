@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
-from glmpy.design.text import listed
 from glmpy.errors import GlmpyError
+from glmpy.frames.text import listed
 from glmpy.runtime.arrays import Floats
 
 _ROUNDING = 2.0**-26  # the root of float64's epsilon, which is survival::coxph's tolerance

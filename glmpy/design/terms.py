@@ -12,16 +12,15 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from glmpy.design.convert import unnamed
-from glmpy.design.evaluate import Scope
-from glmpy.design.factors import MISSING, UNSEEN, Distinct, Levels
-from glmpy.design.labels import label
-from glmpy.design.missing import filled, observed_mean
-from glmpy.design.records import Codes
-from glmpy.design.syntax import Node
 from glmpy.errors import GlmpyError
+from glmpy.formula.evaluate import Scope
+from glmpy.formula.syntax import Node
+from glmpy.frames.convert import unnamed
+from glmpy.frames.factors import MISSING, UNSEEN, Distinct, Levels
+from glmpy.frames.labels import label
+from glmpy.frames.missing import filled, observed_mean
 from glmpy.matrix.design import Block, Design, Mapped
-from glmpy.runtime.arrays import Floats
+from glmpy.runtime.arrays import Codes, Floats
 
 _TINY = 200_000  # cells; below this, sparsity and views cost more than they save
 _DENSE_ENOUGH = 8  # columns for each non-zero of a row

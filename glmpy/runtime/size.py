@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from glmpy.errors import GlmpyError
 
+NO_LIMIT = 2**62
+
 
 class TooLargeError(GlmpyError):
     """The design is past `memory_limit`."""

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from glmpy.design.syntax import Node
+from glmpy.formula.syntax import Node
+
+Functions = Mapping[str, Callable[..., Any]]
 
 
 def is_text(value: Any) -> bool:

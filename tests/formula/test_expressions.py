@@ -13,8 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import glmpy
 from glmpy import DataWarning, GlmpyError, glmnet
 from glmpy.design import Reading, Spec, read_data
-from glmpy.design.evaluate import Scope
-from glmpy.design.tables import FrameTable
+from glmpy.formula.evaluate import Scope
+from glmpy.frames.tables import FrameTable
 
 R = json.loads((Path(__file__).parents[1] / "r_results" / "terms.json").read_text())
 FRAME = pl.DataFrame(R["data"], strict=False).with_columns(y=pl.col("x").sin())

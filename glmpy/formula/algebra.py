@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from glmpy.design.syntax import Item, Node
 from glmpy.errors import GlmpyError
+from glmpy.formula.syntax import Item, Node
 from glmpy.runtime.size import TooLargeError, check_size, format_bytes
 
 _MOST_TERMS = 1_000_000  # listing more would take minutes, however few the rows

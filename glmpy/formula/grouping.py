@@ -10,19 +10,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from glmpy.design import exact
-from glmpy.design.convert import TEXT, to_series, unnamed
-from glmpy.design.factors import Distinct, Levels, label
-from glmpy.design.functions import is_rowwise, is_text
-from glmpy.design.missing import missing_in
-from glmpy.design.records import Codes, Mask
-from glmpy.design.syntax import Node
-from glmpy.design.text import listed, not_numbers
-from glmpy.design.transforms import Training, truth, whole
-from glmpy.runtime.arrays import Floats
+from glmpy.formula import exact
+from glmpy.formula.functions import is_rowwise, is_text
+from glmpy.formula.syntax import Node
+from glmpy.formula.transforms import Training, truth, whole
+from glmpy.frames.convert import TEXT, to_series, unnamed
+from glmpy.frames.factors import Distinct, Levels, label
+from glmpy.frames.missing import missing_in
+from glmpy.frames.text import listed, not_numbers
+from glmpy.runtime.arrays import Codes, Floats, Mask
 
 if TYPE_CHECKING:
-    from glmpy.design.evaluate import Scope
+    from glmpy.formula.evaluate import Scope
 
 FACTORS = ("factor", "cut", "interaction")  # the calls whose value is a factor
 # The arguments after the column, in R's order, with their defaults.

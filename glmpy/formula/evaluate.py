@@ -12,31 +12,31 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from glmpy.design import exact, grouping
-from glmpy.design.calls import user_call
-from glmpy.design.convert import TEXT, to_columns, to_floats, to_series
-from glmpy.design.dates import DATE_PARTS, check_quoted, date_part, with_dates, zone_of
-from glmpy.design.factors import Distinct
-from glmpy.design.functions import (
+from glmpy.errors import GlmpyError, warn
+from glmpy.formula import exact, grouping
+from glmpy.formula.calls import user_call
+from glmpy.formula.dates import DATE_PARTS, check_quoted, date_part, with_dates, zone_of
+from glmpy.formula.functions import (
     COMPARISONS,
     ELEMENTWISE,
     INDICATORS,
     LISTS,
     REDUCERS,
     TAKE_TEXT,
+    Functions,
     is_rowwise,
     is_text,
     needed_columns,
 )
-from glmpy.design.missing import InfinityError, missing_in, observed_mean
-from glmpy.design.records import NO_LIMIT, Functions, Mask
-from glmpy.design.syntax import LONG, Node
-from glmpy.design.tables import Table
-from glmpy.design.text import not_numbers
-from glmpy.design.transforms import TRANSFORMS, n_columns
-from glmpy.errors import GlmpyError, warn
-from glmpy.runtime.arrays import Floats
-from glmpy.runtime.size import check_size
+from glmpy.formula.syntax import LONG, Node
+from glmpy.formula.transforms import TRANSFORMS, n_columns
+from glmpy.frames.convert import TEXT, to_columns, to_floats, to_series
+from glmpy.frames.factors import Distinct
+from glmpy.frames.missing import InfinityError, missing_in, observed_mean
+from glmpy.frames.tables import Table
+from glmpy.frames.text import not_numbers
+from glmpy.runtime.arrays import Floats, Mask
+from glmpy.runtime.size import NO_LIMIT, check_size
 
 
 @dataclass

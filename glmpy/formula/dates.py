@@ -11,13 +11,13 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import polars as pl
 
-from glmpy.design.convert import to_floats, unnamed
-from glmpy.design.functions import is_rowwise, is_text
-from glmpy.design.syntax import Node
 from glmpy.errors import GlmpyError
+from glmpy.formula.functions import is_rowwise, is_text
+from glmpy.formula.syntax import Node
+from glmpy.frames.convert import to_floats, unnamed
 
 if TYPE_CHECKING:
-    from glmpy.design.evaluate import Scope
+    from glmpy.formula.evaluate import Scope
 
 MOMENTS = (pl.Date, pl.Datetime, pl.Time)
 DATE_PARTS: dict[str, Callable[[pl.Series], pl.Series]] = {

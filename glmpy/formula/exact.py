@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from glmpy.design.convert import null_rows, unnamed
-from glmpy.design.functions import COMPARISONS, ELEMENTWISE, is_rowwise
-from glmpy.design.syntax import LONG, Node
-from glmpy.design.tables import Table
+from glmpy.formula.functions import COMPARISONS, ELEMENTWISE, is_rowwise
+from glmpy.formula.syntax import LONG, Node
+from glmpy.frames.convert import null_rows, unnamed
+from glmpy.frames.tables import Table
 
 _WHOLE: dict[tuple[str, int], Callable[..., Any]] = {
     ("I", 1): operator.pos,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -10,8 +11,9 @@ from typing import Any
 
 import polars as pl
 
-from glmpy.design.syntax import quote
 from glmpy.errors import GlmpyError, suggestion, warn
+
+NAME = r"\.*[^\W\d][\w.]*"  # a name that needs no backticks in a formula
 
 _MISSING_WORDS = ["", "na", "n/a", "#n/a", "nan", "null", "<na>", "-", "--", ".", "?"]
 _CURRENCY = r"[$€£¥]"
@@ -172,3 +174,8 @@ def warn_of_odd_levels(name: str, levels: Sequence[Any]) -> None:
             f"{name!r} has {listed(markers)} as a level. If that means missing, read the file "
             f"with pl.read_csv(..., null_values={markers!r})."
         )
+
+
+def quote(name: str) -> str:
+    """A column's name as it is written in a formula."""
+    return name if re.fullmatch(NAME, name) else f"`{name}`"

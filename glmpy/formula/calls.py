@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from glmpy.design.binding import across_rows
-from glmpy.design.convert import TEXT, to_columns, to_floats
-from glmpy.design.functions import is_rowwise, is_text
-from glmpy.design.syntax import Node
 from glmpy.errors import GlmpyError
+from glmpy.formula.binding import across_rows
+from glmpy.formula.functions import is_rowwise, is_text
+from glmpy.formula.syntax import Node
+from glmpy.frames.convert import TEXT, to_columns, to_floats
 
 if TYPE_CHECKING:
-    from glmpy.design.evaluate import Scope
+    from glmpy.formula.evaluate import Scope
 
 
 def user_call(scope: Scope, node: Node, args: list[Any], keywords: dict[str, Any]) -> Any:

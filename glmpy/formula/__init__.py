@@ -1,0 +1,1 @@
+"""The formula language: parsing, binding names, and computing expressions on a table."""
