@@ -1,83 +1,30 @@
 """The three calls: one path, a tuned model, and the tuned model's honest error."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
-
 import numpy as np
-from numpy.typing import ArrayLike
 
 from glmpy import families
+from glmpy.calls import Call, CVCall, NestedCall, PathCall, TuningCall, takes
 from glmpy.cv.folds import Folding, make_folds
 from glmpy.cv.nested import NestedCV, nest
 from glmpy.cv.tuning import Search, tune
 from glmpy.design import Dataset, Reading, is_lazy, open_stream, read_data
-from glmpy.design.records import NaAction
 from glmpy.design.scratch import removes_scratch
 from glmpy.errors import ConvergenceWarning, GlmpyError, GridWarning, warn
 from glmpy.families.base import BaseFamily
-from glmpy.model.metrics import RowLoss
-from glmpy.model.options import (
-    Exclude,
-    Functions,
-    Options,
-    PerColumn,
-    PerRow,
-    choice,
-    flag,
-    fraction,
-    fractions,
-    whole,
-)
+from glmpy.model.metrics import Measure
+from glmpy.model.options import PerRow
 from glmpy.penalty.spec import PenaltySpec
 from glmpy.results.fit import GlmnetFit
-from glmpy.results.tuned import RULES, CVGlmnetFit
+from glmpy.results.tuned import CVGlmnetFit
+from glmpy.runtime.checks import fractions
 from glmpy.runtime.parallel import Workers
 from glmpy.solver.paths import fit_path, warn_if_constant
 from glmpy.solver.problem import Problem
 
-FamilyName = Literal["gaussian", "binomial", "poisson", "multinomial", "mgaussian", "cox", "gamma"]
-ALPHAS = (0, 0.1, 0.25, 0.5, 0.75, 1)
-GAMMAS = (0, 0.25, 0.5, 0.75, 1)
-NFOLDS, OUTER_FOLDS = 10, 5
 
-
+@takes(PathCall)
 @removes_scratch
-def glmnet(
-    formula: Any = None,
-    data: Any = None,
-    *,
-    X: Any = None,
-    y: Any = None,
-    family: FamilyName | families.Family = "gaussian",
-    alpha: float = 1.0,
-    lambdas: ArrayLike | None = None,
-    nlambda: int = 100,
-    lambda_min_ratio: float | None = None,
-    weights: PerRow = None,
-    offset: PerRow = None,
-    standardize: bool = True,
-    standardize_response: bool | None = None,
-    intercept: bool = True,
-    penalty_factor: PerColumn = None,
-    lower_limits: PerColumn = None,
-    upper_limits: PerColumn = None,
-    exclude: Exclude = None,
-    dfmax: int | None = None,
-    relax: bool = False,
-    type_multinomial: Literal["ungrouped", "grouped"] = "ungrouped",
-    cox_ties: Literal["efron", "breslow"] = "efron",
-    group_terms: bool | ArrayLike = False,
-    adaptive: bool = False,
-    na_action: NaAction = "drop",
-    tol: float = 1e-4,
-    maxit: int = 10_000,
-    memory_limit: int | None = None,
-    functions: Functions = None,
-    n_jobs: int | None = None,
-    progress: bool | None = None,
-) -> GlmnetFit:
+def glmnet(call: PathCall) -> GlmnetFit:
     """Fit the elastic net at one alpha, over a path of lambdas.
 
     It minimizes the weighted mean of half the deviance, plus
@@ -161,57 +108,12 @@ def glmnet(
     >>> fit.coef(s=500, nonzero=True)["term"].to_list()
     ['(Intercept)', 'flipper_length_mm']
     """
-    given = _with_data(locals())
-    if isinstance(alpha, list | tuple | np.ndarray):
-        raise GlmpyError("alpha must be one number here. cv_glmnet takes several.")
-    alpha = fraction("alpha", alpha)
-    return fit_path(_problem(given, _family(given)), alpha)
+    return fit_path(_problem(call, _family(call)), call.alpha)
 
 
+@takes(CVCall)
 @removes_scratch
-def cv_glmnet(
-    formula: Any = None,
-    data: Any = None,
-    *,
-    X: Any = None,
-    y: Any = None,
-    family: FamilyName | families.Family = "gaussian",
-    alpha: float | Sequence[float] | ArrayLike = ALPHAS,
-    nfolds: int = NFOLDS,
-    foldid: PerRow = None,
-    seed: int | None = 0,
-    groups: PerRow = None,
-    repeats: int = 1,
-    splitter: Any = None,
-    type_measure: str | RowLoss | None = None,
-    gamma: Sequence[float] | ArrayLike = GAMMAS,
-    keep: bool = False,
-    lambdas: ArrayLike | None = None,
-    nlambda: int = 100,
-    lambda_min_ratio: float | None = None,
-    weights: PerRow = None,
-    offset: PerRow = None,
-    standardize: bool = True,
-    standardize_response: bool | None = None,
-    intercept: bool = True,
-    penalty_factor: PerColumn = None,
-    lower_limits: PerColumn = None,
-    upper_limits: PerColumn = None,
-    exclude: Exclude = None,
-    dfmax: int | None = None,
-    relax: bool = False,
-    type_multinomial: Literal["ungrouped", "grouped"] = "ungrouped",
-    cox_ties: Literal["efron", "breslow"] = "efron",
-    group_terms: bool | ArrayLike = False,
-    adaptive: bool = False,
-    na_action: NaAction = "drop",
-    tol: float = 1e-4,
-    maxit: int = 10_000,
-    memory_limit: int | None = None,
-    functions: Functions = None,
-    n_jobs: int | None = None,
-    progress: bool | None = None,
-) -> CVGlmnetFit:
+def cv_glmnet(call: CVCall) -> CVGlmnetFit:
     """Tune alpha and lambda together by cross-validation.
 
     Every pair is scored on the same folds, and all that is learnt from data is learnt inside each
@@ -252,62 +154,19 @@ def cv_glmnet(
     >>> cv.predict(birds[:2], type="class").tolist()
     ['male', 'female']
     """
-    given = _with_data(locals())
-    problem, folding, search = _tuning(given)
+    problem, folding, search = _tuning(call, keep=call.keep)
     folds = make_folds(problem, folding)
-    if nfolds != len(folds.splits):
-        _warn_if_folds_given(given, "nfolds", NFOLDS)
-    with Workers(problem.options.n_jobs, problem.options.progress) as workers:
+    if call.nfolds != len(folds.splits):
+        _warn_if_folds_given(call, "nfolds")
+    with Workers(call.n_jobs, call.progress) as workers:
         cv = tune(problem, folds, search, workers)
     _warn_about(cv)
     return cv
 
 
+@takes(NestedCall)
 @removes_scratch
-def nested_cv_glmnet(
-    formula: Any = None,
-    data: Any = None,
-    *,
-    X: Any = None,
-    y: Any = None,
-    outer_folds: int = OUTER_FOLDS,
-    s: Literal["min", "1se", "sparsest"] = "min",
-    family: FamilyName | families.Family = "gaussian",
-    alpha: float | Sequence[float] | ArrayLike = ALPHAS,
-    nfolds: int = NFOLDS,
-    foldid: PerRow = None,
-    seed: int | None = 0,
-    groups: PerRow = None,
-    repeats: int = 1,
-    splitter: Any = None,
-    type_measure: str | RowLoss | None = None,
-    gamma: Sequence[float] | ArrayLike = GAMMAS,
-    lambdas: ArrayLike | None = None,
-    nlambda: int = 100,
-    lambda_min_ratio: float | None = None,
-    weights: PerRow = None,
-    offset: PerRow = None,
-    standardize: bool = True,
-    standardize_response: bool | None = None,
-    intercept: bool = True,
-    penalty_factor: PerColumn = None,
-    lower_limits: PerColumn = None,
-    upper_limits: PerColumn = None,
-    exclude: Exclude = None,
-    dfmax: int | None = None,
-    relax: bool = False,
-    type_multinomial: Literal["ungrouped", "grouped"] = "ungrouped",
-    cox_ties: Literal["efron", "breslow"] = "efron",
-    group_terms: bool | ArrayLike = False,
-    adaptive: bool = False,
-    na_action: NaAction = "drop",
-    tol: float = 1e-4,
-    maxit: int = 10_000,
-    memory_limit: int | None = None,
-    functions: Functions = None,
-    n_jobs: int | None = None,
-    progress: bool | None = None,
-) -> NestedCV:
+def nested_cv_glmnet(call: NestedCall) -> NestedCV:
     """Estimate the error of a model that `cv_glmnet` tunes, by tuning inside each outer fold.
 
     The least `cvm` of a tuning is optimistic, because it was picked for being least. The
@@ -333,109 +192,96 @@ def nested_cv_glmnet(
     >>> nested.cvm > 0.95
     True
     """
-    given = _with_data(locals())
-    outer = whole("outer_folds", outer_folds, 2), choice("s", s, RULES)
-    problem, folding, search = _tuning(given)
-    _warn_if_folds_given(given, "outer_folds", OUTER_FOLDS)
-    _warn_if_folds_given(given, "nfolds", NFOLDS)
-    with Workers(problem.options.n_jobs, problem.options.progress) as workers:
-        nested = nest(problem, folding, outer[0], search, outer[1], workers)
+    problem, folding, search = _tuning(call, nested=True)
+    _warn_if_folds_given(call, "outer_folds")
+    _warn_if_folds_given(call, "nfolds")
+    with Workers(call.n_jobs, call.progress) as workers:
+        nested = nest(problem, folding, call.outer_folds, search, call.s, workers)
     _warn_about(nested.tuned)
     return nested
 
 
-def _with_data(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments, with X and y in the places of `formula` and `data` if they were named."""
-    given = dict(arguments)
-    if isinstance(given["X"], str) or isinstance(given["y"], str):
-        raise GlmpyError(
-            "X and y take values. To name columns, use a formula: glmnet('y ~ .', df)."
-        )
-    with_formula = isinstance(given["formula"], str)
-    if with_formula and not (given["X"] is None and given["y"] is None):
-        raise GlmpyError("X and y cannot go with a formula, which takes its columns from data.")
-    for place, name in (("formula", "X"), ("data", "y")):
-        if (given[place] is None) == (given[name] is None):
-            missing = "data" if with_formula else name
-            fault = f"{missing} is missing" if given[name] is None else f"{name} is given twice"
-            raise GlmpyError(f"{fault}. Pass a formula and a frame, or X and y.")
-        if given[place] is None:
-            given[place] = given[name]
-    return given
+def _warn_if_idle(call: Call, name: str, reason: str) -> None:
+    if (value := getattr(call, name)) != getattr(type(call), name):
+        warn(f"{name}={value!r} has no effect: {reason}.", UserWarning)
 
 
-def _warn_if_idle(given: Mapping[str, Any], name: str, default: Any, reason: str) -> None:
-    if given[name] != default:
-        warn(f"{name}={given[name]!r} has no effect: {reason}.", UserWarning)
+def _fold_sources(call: TuningCall) -> list[str]:
+    return ["foldid"] * (call.foldid is not None) + ["splitter"] * (call.splitter is not None)
 
 
-def _warn_if_folds_given(given: Mapping[str, Any], name: str, default: int) -> None:
-    for source in ("foldid", "splitter"):
-        if given[source] is not None:
-            _warn_if_idle(given, name, default, f"{source} decides the folds")
+def _warn_if_folds_given(call: TuningCall, name: str) -> None:
+    for source in _fold_sources(call):
+        _warn_if_idle(call, name, f"{source} decides the folds")
 
 
-def _family(given: Mapping[str, Any]) -> BaseFamily:
-    grouping = choice("type_multinomial", given["type_multinomial"], ("ungrouped", "grouped"))
-    ties = choice("cox_ties", given["cox_ties"], ("efron", "breslow"))
-    family = families.resolve(given["family"], grouping, ties)
-    if family.response_kind not in ("classes", "multi"):  # mgaussian is always grouped
+def _family(call: Call) -> BaseFamily:
+    family = families.resolve(call.family, call.type_multinomial, call.cox_ties)
+    if "type_multinomial" not in family.heeds:
         reason = "it is for family='multinomial'. To group a term's columns, use group_terms=True"
-        _warn_if_idle(given, "type_multinomial", "ungrouped", reason)
-    if family.response_kind != "survival":
-        _warn_if_idle(given, "cox_ties", "efron", "it is for family='cox'")
+        _warn_if_idle(call, "type_multinomial", reason)
+    if "cox_ties" not in family.heeds:
+        _warn_if_idle(call, "cox_ties", "it is for family='cox'")
     return family
 
 
-def _problem(given: Mapping[str, Any], family: BaseFamily, ranks: bool = False) -> Problem:
-    options = Options.checked(given)
-    na_action: Any = choice("na_action", given["na_action"], ("drop", "raise", "impute"))
+def _problem(
+    call: Call,
+    family: BaseFamily,
+    foldid: PerRow = None,
+    groups: PerRow = None,
+    needs_all_rows: str | None = None,
+) -> Problem:
+    (formula, source), options = call.sources(), call.options()
+    if callable(call.exclude):
+        needs_all_rows = "a function as exclude needs all rows at once. Give names"
     reading = Reading(
         family.response_kind,
-        flag("intercept", given["intercept"]),
-        weights=given["weights"],
-        offset=given["offset"],
-        foldid=given.get("foldid"),
-        groups=given.get("groups"),
-        na_action=na_action,
+        call.intercept,
+        weights=call.weights,
+        offset=call.offset,
+        foldid=foldid,
+        groups=groups,
+        na_action=call.na_action,
         memory_limit=options.memory_limit,
-        functions=given["functions"],
-        needs_all_rows=_needs_all_rows(given, ranks),
-        n_jobs=options.n_jobs,
+        functions=call.functions,
+        needs_all_rows=needs_all_rows,
+        n_jobs=call.n_jobs,
     )
-    read = open_stream if is_lazy(given["data"]) else read_data
-    data = read(given["formula"], given["data"], reading)
+    data = (open_stream if is_lazy(source) else read_data)(formula, source, reading)
     if data.spec.response_kind != family.response_kind:
         if not family.least_squares:
             raise GlmpyError(f"The {family.label} family takes one response, but y has several.")
         family = families.MultiGaussian()
     if isinstance(data, Dataset):
         family.check(data.weighed_response)
-    return Problem(data, family, options, PenaltySpec.checked(data.spec, given))
+    return Problem(data, family, options, PenaltySpec.of(data.spec, call))
 
 
-def _needs_all_rows(given: Mapping[str, Any], ranks: bool) -> str | None:
-    """The option, if any, that rules out streaming, and what to do about it."""
-    reasons = {
-        "AUC and C rank all of a fold's rows. Use the deviance": ranks,
-        "keep=True holds a prediction for each row. Leave it out": given.get("keep"),
-        "a splitter needs all rows at once. Use a foldid column": given.get("splitter") is not None,
-        "a function as exclude needs all rows at once. Give names": callable(given["exclude"]),
-        "foldid cannot be checked against groups. Leave groups out": all(
-            given.get(name) is not None for name in ("foldid", "groups")
-        ),
-        "nested_cv_glmnet needs all rows at once. Use cv_glmnet": "outer_folds" in given,
-    }
-    return next((reason for reason, applies in reasons.items() if applies), None)
-
-
-def _tuning(given: Mapping[str, Any]) -> tuple[Problem, Folding, Search]:
-    family = _family(given)
-    folding, search = Folding.checked(given), Search.checked(family, given)
-    relax = flag("relax", given["relax"])
-    if not relax and fractions("gamma", given["gamma"]) not in (GAMMAS, (1,)):
+def _tuning(
+    call: TuningCall, keep: bool = False, nested: bool = False
+) -> tuple[Problem, Folding, Search]:
+    family, gammas = _family(call), fractions("gamma", call.gamma)
+    if len(rivals := _fold_sources(call) + ["repeats"] * (call.repeats > 1)) > 1:
+        raise GlmpyError(f"{rivals[0]} and {rivals[1]} both decide the folds. Give one of them.")
+    alphas, measure = fractions("alpha", call.alpha), Measure.checked(family, call.type_measure)
+    if not call.relax and gammas not in (TuningCall.gamma, (1,)):
         warn("gamma has no effect: it blends relaxed fits, which need relax=True.", UserWarning)
-    return _problem(given, family, search.measure.ranks), folding, search
+    against_streaming = {
+        "AUC and C rank all of a fold's rows. Use the deviance": measure.ranks,
+        "keep=True holds a prediction for each row. Leave it out": keep,
+        "a splitter needs all rows at once. Use a foldid column": call.splitter is not None,
+        "foldid cannot be checked against groups. Leave groups out": (
+            call.foldid is not None and call.groups is not None
+        ),
+        "nested_cv_glmnet needs all rows at once. Use cv_glmnet": nested,
+    }
+    reason = next((reason for reason, applies in against_streaming.items() if applies), None)
+    return (
+        _problem(call, family, call.foldid, call.groups, reason),
+        Folding(call.nfolds, call.seed, call.repeats, call.splitter),
+        Search(alphas, gammas if call.relax else (1.0,), measure, keep),
+    )
 
 
 def _warn_about(cv: CVGlmnetFit) -> None:

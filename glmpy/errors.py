@@ -88,6 +88,7 @@ def is_library(frame: FrameType) -> bool:
     spec = frame.f_globals.get("__spec__")  # a worker process runs joblib's module as __main__
     return (
         frame.f_code.co_filename.startswith(_PACKAGE)
+        or (package, frame.f_code.co_filename) == ("glmpy", "<string>")  # a dataclass's __init__
         or package in _GO_BETWEENS
         or getattr(spec, "name", "").partition(".")[0] in _GO_BETWEENS
     )

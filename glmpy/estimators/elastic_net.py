@@ -14,8 +14,9 @@ from glmpy.estimators import inputs
 from glmpy.estimators.base import BaseEstimator, NotConverged, RegressorMixin, check_is_fitted
 from glmpy.families import Gaussian
 from glmpy.model.coefficients import Coefficients, failure
-from glmpy.model.options import Options, flag, number, whole
+from glmpy.model.options import Options
 from glmpy.penalty.spec import PenaltySpec
+from glmpy.runtime.checks import flag, fraction, number, whole
 from glmpy.runtime.parallel import Workers
 from glmpy.solver.engine import Engine
 from glmpy.solver.paths import fit_all_rows
@@ -67,7 +68,7 @@ class ElasticNet(RegressorMixin, BaseEstimator):
         l1_ratio: float = 0.5,
         fit_intercept: bool = True,
         max_iter: int = 1000,
-        tol: float = 1e-4,
+        tol: float = Options.tol,
     ) -> None:
         self.alpha = alpha
         self.l1_ratio = l1_ratio
@@ -90,7 +91,7 @@ class ElasticNet(RegressorMixin, BaseEstimator):
         array([2.])
         """
         strength = number("alpha", self.alpha, "finite and not negative", lambda x: 0 <= x < np.inf)
-        mix = number("l1_ratio", self.l1_ratio, "between 0 and 1", lambda x: 0 <= x <= 1)
+        mix = fraction("l1_ratio", self.l1_ratio)
         options = Options(
             lambdas=np.array([strength]),
             standardize=False,

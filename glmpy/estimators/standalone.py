@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from glmpy.design.convert import column_names, is_frame
 from glmpy.design.tables import MatrixTable
 from glmpy.errors import GlmpyError
-from glmpy.model.options import choice
+from glmpy.runtime.checks import choice
 
 
 class BaseEstimator:

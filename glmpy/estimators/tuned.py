@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Integral
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 import polars as pl
@@ -15,7 +15,8 @@ import scipy.sparse
 import scipy.special
 from numpy.typing import ArrayLike, NDArray
 
-from glmpy.api import ALPHAS, cv_glmnet
+from glmpy.api import cv_glmnet
+from glmpy.calls import CVCall, Grouping, Rule
 from glmpy.design.binding import variables_in
 from glmpy.design.convert import is_a, is_frame, to_frame, to_series
 from glmpy.design.variables import remembering
@@ -32,26 +33,44 @@ from glmpy.estimators.base import (
 )
 from glmpy.families import Family
 from glmpy.model.metrics import RowLoss
-from glmpy.model.options import Functions, PerColumn, choice, numbers, whole
+from glmpy.model.options import Functions
 from glmpy.model.selection import Choice
+from glmpy.penalty.spec import PerColumn
 from glmpy.results.fit import GlmnetFit, PredictionType
 from glmpy.results.tuned import RULES, CVGlmnetFit
+from glmpy.runtime.checks import choice, numbers, whole
 
 
+@dataclass(eq=False, repr=False)
 class _Tuned(BaseEstimator):
     """Parameters other than `formula`, `cv` and `s` go to `cv_glmnet` under their own names."""
 
-    formula: str | None
-    functions: Functions
-    na_action: str
-    s: str
-    _columns: list[str]  # of the frame that was fitted; none for a matrix
-    _variables: Mapping[str, Any] = {}  # the user's that the formula names, as last seen
+    formula: str | None = None
+    _: KW_ONLY
+    alpha: float | Sequence[float] | ArrayLike = CVCall.alpha
+    lambdas: ArrayLike | None = CVCall.lambdas
+    nlambda: int = CVCall.nlambda
+    lambda_min_ratio: float | None = 1e-4
+    nfolds: int = CVCall.nfolds
+    cv: Any = None
+    repeats: int = CVCall.repeats
+    seed: int | None = CVCall.seed
+    s: Rule = "min"
+    type_measure: str | RowLoss | None = CVCall.type_measure
+    standardize: bool = CVCall.standardize
+    intercept: bool = CVCall.intercept
+    penalty_factor: PerColumn = CVCall.penalty_factor
+    group_terms: bool | ArrayLike = CVCall.group_terms
+    adaptive: bool = CVCall.adaptive
+    relax: bool = CVCall.relax
+    na_action: Literal["raise", "impute"] = "raise"
+    tol: float = CVCall.tol
+    functions: Functions = CVCall.functions
+    n_jobs: int | None = CVCall.n_jobs
 
-    def _keep(self, arguments: Mapping[str, Any]) -> None:
-        for name, value in arguments.items():
-            if name != "self":
-                setattr(self, name, value)
+    _variables = cast(Mapping[str, Any], {})  # the user's that the formula names, as last seen
+
+    def __post_init__(self) -> None:
         self._remember()
 
     def _remember(self) -> None:
@@ -135,7 +154,7 @@ class _Tuned(BaseEstimator):
         if cv is None:
             rows = len(y) if weights is None else np.count_nonzero(weights)
             options["nfolds"] = min(whole("nfolds", options["nfolds"], 2), max(rows, 2))
-        self._columns = X.columns if isinstance(X, pl.DataFrame) else []
+        self._columns: list[str] = X.columns if isinstance(X, pl.DataFrame) else []
         given = (X, y) if formula is None else _with_response(formula, X, y)
         with remembering(self._variables):
             tuned = cv_glmnet(*given, weights=weights, groups=groups, splitter=cv, **options)
@@ -191,6 +210,7 @@ def _right_side(formula: str) -> str:
     return formula.strip().removeprefix("~").strip()
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class GlmnetRegressor(RegressorMixin, _Tuned):
     """An elastic net that tunes its alpha and lambda by cross-validation.
 
@@ -240,33 +260,7 @@ class GlmnetRegressor(RegressorMixin, _Tuned):
     (['sex[male]', 'log(flipper_length_mm)'], True)
     """
 
-    def __init__(
-        self,
-        formula: str | None = None,
-        *,
-        family: Literal["gaussian", "poisson", "gamma"] | Family = "gaussian",
-        alpha: float | Sequence[float] = ALPHAS,
-        lambdas: ArrayLike | None = None,
-        nlambda: int = 100,
-        lambda_min_ratio: float | None = 1e-4,
-        nfolds: int = 10,
-        cv: Any = None,
-        repeats: int = 1,
-        seed: int | None = 0,
-        s: Literal["min", "1se", "sparsest"] = "min",
-        type_measure: str | RowLoss | None = None,
-        standardize: bool = True,
-        intercept: bool = True,
-        penalty_factor: PerColumn = None,
-        group_terms: bool | ArrayLike = False,
-        adaptive: bool = False,
-        relax: bool = False,
-        na_action: Literal["raise", "impute"] = "raise",
-        tol: float = 1e-4,
-        functions: Functions = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self._keep(locals())
+    family: Literal["gaussian", "poisson", "gamma"] | Family = "gaussian"
 
     def fit(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: Any = None
@@ -280,7 +274,7 @@ class GlmnetRegressor(RegressorMixin, _Tuned):
         >>> glmpy.GlmnetRegressor().fit(X, y).coef_.round(1)
         array([2.])
         """
-        if self.get_params(deep=False)["family"] in ("multinomial", "mgaussian", "cox"):
+        if self.family in ("multinomial", "mgaussian", "cox"):
             raise GlmpyError("GlmnetRegressor predicts one number. Use cv_glmnet for this family.")
         X = self._features(X, reset=True)
         values = column_or_1d(inputs.target(self, y), warn=True).astype(np.float64)
@@ -301,6 +295,7 @@ class GlmnetRegressor(RegressorMixin, _Tuned):
         return self._predict(X, "response")
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class GlmnetClassifier(ClassifierMixin, _Tuned):
     """Logistic or multinomial regression that tunes its alpha and lambda by cross-validation.
 
@@ -327,35 +322,7 @@ class GlmnetClassifier(ClassifierMixin, _Tuned):
     (['female', 'male'], True)
     """
 
-    type_multinomial: str
-
-    def __init__(
-        self,
-        formula: str | None = None,
-        *,
-        type_multinomial: Literal["ungrouped", "grouped"] = "ungrouped",
-        alpha: float | Sequence[float] = ALPHAS,
-        lambdas: ArrayLike | None = None,
-        nlambda: int = 100,
-        lambda_min_ratio: float | None = 1e-4,
-        nfolds: int = 10,
-        cv: Any = None,
-        repeats: int = 1,
-        seed: int | None = 0,
-        s: Literal["min", "1se", "sparsest"] = "min",
-        type_measure: str | RowLoss | None = None,
-        standardize: bool = True,
-        intercept: bool = True,
-        penalty_factor: PerColumn = None,
-        group_terms: bool | ArrayLike = False,
-        adaptive: bool = False,
-        relax: bool = False,
-        na_action: Literal["raise", "impute"] = "raise",
-        tol: float = 1e-4,
-        functions: Functions = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self._keep(locals())
+    type_multinomial: Grouping = CVCall.type_multinomial
 
     def fit(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: Any = None

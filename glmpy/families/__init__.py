@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from typing import Literal, get_args
 
 from glmpy.errors import GlmpyError, suggestion
 from glmpy.families.base import BaseFamily, Family
@@ -29,22 +29,30 @@ __all__ = [
     "Tweedie",
 ]
 
+# The built-in families, by their names in saved files, where their fields are stored beside them.
+FAMILIES: dict[str, type[BaseFamily]] = {
+    "gaussian": Gaussian,
+    "binomial": Binomial,
+    "poisson": Poisson,
+    "gamma": Gamma,
+    "inverse_gaussian": InverseGaussian,
+    "negative_binomial": NegativeBinomial,
+    "tweedie": Tweedie,
+    "multinomial": Multinomial,
+    "mgaussian": MultiGaussian,
+    "cox": Cox,
+}
+# Those that `family=` takes by name.
+FamilyName = Literal["gaussian", "binomial", "poisson", "gamma", "multinomial", "mgaussian", "cox"]
+
 
 def resolve(family: object, type_multinomial: str, cox_ties: str) -> BaseFamily:
     """The model that the `family`, `type_multinomial` and `cox_ties` options name."""
     if isinstance(family, BaseFamily):
         return family
-    named: dict[str, Callable[[], BaseFamily]] = {
-        "gaussian": Gaussian,
-        "binomial": Binomial,
-        "poisson": Poisson,
-        "gamma": Gamma,
-        "multinomial": lambda: Multinomial(type_multinomial == "grouped"),
-        "mgaussian": MultiGaussian,
-        "cox": lambda: Cox(cox_ties),
-    }
+    named = get_args(FamilyName)
     if isinstance(family, str) and family.lower() in named:
-        return named[family.lower()]()
+        return FAMILIES[family.lower()].named(type_multinomial, cox_ties)
     hint = suggestion(family, named) if isinstance(family, str) else ""
     raise GlmpyError(
         f"family must be one of {', '.join(map(repr, named))} or an instance from "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +12,11 @@ from numpy.typing import NDArray
 from glmpy.design.records import Response, ResponseKind
 from glmpy.errors import GlmpyError, NoFiniteFitError
 from glmpy.losses import _loss
-from glmpy.runtime.arrays import Floats
+from glmpy.runtime.arrays import Floats, Indices
 
+CLIP = 1e-5  # of class probabilities in a held-out deviance, as in R
+_MOST_OFFSET = 600  # so that a sum of its exponentials stays finite
+_MATHEMATICS = ("linkinv", "mu_eta", "variance", "deviance")  # what a compiled loss stands for
 _TRIED = 50  # rows on which a user's family is checked
 _STEP = 1e-5  # of the argument, in a numerical derivative
 _AGREEMENT = 1e-3  # between a derivative that is stated and one that is found
@@ -38,6 +41,19 @@ class BaseFamily(ABC):
     least_squares = False  # sums of squares and products are all that a fit needs
     tied = False  # a feature's coefficients for all outputs enter and leave together
     exponential = True  # eta goes through exp, whose rounding does not shrink with eta
+    has_intercept = True  # if not, adding a constant to eta changes nothing
+    has_baseline = False  # its fits have a hazard over time, from `baseline`
+    rowwise = True  # the loss is a sum over rows, so any block of them can be scored alone
+    relative_outputs = False  # adding the same to every output's eta changes nothing
+    discrete = False  # the outcomes are classes or events, each of which a fit must see
+    stratifies_by_rarity = False  # `fold_strata` of counts depends on the totals of all rows
+    error_copies = 1  # how often each output's error counts in "mse" and "mae"
+    heeds: ClassVar[tuple[str, ...]] = ()  # which of `named`'s options mean something for it
+
+    @classmethod
+    def named(cls, type_multinomial: str, cox_ties: str) -> Self:
+        """The family that its name stands for."""
+        return cls()
 
     @property
     def label(self) -> str:
@@ -66,6 +82,26 @@ class BaseFamily(ABC):
     def fold_strata(self, response: Response) -> NDArray[Any] | None:
         """Labels that default folds spread evenly."""
         return None
+
+    def splitter_labels(self, response: Response) -> NDArray[Any]:
+        """The y that a scikit-learn splitter sees."""
+        return np.asarray(self.fold_strata(response), np.intp) if self.discrete else response.y
+
+    def held_out_deviance(self, response: Response, w: Floats, eta: Floats) -> Floats:
+        """The weighted total for each fit's eta, which holds the offset and may be overwritten."""
+        return 2 * self.loss(response, None).values(eta, w)
+
+    def misclassified(self, y: Floats, eta: Floats) -> Floats:
+        """[fit, row]: the share of each row that is not in the class predicted."""
+        raise NotImplementedError
+
+    def compared(self, loss: Any, w: Floats) -> tuple[Indices, Indices] | None:
+        """If its `loss` sees only differences between rows: pairs that span them."""
+        return None
+
+    def baseline(self, response: Response) -> tuple[Any, Any]:
+        """The risk sets, and a loss with no offset that gives `log_hazards` at their times."""
+        raise NotImplementedError
 
 
 def by_output(offset: Floats | None) -> Floats | None:
@@ -192,7 +228,7 @@ class Family(BaseFamily):
         weight = w.sum()
         if offset is None:
             return np.array([weight, w @ response.y, w @ (1 - response.y), 0, weight])
-        exposure = w @ np.exp(np.clip(offset, -600, 600))
+        exposure = w @ np.exp(np.clip(offset, -_MOST_OFFSET, _MOST_OFFSET))
         return np.array([weight, w @ response.y, w @ (1 - response.y), w @ offset, exposure])
 
     def start(self, sums: Floats, intercept: bool, classes: NDArray[Any] | None) -> Start:
@@ -220,13 +256,12 @@ class CompiledFamily(Family):
 
     @property
     def _unchanged(self) -> bool:
-        defined = set(vars(self))
-        if not type(self).__module__.startswith(__package__):
-            users = (
-                cls for cls in type(self).__mro__ if not cls.__module__.startswith(__package__)
-            )
-            defined.update(*map(vars, users))
-        return defined.isdisjoint(("linkinv", "mu_eta", "variance", "deviance"))
+        """Whether its mathematics is that of the class that gave it its compiled loss."""
+        cls = type(self)
+        author = next(base for base in cls.__mro__ if "_compiled" in vars(base))
+        return vars(self).keys().isdisjoint(_MATHEMATICS) and (
+            cls is author or all(getattr(cls, f) is getattr(author, f) for f in _MATHEMATICS)
+        )
 
     def loss(self, response: Response, offset: Floats | None) -> _loss.Loss:
         if self._unchanged:

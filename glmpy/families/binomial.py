@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from glmpy.design.records import Response
 from glmpy.errors import NoFiniteFitError
-from glmpy.families.base import CompiledFamily, Start, x_log_x
+from glmpy.families.base import CLIP, CompiledFamily, Start, x_log_x
 from glmpy.losses import _loss
-from glmpy.model.options import choice
 from glmpy.runtime.arrays import Floats
+from glmpy.runtime.checks import choice
 
 _LOSSES = {"logit": _loss.Logit, "probit": _loss.Probit, "cloglog": _loss.Cloglog}
 
@@ -39,6 +39,8 @@ class Binomial(CompiledFamily):
 
     response_kind = "binary"
     measures = ("deviance", "class", "auc", "mse", "mae")
+    discrete = True
+    error_copies = 2  # both classes count, as in R
 
     def __post_init__(self) -> None:
         choice("Binomial's link", self.link, list(_LOSSES))
@@ -95,3 +97,13 @@ class Binomial(CompiledFamily):
 
     def fold_strata(self, response: Response) -> NDArray[Any]:
         return (response.y > 0).astype(np.int8) + (response.y == 1)
+
+    def splitter_labels(self, response: Response) -> NDArray[Any]:
+        return (response.y > 0).astype(np.intp)
+
+    def held_out_deviance(self, response: Response, w: Floats, eta: Floats) -> Floats:
+        np.clip(eta, *self.linkfun(np.array([CLIP, 1 - CLIP])), out=eta)
+        return super().held_out_deviance(response, w, eta)
+
+    def misclassified(self, y: Floats, eta: Floats) -> Floats:
+        return np.where(self.mean(eta)[:, 0] > 0.5, 1 - y, y)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,6 +57,13 @@ class Cox(BaseFamily):
 
     response_kind = "survival"
     measures = ("deviance", "C")
+    has_intercept = rowwise = False
+    has_baseline = discrete = True
+    heeds = ("cox_ties",)
+
+    @classmethod
+    def named(cls, type_multinomial: str, cox_ties: str) -> Self:
+        return cls(cox_ties)
 
     @property
     def label(self) -> str:
@@ -79,3 +86,10 @@ class Cox(BaseFamily):
 
     def fold_strata(self, response: Response) -> NDArray[Any]:
         return response.y[:, 2]
+
+    def compared(self, loss: _cox.CoxLoss, w: Floats) -> tuple[Indices, Indices]:
+        return loss.compared(w)
+
+    def baseline(self, response: Response) -> tuple[RiskSets, _cox.CoxLoss]:
+        sets = RiskSets(response)
+        return sets, sets.loss(self.ties == "efron", None)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from glmpy.design.records import Response
 from glmpy.errors import NoFiniteFitError
-from glmpy.families.base import BaseFamily, Start, by_output, x_log_x
+from glmpy.families.base import CLIP, BaseFamily, Start, by_output, x_log_x
 from glmpy.losses import _loss
 from glmpy.runtime.arrays import Floats
 
@@ -21,6 +21,7 @@ class MultiGaussian(BaseFamily):
     measures = ("mse", "mae", "deviance")
     least_squares = tied = True
     exponential = False
+    heeds = ("type_multinomial",)  # it is always grouped
 
     @property
     def label(self) -> str:
@@ -45,6 +46,12 @@ class Multinomial(BaseFamily):
 
     response_kind = "classes"
     measures = ("deviance", "class", "mse", "mae")
+    relative_outputs = discrete = stratifies_by_rarity = True
+    heeds = ("type_multinomial",)
+
+    @classmethod
+    def named(cls, type_multinomial: str, cox_ties: str) -> Self:
+        return cls(type_multinomial == "grouped")
 
     @property
     def label(self) -> str:
@@ -81,3 +88,11 @@ class Multinomial(BaseFamily):
         # A row of counts goes with its rarest class.
         rows_with = (response.y > 0).sum(axis=0)
         return np.where(response.y > 0, rows_with, np.inf).argmin(axis=1)
+
+    def held_out_deviance(self, response: Response, w: Floats, eta: Floats) -> Floats:
+        p = self.mean(eta)
+        log_p = np.log(np.clip(p, CLIP, 1 - CLIP, out=p), out=p).reshape(len(p), -1)
+        return 2 * (w @ x_log_x(response.y).sum(axis=1) - log_p @ (response.y.T * w).ravel())
+
+    def misclassified(self, y: Floats, eta: Floats) -> Floats:
+        return 1 - y[np.arange(len(y)), eta.argmax(axis=1)]

@@ -13,8 +13,8 @@ from glmpy.design.records import Response
 from glmpy.errors import GlmpyError, NoFiniteFitError
 from glmpy.families.base import CompiledFamily, Start, x_log_x
 from glmpy.losses import _loss
-from glmpy.model.options import choice, number
 from glmpy.runtime.arrays import Floats
+from glmpy.runtime.checks import choice, number
 
 Link = Literal["log", "identity", "sqrt", "inverse", "1/mu^2"]
 _EXPONENTS = {"log": 0.0, "identity": 1.0, "sqrt": 0.5, "inverse": -1.0, "1/mu^2": -2.0}

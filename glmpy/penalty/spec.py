@@ -1,16 +1,15 @@
 """What the penalty weighs: factors, limits, exclusions and groups, for each design column."""
 
-from __future__ import annotations
-
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
 import scipy.sparse
+from numpy.typing import ArrayLike
 
 from glmpy.design import Dataset, Design, Spec
 from glmpy.design.convert import is_a, to_series
@@ -18,52 +17,62 @@ from glmpy.design.factors import label_codes
 from glmpy.design.missing import missing_in
 from glmpy.design.terms import Run
 from glmpy.errors import GlmpyError, suggestion
-from glmpy.model.options import flag, numbers
 from glmpy.runtime.arrays import Floats, Indices
+from glmpy.runtime.checks import flag, numbers, option
+
+PerColumn = ArrayLike | Mapping[str, float] | None
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PenaltyOptions:
+    """As the user gives them. A field here is an argument of all three calls."""
+
+    penalty_factor: PerColumn = None
+    lower_limits: PerColumn = None
+    upper_limits: PerColumn = None
+    exclude: str | Sequence[str] | Sequence[int] | Callable[..., Any] | None = None
+    group_terms: bool | ArrayLike = False
+    adaptive: bool = option(False, flag)
 
 
 @dataclass(frozen=True, eq=False)
 class PenaltySpec:
     """`factors` are as the solver uses them, and `inf` excludes a column.
 
-    While there is a `screen` or `adaptive` is set, each training set makes its own.
+    While `exclude` holds a function or `adaptive` is set, each training set makes its own.
     """
 
     factors: Floats
     lower: Floats | None = None
     upper: Floats | None = None
     groups: Indices | None = None
-    screen: Callable[..., Any] | None = None
+    exclude: Callable[..., Any] | None = None
     adaptive: bool = False
     learnt: bool = False  # whether `factors` came from one training set in that way
 
     @classmethod
-    def checked(cls, spec: Spec, given: Mapping[str, Any]) -> PenaltySpec:
-        factors = _per_column(spec, "penalty_factor", given["penalty_factor"], 1.0)
+    def of(cls, spec: Spec, options: PenaltyOptions) -> Self:
+        factors = _per_column(spec, "penalty_factor", options.penalty_factor, 1.0)
         if (factors < 0).any():
             raise GlmpyError(f"penalty_factor cannot be negative, got {factors.min():g}")
         lower = upper = None
-        if given["lower_limits"] is not None or given["upper_limits"] is not None:
-            lower = _per_column(spec, "lower_limits", given["lower_limits"], -np.inf)
-            upper = _per_column(spec, "upper_limits", given["upper_limits"], np.inf)
+        if options.lower_limits is not None or options.upper_limits is not None:
+            lower = _per_column(spec, "lower_limits", options.lower_limits, -np.inf)
+            upper = _per_column(spec, "upper_limits", options.upper_limits, np.inf)
             if (lower > 0).any():
                 raise GlmpyError("lower_limits must be at most 0, because every path starts at 0")
             if (upper < 0).any():
                 raise GlmpyError("upper_limits must be at least 0, because every path starts at 0")
-        exclude, screen = given["exclude"], None
-        if callable(exclude):
-            screen = exclude
-        elif exclude is not None:
-            factors[_chosen(spec, exclude)] = np.inf
-        groups = _groups(spec, given["group_terms"])
-        adaptive = flag("adaptive", given["adaptive"])
+        rule = options.exclude if callable(options.exclude) else None
+        if rule is None:
+            factors = _without(spec, factors, options.exclude)
         return cls(
-            factors if screen else _rescaled(factors), lower, upper, groups, screen, adaptive
+            factors, lower, upper, _groups(spec, options.group_terms), rule, options.adaptive
         )
 
-    def screened(self, data: Dataset, design: Design, w: Floats, memory_limit: int) -> PenaltySpec:
-        """With the columns excluded that `screen` names, given only the rows that have weight."""
-        if self.screen is None:
+    def excluding(self, data: Dataset, design: Design, w: Floats, memory_limit: int) -> Self:
+        """With the columns excluded that `exclude` names, given only the rows that have weight."""
+        if self.exclude is None:
             return self
         rows = np.flatnonzero(w)
         arguments = (
@@ -71,11 +80,10 @@ class PenaltySpec:
             data.response.y[rows],
             w[rows],
         )
-        factors = self.factors.copy()
-        factors[_chosen(data.spec, _call(self.screen, arguments))] = np.inf
-        return replace(self, factors=_rescaled(factors), screen=None, learnt=True)
+        factors = _without(data.spec, self.factors, _call(self.exclude, arguments))
+        return replace(self, factors=factors, exclude=None, learnt=True)
 
-    def adapted(self, sizes: Floats) -> PenaltySpec:
+    def adapted(self, sizes: Floats) -> Self:
         """With each factor divided by the size of its term in a first fit.
 
         Sizes are relative to their root mean square. Rescaling the factors to average 1 instead
@@ -92,8 +100,11 @@ class PenaltySpec:
         return replace(self, factors=factors, adaptive=False, learnt=True)
 
 
-def _rescaled(factors: Floats) -> Floats:
-    """To average 1, with an excluded column counting as 1, as in R."""
+def _without(spec: Spec, factors: Floats, excluded: Any) -> Floats:
+    """With these columns excluded, and rescaled to average 1. They count as 1, as in R."""
+    if excluded is not None:
+        factors = factors.copy()
+        factors[_chosen(spec, excluded)] = np.inf
     total = np.where(np.isinf(factors), 1, factors).sum()
     return factors * (len(factors) / total) if total > 0 else factors
 
@@ -196,8 +207,6 @@ def _in_design_order(spec: Spec, values: Any) -> Any:
 
 def _chosen(spec: Spec, selection: Any) -> Indices:
     """The columns that names, positions or a mask select."""
-    if selection is None:
-        return np.empty(0, np.intp)
     items = (
         list(_in_design_order(spec, selection))
         if isinstance(selection, Iterable) and not isinstance(selection, str)
@@ -244,15 +253,15 @@ def _labels(values: Any) -> pl.Series | None:
     return None
 
 
-def _call(screen: Callable[..., Any], arguments: tuple[Any, Any, Any]) -> Any:
+def _call(exclude: Callable[..., Any], arguments: tuple[Any, Any, Any]) -> Any:
     """Call with as many of X, y and weights as the function has places for, in that order."""
-    parameters = inspect.signature(screen).parameters.values()
+    parameters = inspect.signature(exclude).parameters.values()
     if any(p.kind == p.VAR_POSITIONAL for p in parameters):
-        return screen(*arguments)
+        return exclude(*arguments)
     count = sum(p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
     rest = dict(zip(("X", "y", "weights")[count:], arguments[count:], strict=True))
     keywords = {p.name for p in parameters if p.kind == p.KEYWORD_ONLY}
-    return screen(*arguments[:count], **{key: rest[key] for key in rest.keys() & keywords})
+    return exclude(*arguments[:count], **{key: rest[key] for key in rest.keys() & keywords})
 
 
 def _as_given(spec: Spec, design: Design, memory_limit: int) -> Any:

@@ -77,12 +77,12 @@ class Route(ABC):
         for sample in samples:
             if sample.status != OK:
                 continue
-            if penalties.screen is None or self.design is None:
+            if penalties.exclude is None or self.design is None:
                 sample.penalize(penalties)
             else:
                 data, limit = self.problem.dataset, self.problem.options.memory_limit
                 w = sample.split.weights(data)
-                sample.penalize(penalties.screened(data, self.design, w, limit))
+                sample.penalize(penalties.excluding(data, self.design, w, limit))
         self._fit_nulls([sample for sample in samples if sample.status == OK], team)
         if penalties.adaptive:
             self._adapt([sample for sample in samples if sample.status == OK], team)

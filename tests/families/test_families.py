@@ -345,3 +345,20 @@ def test_a_gaussian_subclass_needs_no_intercept():
     X, y = np.split(np.random.default_rng(0).normal(size=(40, 4)), [3], axis=1)
     fit = glmpy.glmnet(X, y, family=Own(), intercept=False, lambdas=[0])
     assert_allclose(fit.beta, np.linalg.lstsq(X, y)[0], atol=1e-8)
+
+
+def test_a_compiled_loss_is_used_wherever_its_family_is_defined():
+    class Elsewhere(glmpy.families.Poisson):
+        def variance(self, mu):
+            return mu
+
+        def _compiled(self, y, offset):
+            return super()._compiled(y, offset)
+
+    class Changed(Elsewhere):
+        def variance(self, mu):
+            return 2 * mu
+
+    response = glmpy.design.Response(np.arange(3.0))
+    losses = [type(family().loss(response, None)).__name__ for family in (Elsewhere, Changed)]
+    assert losses == ["PositiveMean", "Callback"]

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from glmpy.model import options
+from glmpy.runtime import memory
 
 
 @pytest.mark.parametrize(
@@ -30,10 +30,10 @@ def test_the_limit_of_a_cgroup_is_found(tmp_path, groups, files):
     for name, text in (files | {"proc/self/cgroup": groups}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert min(options._cgroup_limits(tmp_path)) == 700
+    assert min(memory._cgroup_limits(tmp_path)) == 700
 
 
 def test_memory_is_found_without_sysconf_as_on_windows(monkeypatch):
     monkeypatch.delattr(os, "sysconf", raising=False)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=6000))
-    assert options.machine_memory.__wrapped__() == 3000
+    assert memory.machine_memory.__wrapped__() == 3000
