@@ -1,4 +1,4 @@
-"""Time glmpy beside R glmnet, adelie and scikit-learn, and print Markdown tables."""
+"""Time glmpy beside R glmnet and other peers, and print Markdown tables."""
 
 from __future__ import annotations
 
@@ -11,6 +11,9 @@ from pathlib import Path
 from . import interfaces, path, selection, streaming, tuning
 from .peers import Peers
 from .report import Report, machine
+from .sweep import races as sweep
+from .sweep.data import BEMTPL, entries
+from .sweep.rule import HALVES
 from .workloads import DEFAULT, GROUPED, LARGE
 
 SECTIONS = {
@@ -19,25 +22,31 @@ SECTIONS = {
     "interfaces": [*interfaces.jobs(with_peer=False)],
     "selection": [*GROUPED, *selection.TOOLS],
     "streaming": [*streaming.MODELS],
+    "sweep": [*entries(), BEMTPL],
 }
+ON_REQUEST = ("streaming", "sweep")
 
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("sections", nargs="*", help=f"{', '.join(SECTIONS)} (default: all but streaming)")
+    add("sections", nargs="*", help=f"{', '.join(SECTIONS)} (default: all but the last two)")
     add("--only", nargs="+", default=[], metavar="NAME", help="run just these workloads or jobs")
     add("--large", action="store_true", help=f"also run {' and '.join(LARGE)}")
+    add("--half", choices=HALVES, help="run just this half of the sweep")
+    add("--bemtpl", type=Path, metavar="FILE", help=f"add {BEMTPL}, in Parquet, to the sweep")
     add("--no-peers", action="store_true", help="time glmpy alone")
     add("--limit", type=float, metavar="S", help="seconds for a peer's run (60; 1800 if large)")
     add("--json", type=Path, metavar="FILE", help="also write the results here")
     args = parser.parse_args()
-    args.sections = args.sections or [name for name in SECTIONS if name != "streaming"]
+    args.sections = args.sections or [name for name in SECTIONS if name not in ON_REQUEST]
     if unknown := set(args.sections) - set(SECTIONS):
         parser.error(f"no section {', '.join(unknown)}; choose from {', '.join(SECTIONS)}")
     names = dict.fromkeys(name for section in args.sections for name in SECTIONS[section])
     if unknown := set(args.only) - set(names):
         parser.error(f"no job {', '.join(unknown)}; choose from {', '.join(names)}")
+    if BEMTPL in args.only and not args.bemtpl:
+        parser.error(f"{BEMTPL} needs --bemtpl FILE")
     args.large = args.large or bool(set(args.only) & set(LARGE))
     return args
 
@@ -47,6 +56,7 @@ def main() -> int:
     report = Report(args.only)
     names = [*DEFAULT, *LARGE] if args.large else [*DEFAULT]
     limit = args.limit or (1800 if args.large else 60)
+    halves = [args.half] if args.half else HALVES
     with closing(Peers(limit, wanted=not args.no_peers)) as peers:
         facts = machine() | peers.versions
         print("# Benchmarks\n", *(f"- {key}: {value}" for key, value in facts.items()), sep="\n")
@@ -56,6 +66,7 @@ def main() -> int:
             "interfaces": lambda: interfaces.run(report, bool(peers.among("scikit-learn"))),
             "selection": lambda: selection.run(report, peers),
             "streaming": lambda: streaming.run(report),
+            "sweep": lambda: sweep.run(report, peers, halves, args.bemtpl),
         }
         try:
             for section in args.sections:

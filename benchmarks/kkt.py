@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,17 @@ class Solution:
 def solution_of(fit: Any, workload: Workload) -> Solution:
     intercepts = np.zeros(len(fit.lambdas)) if workload.family == "cox" else fit.intercepts
     return Solution(np.asarray(fit.lambdas), fit.beta, intercepts)
+
+
+def residual_of(fit: Any, workload: Workload, alpha: float, by_name: bool) -> float | None:
+    """Of a glmpy path; a formula's columns are matched with X's `by_name`, or None returned."""
+    solution = solution_of(fit, workload)
+    if by_name:
+        place = {name: j for j, name in enumerate(fit.feature_names)}
+        if place.keys() != set(workload.names):
+            return None
+        solution = replace(solution, beta=solution.beta[[place[c] for c in workload.names]])
+    return worst_residual(workload, solution, alpha)
 
 
 def _cox_residuals(eta: Array, response: Array) -> Array:
@@ -121,6 +132,8 @@ def worst_residual(workload: Workload, solution: Solution, alpha: float) -> floa
         some = slice(first, first + BATCH)
         lambdas, b = solution.lambdas[some], beta[..., some]
         eta = (X @ b.reshape(p, -1)).reshape(n, *b.shape[1:]) + intercepts[:, some]
+        if workload.offset is not None:
+            eta += workload.offset[:, None, None]
         r = _residuals(workload, eta) / n
         total = r.sum(axis=0)
         gradient = ((X.T @ r.reshape(n, -1)).reshape(b.shape) - mean * total) / scale

@@ -4,16 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 from scipy import sparse
 
-from .kkt import solution_of, worst_residual
+from .kkt import residual_of
 from .peers import Peers
 from .report import Race, Report, Timing
 from .timing import seconds, timed
+from .workload import Workload
 from .workloads import make
 
 SMALL = 10_000  # entries of X, up to which the target is only to be level with the peers
+
+
+def timing_of_path(
+    best: float, fit: Any, workload: Workload, alpha: float, wanted: int, by_name: bool = False
+) -> Timing:
+    count = len(fit.lambdas)
+    note = f"fitted {count} of {wanted} lambdas" if count < wanted else ""
+    return Timing(best, residual_of(fit, workload, alpha, by_name), note=note)
 
 
 def race(name: str, peers: Peers, alphas: Sequence[float] = (1.0, 0.5)) -> Iterator[Race]:
@@ -22,10 +32,7 @@ def race(name: str, peers: Peers, alphas: Sequence[float] = (1.0, 0.5)) -> Itera
     for alpha in alphas:
         lambdas = workload.path(alpha=alpha).lambdas
         best, fit = timed(partial(workload.path, alpha=alpha, lambdas=lambdas))
-        residual = worst_residual(workload, solution_of(fit, workload), alpha)
-        count = len(fit.lambdas)
-        note = f"fitted {count} of {len(lambdas)} lambdas" if count < len(lambdas) else ""
-        ours.append(Timing(best, residual, note=note))
+        ours.append(timing_of_path(best, fit, workload, alpha, len(lambdas)))
         requests.append({"alpha": alpha, "lambdas": [float(s) for s in lambdas]})
     n, p = X.shape
     tall = workload.family == "gaussian" and n > p and not sparse.issparse(X)

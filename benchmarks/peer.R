@@ -33,6 +33,7 @@ load_problem <- function(request) {
     settings$cox.ties <- "efron"
   }
   state$x <- x
+  state$offset <- if (file.exists(file("offset"))) read("offset")
   state$y <- y
   state$family <- r_family(problem)
   state$settings <- settings
@@ -44,7 +45,7 @@ load_problem <- function(request) {
 
 # The data go in by name: glmnet keeps its call, and would otherwise copy and deparse them.
 fit_with <- function(fitter, ...) {
-  data <- alist(x = state$x, y = state$y, family = state$family)
+  data <- alist(x = state$x, y = state$y, family = state$family, offset = state$offset)
   do.call(fitter, c(data, state$settings, list(...)))
 }
 

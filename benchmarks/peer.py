@@ -1,6 +1,6 @@
-"""adelie or scikit-learn as a peer: answers the requests of peers.py, one line of JSON each.
+"""adelie, scikit-learn or glum as a peer: answers the requests of peers.py, a line of JSON each.
 
-Run as a script, in an environment that may lack glmpy. Neither library standardizes, so that is
+Run as a script, in an environment that may lack glmpy. They do not standardize, so that is
 done here, off the clock, and undone when the coefficients are saved.
 """
 
@@ -153,11 +153,45 @@ class ScikitLearn(Solver):
         return time.perf_counter() - start
 
 
+class Glum(Solver):
+    """Is given a frame, whose factors are categorical columns, and fits one lambda."""
+
+    module = "glum"
+
+    def load(self, request: Request) -> bool:
+        import pandas as pd
+
+        super().load(request)
+        columns = {}
+        ends = np.cumsum(self.problem["widths"])
+        for end, width in zip(ends, self.problem["widths"], strict=True):
+            block = self.X[:, end - width : end]
+            if width == 1:
+                columns[f"x{end}"] = block.toarray().ravel() * self.scale[end - 1]
+            else:
+                columns[f"x{end}"] = pd.Categorical(block.tocsr().indices)
+        self.frame = pd.DataFrame(columns)
+        offset = Path(request["folder"], "offset")
+        self.offset = np.fromfile(offset) if offset.exists() else None
+        return True
+
+    def fit(self, lambdas: Any, request: Request) -> None:
+        from glum import GeneralizedLinearRegressor
+
+        # Indicators cannot be scaled, so each column's penalty is.
+        model = GeneralizedLinearRegressor(
+            family=self.problem["family"], alpha=lambdas[0], l1_ratio=1, P1=self.scale
+        )
+        model.fit(self.frame, self.y, offset=self.offset)
+        beta = model.coef_ * self.scale
+        self.unpack = lambda: (beta.reshape(1, 1, -1), np.reshape(model.intercept_, (1, 1)))
+
+
 def main() -> None:
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever a library prints must not pass for an answer
-    solver = {"adelie": Adelie, "sklearn": ScikitLearn}[sys.argv[1]]()
-    importlib.import_module({"adelie": "adelie", "sklearn": "sklearn.linear_model"}[sys.argv[1]])
+    solver = {"adelie": Adelie, "sklearn": ScikitLearn, "glum": Glum}[sys.argv[1]]()
+    importlib.import_module({"sklearn": "sklearn.linear_model"}.get(solver.module, solver.module))
     for line in sys.stdin:
         request = json.loads(line)
         try:

@@ -21,8 +21,8 @@ from scipy import sparse
 
 from . import kkt
 from .report import Timing
-from .timing import CORES, best_of
-from .workload import POWER, THETA, Workload
+from .timing import BUDGET, CORES, best_of
+from .workload import POWER, THETA, Workload, widths
 
 HERE = Path(__file__).parent
 PATIENCE = 120  # seconds for starting, loading and saving, none of which is timed
@@ -32,6 +32,7 @@ INSTALL = {
     "adelie": "`python -m venv adelie-env && adelie-env/bin/pip install adelie` (it needs "
     "NumPy < 2), then set GLMPY_ADELIE_PYTHON=adelie-env/bin/python",
     "scikit-learn": "`pip install scikit-learn`",
+    "glum": "`pip install glum`",
 }
 
 
@@ -85,20 +86,28 @@ class Peer:
             return self.name == "adelie"
         if self.name == "R" or "relax" in settings:
             return self.name == "R"
+        if self.name == "glum":
+            return task == "path" and family in ("gaussian", "binomial", "poisson")
         if self.name == "scikit-learn":
             return family == "gaussian" or (family == "mgaussian" and task == "path")
         families = {"gaussian", "binomial", "probit", "poisson", "mgaussian", "cox"}
         return task == "path" and (family in families or "type_multinomial" in settings)
 
     def time(
-        self, task: str, workload: Workload, folder: Path, limit: float, **details: Any
+        self,
+        task: str,
+        workload: Workload,
+        folder: Path,
+        limit: float,
+        budget: float,
+        **details: Any,
     ) -> Timing:
         try:
             if self.loaded != folder:
                 self.ask("load", folder=str(folder))
                 self.loaded = folder
             try:
-                best = best_of(lambda: self.ask(task, limit, **details))
+                best = best_of(lambda: self.ask(task, limit, **details), budget)
             except TimeoutError:
                 return Timing(limit, stopped=True)
             count = self.ask("save", folder=str(folder))
@@ -126,6 +135,8 @@ def _dumped(workload: Workload) -> Iterator[Path]:
     arrays |= {"y": workload.response, "mean": mean, "scale": scale}
     if workload.strata is not None:
         arrays["strata"] = workload.strata
+    if workload.offset is not None:
+        arrays["offset"] = workload.offset
     problem = {
         "shape": X.shape,
         "sparse": is_sparse,
@@ -133,6 +144,7 @@ def _dumped(workload: Workload) -> Iterator[Path]:
         "family": workload.family,
         "settings": workload.settings,
         "response_scale": kkt.response_scale(workload),
+        "widths": None if workload.predictors is None else widths(workload.predictors),
         "theta": THETA,
         "power": POWER,
     }
@@ -167,28 +179,35 @@ class Peers:
             Peer("R", [rscript, str(HERE / "peer.R")], OPENBLAS_NUM_THREADS="1"),
             Peer("adelie", [python, script, "adelie"]),
             Peer("scikit-learn", [sys.executable, script, "sklearn"]),
+            Peer("glum", [sys.executable, script, "glum"]),
         ]
 
     def among(self, *names: str) -> list[str]:
         return [peer.name for peer in self.found if peer.name in names]
 
     def time(
-        self, task: str, workload: Workload, requests: Sequence[dict[str, Any]]
+        self,
+        task: str,
+        workload: Workload,
+        requests: Sequence[dict[str, Any]],
+        only: Sequence[str] = ("R", "adelie", "scikit-learn"),
+        budget: float = BUDGET,
     ) -> list[dict[str, Timing]]:
-        """For each request, the time of every peer that can run it."""
+        """For each request, the time of each of `only` that can run it."""
         results: list[dict[str, Timing]] = [{} for _ in requests]
-        if not (able := [peer for peer in self.found if peer.supports(task, workload)]):
+        able = [peer for peer in self.found if peer.name in only and peer.supports(task, workload)]
+        if not able:
             return results
         with _dumped(workload) as folder:
             for request, times in zip(requests, results, strict=True):
                 for peer in able:
-                    run = partial(peer.time, task, workload, folder, **request)
+                    run = partial(peer.time, task, workload, folder, budget=budget, **request)
                     times[peer.name] = parallel = run(limit=self._limit_after(times), threads=CORES)
                     # adelie's threads can slow it down, and R's forks can outweigh a short job.
                     short = peer.name == "R" and task == "tune" and (parallel.seconds or 0) < 1
                     if CORES > 1 and (peer.name == "adelie" or short):
                         both = parallel, run(limit=self._limit_after(times), threads=1)
-                        times[peer.name] = min(both, key=lambda t: (t.stopped, t.seconds or np.inf))
+                        times[peer.name] = min(both, key=lambda t: t.rank)
         return results
 
     def _limit_after(self, times: dict[str, Timing]) -> float:

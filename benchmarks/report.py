@@ -24,6 +24,11 @@ class Timing:
     """True if `seconds` is the time limit, at which the run was stopped."""
     note: str = ""
 
+    @property
+    def rank(self) -> tuple[bool, float]:
+        """Sorts the fastest finished run first."""
+        return self.stopped, self.seconds or float("inf")
+
     def __str__(self) -> str:
         if self.seconds is None:
             return "failed"
@@ -54,6 +59,11 @@ class Race:
         return theirs / ours if ours and theirs else None
 
     @property
+    def bounded(self) -> bool:
+        """Whether `ratio` is only a lower bound, since the peer was stopped."""
+        return bool(self.fastest and self.fastest.stopped)
+
+    @property
     def met(self) -> bool | None:
         if self.glmpy.note:  # an unfinished path wins nothing
             return False
@@ -62,7 +72,7 @@ class Race:
         return None if self.ratio is None else self.ratio >= self.target
 
     def cells(self, peers: Sequence[str]) -> list[str]:
-        bound = "> " if self.fastest and self.fastest.stopped else ""
+        bound = "> " * self.bounded
         sides = {"glmpy": self.glmpy, **self.peers}
         notes = [f"{name}: {side.note}" for name, side in sides.items() if side.note]
         gram = [f"X.T @ X: {amount(self.gram, 's')}"] if self.gram else []
@@ -160,10 +170,15 @@ class Report:
         print("\nIn brackets: the worst KKT residual on the path, over lambda_max.")
         if ratios := [race.ratio for race in rows if race.ratio]:
             table, mean = self.tables[-1], geometric_mean(ratios)
-            table |= {"geometric_mean": mean, "mean_target": mean_target}
+            worst = min(rows, key=lambda race: race.ratio or float("inf"))
+            bounded = any(race.bounded for race in rows)
+            table |= {"geometric_mean": mean, "mean_target": mean_target, "lower_bound": bounded}
+            table |= {"worst": worst.ratio, "worst_name": worst.name, "worst_target": worst.target}
             print(
-                f"Geometric mean of {len(ratios)} speed-ups: **{mean:.2f}x** "
+                f"Geometric mean of {len(ratios)} speed-ups: **{'> ' * bounded}{mean:.2f}x** "
                 f"(target {mean_target:g}x, met: {VERDICTS[mean >= mean_target]}). "
+                f"Worst: **{'> ' * worst.bounded}{worst.ratio:.2f}x** on {worst.name} "
+                f"(target {worst.target:g}x). "
                 f"Rows that meet their target: {sum(bool(r.met) for r in rows)} of {len(rows)}. "
                 f"Workloads that failed: {len(table['failures'])}."
             )

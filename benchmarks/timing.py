@@ -13,12 +13,13 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+BUDGET = 3.0  # seconds of one job after which it is not repeated
 
 
-def best_of(run: Callable[[], float]) -> float:
-    """The least of the seconds that `run` returns: 3 to 200 runs, but none begun after 3 s."""
+def best_of(run: Callable[[], float], budget: float = BUDGET) -> float:
+    """The least of the seconds that `run` returns: 3 to 200 runs, but none begun after `budget`."""
     times = [run()]
-    while sum(times) < (3 if len(times) < 3 else 0.15) and len(times) < 200:
+    while sum(times) < (budget if len(times) < 3 else 0.15) and len(times) < 200:
         times.append(run())
     return min(times)
 
@@ -35,7 +36,7 @@ def once(job: Callable[[], T]) -> tuple[float, T]:
     return time.perf_counter() - start, result
 
 
-def timed(job: Callable[[], T]) -> tuple[float, T]:
+def timed(job: Callable[[], T], budget: float = BUDGET) -> tuple[float, T]:
     """The best time, and the last result."""
     last: list[T] = []
 
@@ -45,7 +46,7 @@ def timed(job: Callable[[], T]) -> tuple[float, T]:
         last.append(result)
         return elapsed
 
-    return best_of(run), last[0]
+    return best_of(run, budget), last[0]
 
 
 def seconds(job: Callable[[], object]) -> float:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from .kkt import solution_of, worst_residual
+from .kkt import residual_of
 from .peers import Peers
 from .report import Race, Report, Timing
 from .timing import timed
@@ -15,24 +14,19 @@ from .workload import Workload
 from .workloads import make
 
 
-def _lasso_residual(cv: Any, workload: Workload) -> float | None:
-    """Of the lasso path on all rows; None if its columns cannot be matched with X's by name."""
-    fit = cv.fits[1.0]
-    solution = solution_of(fit, workload)
-    if workload.frame is not None:
-        place = {name: j for j, name in enumerate(fit.feature_names)}
-        if place.keys() != set(workload.names):
-            return None
-        solution = replace(solution, beta=solution.beta[[place[c] for c in workload.names]])
-    return worst_residual(workload, solution, 1.0)
+def timing_of_tuning(seconds: float, cv: Any, workload: Workload) -> Timing:
+    """With the residual of the lasso path on all rows."""
+    failed = (cv.results["status"] != "ok").sum()
+    note = f"{failed} pairs failed" * bool(failed)
+    residual = residual_of(cv.fits[1.0], workload, 1.0, by_name=workload.frame is not None)
+    return Timing(seconds, residual, note=note)
 
 
 def race(name: str, peers: Peers) -> Iterator[Race]:
     workload = make(name)
     workload.inputs()  # builds the frame, off the clock
     best, cv = timed(workload.tune)
-    failed = (cv.results["status"] != "ok").sum()
-    ours = Timing(best, _lasso_residual(cv, workload), note=f"{failed} pairs failed" * bool(failed))
+    ours = timing_of_tuning(best, cv, workload)
     request = {"alphas": sorted(map(float, cv.alphas)), "alpha": 1.0}
     (theirs,) = peers.time("tune", workload, [request])
     yield Race(name, workload.shape, ours, theirs, target=5)

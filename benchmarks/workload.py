@@ -33,6 +33,7 @@ class Workload:
     """The columns from which `terms` makes X, if they are not X's own."""
     terms: str = "."
     columns: list[str] | None = None
+    offset: Array | None = None
 
     @property
     def shape(self) -> str:
@@ -58,7 +59,8 @@ class Workload:
             "inverse_gaussian": lambda: glmpy.families.InverseGaussian(link="log"),
         }
         family = objects[self.family]() if self.family in objects else self.family
-        return {"family": family, **self.settings}
+        offset = {} if self.offset is None else {"offset": self.offset}
+        return {"family": family, **offset, **self.settings}
 
     @property
     def outcomes(self) -> dict[str, Array]:
@@ -105,8 +107,8 @@ class Workload:
 
 def indicators(factor: pl.Series) -> dict[str, Array]:
     """One column per level, in sorted order."""
-    levels = factor.unique().sort()
-    return {f"{factor.name}[{level}]": (factor == level).to_numpy() for level in levels}
+    levels, codes = factor.unique().sort(), factor.rank("dense").to_numpy()
+    return {f"{factor.name}[{level}]": codes == k for k, level in enumerate(levels, 1)}
 
 
 def main_effects(predictors: pl.DataFrame) -> dict[str, Array]:
@@ -119,6 +121,24 @@ def main_effects(predictors: pl.DataFrame) -> dict[str, Array]:
         else:
             columns[series.name] = series.to_numpy()
     return columns
+
+
+def widths(predictors: pl.DataFrame) -> list[int]:
+    """How many columns each predictor has in `main_effects`."""
+    levels = (x.n_unique() if x.dtype == pl.String else 1 for x in predictors)
+    return [count if count > 2 else 1 for count in levels]
+
+
+def coded(predictors: pl.DataFrame) -> tuple[Any, list[str]]:
+    """`main_effects` as a sparse matrix, and its names, with one predictor dense at a time."""
+    rows, values, names = [], [], []
+    for series in predictors:
+        for name, column in main_effects(series.to_frame()).items():
+            rows.append(np.flatnonzero(column))
+            values.append(column[rows[-1]].astype(float))
+            names.append(name)
+    parts = np.concatenate(values), np.concatenate(rows), np.cumsum([0, *map(len, rows)])
+    return sparse.csc_matrix(parts, shape=(predictors.height, len(names))), names
 
 
 def stack(columns: dict[str, Array], family: str) -> Any:
