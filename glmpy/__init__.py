@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Any
 
 from glmpy import datasets, families
 from glmpy.api import cv_glmnet, glmnet, nested_cv_glmnet
-from glmpy.cv.nested import NestedCV
 from glmpy.design import Surv
 from glmpy.errors import (
     ConvergenceWarning,
@@ -13,10 +12,12 @@ from glmpy.errors import (
     GridWarning,
     NoFiniteFitError,
 )
-from glmpy.model.curves import Roc, SurvivalCurves
+from glmpy.results.assessment import Roc
 from glmpy.results.fit import GlmnetFit
+from glmpy.results.loading import load
+from glmpy.results.nested import NestedCV
+from glmpy.results.survival import SurvivalCurves
 from glmpy.results.tuned import CVGlmnetFit
-from glmpy.saving.read import load
 
 if TYPE_CHECKING:
     from glmpy.estimators import ElasticNet, GlmnetClassifier, GlmnetRegressor

@@ -5,16 +5,17 @@ import numpy as np
 from glmpy import families
 from glmpy.calls import Call, CVCall, NestedCall, PathCall, TuningCall, takes
 from glmpy.cv.folds import Folding, make_folds
-from glmpy.cv.nested import NestedCV, nest
+from glmpy.cv.nested import nest
 from glmpy.cv.tuning import Search, tune
 from glmpy.design import Dataset, Reading, is_lazy, open_stream, read_data
-from glmpy.design.scratch import removes_scratch
 from glmpy.errors import ConvergenceWarning, GlmpyError, GridWarning, warn
 from glmpy.families.base import BaseFamily
+from glmpy.frames.scratch import removes_scratch
 from glmpy.model.metrics import Measure
 from glmpy.model.options import PerRow
 from glmpy.penalty.spec import PenaltySpec
 from glmpy.results.fit import GlmnetFit
+from glmpy.results.nested import NestedCV
 from glmpy.results.tuned import CVGlmnetFit
 from glmpy.runtime.checks import fractions
 from glmpy.runtime.parallel import Workers
@@ -108,7 +109,7 @@ def glmnet(call: PathCall) -> GlmnetFit:
     >>> fit.coef(s=500, nonzero=True)["term"].to_list()
     ['(Intercept)', 'flipper_length_mm']
     """
-    return fit_path(_problem(call, _family(call)), call.alpha)
+    return GlmnetFit.of(fit_path(_problem(call, _family(call)), call.alpha))
 
 
 @takes(CVCall)
@@ -159,7 +160,7 @@ def cv_glmnet(call: CVCall) -> CVGlmnetFit:
     if call.nfolds != len(folds.splits):
         _warn_if_folds_given(call, "nfolds")
     with Workers(call.n_jobs, call.progress) as workers:
-        cv = tune(problem, folds, search, workers)
+        cv = CVGlmnetFit.of(tune(problem, folds, search, workers))
     _warn_about(cv)
     return cv
 
@@ -196,7 +197,7 @@ def nested_cv_glmnet(call: NestedCall) -> NestedCV:
     _warn_if_folds_given(call, "outer_folds")
     _warn_if_folds_given(call, "nfolds")
     with Workers(call.n_jobs, call.progress) as workers:
-        nested = nest(problem, folding, call.outer_folds, search, call.s, workers)
+        nested = NestedCV.of(nest(problem, folding, call.outer_folds, search, call.s, workers))
     _warn_about(nested.tuned)
     return nested
 

@@ -14,8 +14,8 @@ from glmpy.errors import GlmpyError
 from glmpy.families import Family, FamilyName
 from glmpy.model.metrics import RowLoss
 from glmpy.model.options import Functions, Options, PerRow
+from glmpy.model.tuning import RULES
 from glmpy.penalty.spec import PenaltyOptions
-from glmpy.results.tuned import RULES
 from glmpy.runtime.arrays import Floats
 from glmpy.runtime.checks import choice, flag, fraction, number, option, penalty_strengths, whole
 from glmpy.runtime.memory import NO_LIMIT, machine_memory

@@ -1,9 +1,8 @@
 """The docstrings' examples, and the shape of the imports."""
 
-import ast
 import doctest
-import graphlib
 import importlib
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,10 +12,12 @@ import pytest
 import glmpy
 
 ROOT = Path(glmpy.__file__).parent
-SOURCES = {
-    ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): path
-    for path in sorted(ROOT.rglob("*.py"))
-}
+FILES = {}  # of each module
+for path in sorted(ROOT.rglob("*")):
+    if path.suffix in (".py", ".pyx", ".pxd", ".pyi"):
+        module = ".".join(path.relative_to(ROOT.parent).with_suffix("").parts)
+        FILES.setdefault(module.removesuffix(".__init__"), []).append(path)
+SOURCES = {name: paths[0] for name, paths in FILES.items() if paths[0].suffix == ".py"}
 
 
 @pytest.mark.parametrize(
@@ -30,34 +31,51 @@ def test_docstring_examples(name, monkeypatch):
     assert attempted and not failed
 
 
-def imported_by(path):
-    """The modules of glmpy that a file imports at its top level."""
-    for node in ast.parse(path.read_text("utf-8")).body:
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names if alias.name in SOURCES)
-        elif isinstance(node, ast.ImportFrom) and node.module.startswith("glmpy"):
-            for alias in node.names:
-                full = f"{node.module}.{alias.name}"
-                if not alias.name.startswith("_") or node.module != "glmpy":
-                    yield full if full in SOURCES else node.module
+# Each layer imports only from those before it. The package itself, "", comes last.
+LAYERS = (
+    *("errors", "runtime", "losses", "matrix", "frames", "formula", "design", "families"),
+    *("penalty", "model", "quadratic", "_cd", "newton", "solver", "cv", "saving", "plots"),
+    *("summary", "results", "calls", "api", "estimators", "datasets", ""),
+)
+IMPORT = re.compile(r"^ *(?:from +([\w.]+) +)?c?import +(\([^)]*\)|.*)", re.MULTILINE)
+
+
+def imported_by(text):
+    """The modules of glmpy that a text imports or cimports, however deeply that is nested."""
+    for source, names in IMPORT.findall(re.sub("#.*", "", text)):
+        assert not source.startswith("."), "imports are absolute"
+        for name in re.findall(r"([\w.*]+)(?: +as +\w+)?", names):
+            full = f"{source}.{name}".lstrip(".")
+            if full.split(".")[0] == "glmpy":
+                yield full if full in FILES else full.rpartition(".")[0]
+
+
+def test_every_kind_of_import_is_seen():
+    text = """
+from glmpy.runtime._team cimport (
+    Team,  # (a comment)
+)
+cimport glmpy._cd as cd
+def later():
+    from glmpy import plots, glmnet
+"""
+    assert set(imported_by(text)) == {"glmpy.runtime._team", "glmpy._cd", "glmpy.plots", "glmpy"}
 
 
 def test_imports_run_one_way():
-    graph = {name: set(imported_by(path)) for name, path in SOURCES.items()}
-    graphlib.TopologicalSorter(graph).prepare()  # raises on a cycle
-    layers = ["errors", "design", "families", "solver", "fit", "paths", "cv", "api"]
-    rank = {f"glmpy.{layer}": place for place, layer in enumerate(layers)}
-
-    def layer(name):
-        return rank.get(".".join(name.split(".")[:2]))
-
+    graph = {
+        name: {other for path in paths for other in imported_by(path.read_text("utf-8"))} - {name}
+        for name, paths in FILES.items()
+    }
+    layer = {name: f"{name}.".split(".")[1] for name in graph}
+    assert set(layer.values()) == set(LAYERS)
     upward = [
         (name, other)
         for name, others in graph.items()
         for other in others
-        if None not in (layer(name), layer(other)) and layer(other) > layer(name)
+        if LAYERS.index(layer[other]) > LAYERS.index(layer[name])
     ]
-    assert graph["glmpy.api"] and not upward
+    assert graph["glmpy.api"] and graph["glmpy._cd"] and not upward
 
 
 def test_importing_glmpy_loads_no_heavy_library():

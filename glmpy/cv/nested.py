@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -14,66 +14,10 @@ from glmpy.cv.tuning import Search, tune
 from glmpy.errors import GlmpyError
 from glmpy.model.coefficients import Coefficients
 from glmpy.model.selection import pooled
-from glmpy.results.tuned import CVGlmnetFit
+from glmpy.model.tuning import Nesting
 from glmpy.runtime._team import Team
 from glmpy.runtime.parallel import Workers
 from glmpy.solver.problem import Problem, Split
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-    from glmpy.summary import Summary
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class NestedCV:
-    """An honest estimate of a tuned model's error. `nested_cv_glmnet` makes it.
-
-    Attributes
-    ----------
-    cvm, cvsd : float
-        The loss on the outer folds, and its standard error.
-    null_cvm : float
-        The loss of the model with no penalized feature, on the same folds.
-    results : polars.DataFrame
-        For each outer `fold`: its `weight`, the `alpha` and `lambda` chosen without it, their
-        `nonzero` count and `inner_cvm`, and then its own `loss` and `null_loss`.
-    tuned : CVGlmnetFit
-        The procedure applied to all rows: the model whose error `cvm` estimates.
-
-    Examples
-    --------
-    >>> import glmpy
-    >>> cars = glmpy.datasets.load_automobiles().drop_nulls()
-    >>> nested = glmpy.nested_cv_glmnet("log(price) ~ .", cars, nfolds=5)
-    >>> nested.results.height, nested.cvm < nested.null_cvm
-    (5, True)
-    """
-
-    cvm: float
-    cvsd: float
-    null_cvm: float
-    s: str
-    results: pl.DataFrame
-    tuned: CVGlmnetFit
-
-    def __repr__(self) -> str:
-        return f"NestedCV({self.tuned.measure} {self.cvm:.4g}, standard error {self.cvsd:.2g})"
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
-
-    def summary(self) -> Summary:
-        """The estimate beside the plain minimum, and each outer fold's choice."""
-        from glmpy import summary
-
-        return summary.of_nested(self)
-
-    def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw each outer fold's loss beside what its inner cross-validation promised."""
-        from glmpy import plots
-
-        return plots.nested(self, ax)
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,7 +68,7 @@ class _Procedure:
             raise type(error)(f"Within outer fold {split.label!r}: {error}") from None
         chosen = cv.choose(self.s)
         fit = cv.fits[chosen.alpha]
-        fits = Coefficients.joined([fit.at(chosen.lambda_, chosen.gamma)[1], fit.training.null])
+        fits = Coefficients.joined([cv.model_of(chosen).fits, fit.training.null])
         loss, null_loss, weight = held_out_totals(
             self.problem, self.search.measure, design, split, fits, team
         )
@@ -143,7 +87,7 @@ class _Procedure:
 
 def nest(
     problem: Problem, folding: Folding, outer_folds: int, search: Search, s: str, workers: Workers
-) -> NestedCV:
+) -> Nesting:
     if isinstance(folding.splitter, list):
         raise GlmpyError("Nested folds need a splitter with a split method, not fixed positions.")
     outer = make_folds(problem, replace(folding, nfolds=outer_folds, repeats=1), "outer_folds")
@@ -159,4 +103,4 @@ def nest(
     losses = np.array([(row["loss"], row["null_loss"]) for row in rows])
     (cvm, null_cvm), (cvsd, _) = pooled(losses, results["weight"].to_numpy(), outer.overlap)
     tuned = tune(problem, make_folds(problem, folding), search, workers)
-    return NestedCV(float(cvm), float(cvsd), float(null_cvm), s, results, tuned)
+    return Nesting(float(cvm), float(cvsd), float(null_cvm), s, results, tuned)

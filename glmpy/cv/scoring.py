@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from glmpy.design import Dataset, Design, Stream
 from glmpy.errors import GlmpyError
 from glmpy.families.base import BaseFamily
-from glmpy.model.coefficients import Coefficients, Links
+from glmpy.model.coefficients import LINKS_AT_ONCE, Coefficients, Links
 from glmpy.model.metrics import Measure
 from glmpy.model.training import Training
 from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats
-from glmpy.solver.engine import Engine, Solved
+from glmpy.solver.engine import Solved
 from glmpy.solver.gram import GramRoute
 from glmpy.solver.paths import Attempt
 from glmpy.solver.problem import PathJob, Problem, Split
@@ -38,7 +38,7 @@ class Scored:
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
-    engine: Engine
+    problem: Problem
     training: Training
     measure: Measure
     gammas: tuple[float, ...]
@@ -46,55 +46,71 @@ class Scorer:
 
     @property
     def needs_passes(self) -> bool:
-        return self.engine.streamed and not self.measure.is_squared_error(
-            self.engine.problem.family
-        )
+        streamed = isinstance(self.problem.data, Stream)
+        return streamed and not self.measure.is_squared_error(self.problem.family)
 
-    def run(self, jobs: Sequence[PathJob], team: Team) -> list[Attempt | Scored]:
-        """A job on all rows gives its Attempt."""
-        problem = self.engine.problem
+    def eased(self, job: PathJob) -> PathJob:
+        """The job, allowed to give only its links if those are enough to score it."""
         # Links lack the level that is customary for Cox and for classes, which `keep` would show.
         # And ridge's have enough rounding error to break the ties between equal rows.
-        if not (self.keep or problem.options.relax or problem.is_cox or self.measure.ranks):
-            jobs = [replace(job, links_suffice=job.split.partition is not None) for job in jobs]
-        solved = self.engine.solve(jobs, team)
-        if not self.needs_passes:
-            return [self._finish(one, None, team) for one in solved]
-        paths = list(solved)
-        held_out = [one for one in paths if one.job.split.partition is not None]
-        fits = [(one.job.split, self._blends(one)) for one in held_out]
-        assert isinstance(problem.data, Stream)
-        totals = one_pass(
-            problem.data, partial(_block_totals, self.measure, problem.family, fits), team
-        )
-        by_job = {one.job: total for one, total in zip(held_out, totals.arrays, strict=True)}
-        return [self._finish(one, by_job.get(one.job), team) for one in paths]
+        if self.keep or self.problem.options.relax or self.problem.is_cox or self.measure.ranks:
+            return job
+        return replace(job, links_suffice=job.split.partition is not None)
+
+    def __call__(self, paths: Iterable[Solved], team: Team) -> list[Attempt | Scored]:
+        """A fold's path is scored, and one on all rows is kept."""
+        streamed: dict[PathJob, Floats] = {}
+        if self.needs_passes:
+            paths = list(paths)
+            streamed = self._streamed_totals(paths, team)
+        return [
+            Attempt.of(solved, self.training, team)
+            if solved.job.split.partition is None
+            else self._score(solved, streamed.get(solved.job), team)
+            for solved in paths
+        ]
 
     def _blends(self, solved: Solved) -> Coefficients:
         return Coefficients.joined([solved.fits.blend(solved.refits, g) for g in self.gammas])
 
-    def _finish(self, solved: Solved, totals: Floats | None, team: Team) -> Attempt | Scored:
-        route, split, problem = solved.route, solved.sample.split, self.engine.problem
-        if split.partition is None:
-            return Attempt.of(solved, self.training, team)
-        fits, eta = self._blends(solved), None
-        run = fits.links or fits
-        if isinstance(route, GramRoute) and self.measure.is_squared_error(problem.family):
-            totals = route.held_out_errors(split, fits, team)
+    def _score(self, solved: Solved, totals: Floats | None, team: Team) -> Scored:
+        fits, shape = self._blends(solved), (len(self.gammas), -1)
         if totals is None:
-            assert route.design is not None
-            totals = held_out_totals(problem, self.measure, route.design, split, run, team)
-        if self.keep and route.design is not None:
-            data = problem.dataset
-            eta = fits.link(route.design, data.offset, split.test_rows(data), team)
-            if problem.is_cox:
-                centre = _training_link(data, route.design, split, fits, team)
-                eta = np.concatenate([eta, centre[..., None]], axis=2)
-            eta[fits.status > 0] = np.nan
-            eta = eta.reshape(len(self.gammas), -1, *eta.shape[1:])
-        weight, shape = float(totals[-1]), (len(self.gammas), -1)
-        losses = np.where(run.status, np.nan, totals[:-1] / (weight or 1)).reshape(shape)
-        return Scored(weight, losses, run.status.reshape(shape), fits.cause, solved.fits[[-1]], eta)
+            totals = self._totals(solved, fits, team)
+        weight, status = float(totals[-1]), (fits.links or fits).status
+        losses = np.where(status, np.nan, totals[:-1] / (weight or 1)).reshape(shape)
+        eta = self._held_out_eta(solved, fits, team) if self.keep else None
+        return Scored(weight, losses, status.reshape(shape), fits.cause, solved.fits[[-1]], eta)
+
+    def _streamed_totals(self, paths: Sequence[Solved], team: Team) -> dict[PathJob, Floats]:
+        """Those of all the folds' paths, from one pass."""
+        held_out = [solved for solved in paths if solved.job.split.partition is not None]
+        fits = [(solved.job.split, self._blends(solved)) for solved in held_out]
+        data, family = self.problem.data, self.problem.family
+        assert isinstance(data, Stream)
+        totals = one_pass(data, partial(_block_totals, self.measure, family, fits), team)
+        return {solved.job: total for solved, total in zip(held_out, totals.arrays, strict=True)}
+
+    def _totals(self, solved: Solved, fits: Coefficients, team: Team) -> Floats:
+        """From the fold's cross products where they serve, and otherwise from its rows."""
+        route, split, problem = solved.route, solved.sample.split, self.problem
+        squared = self.measure.is_squared_error(problem.family)
+        if squared and isinstance(route, GramRoute):
+            totals = route.held_out_errors(split, fits, team)
+            if totals is not None:
+                return totals
+        assert route.design is not None
+        return held_out_totals(problem, self.measure, route.design, split, fits.links or fits, team)
+
+    def _held_out_eta(self, solved: Solved, fits: Coefficients, team: Team) -> Floats:
+        data, design, split = self.problem.dataset, solved.route.design, solved.sample.split
+        assert design is not None
+        eta = fits.eta(design, data.offset, split.test_rows(data), team)
+        if self.problem.is_cox:
+            centre = _training_link(data, design, split, fits, team)
+            eta = np.concatenate([eta, centre[..., None]], axis=2)
+        eta[fits.status > 0] = np.nan
+        return eta.reshape(len(self.gammas), -1, *eta.shape[1:])
 
 
 def _training_link(
@@ -103,8 +119,8 @@ def _training_link(
     """[fit, 1]: the weighted mean link of the training rows, which Cox's risks are relative to."""
     w = split.weights(data)
     rows = np.flatnonzero(w)
-    blocks = np.array_split(rows, 1 + len(rows) * len(fits) // 2**21)
-    return sum(fits.link(design, data.offset, some, team) @ w[some] for some in blocks) / w.sum()
+    blocks = np.array_split(rows, 1 + len(rows) * len(fits) // LINKS_AT_ONCE)
+    return sum(fits.eta(design, data.offset, some, team) @ w[some] for some in blocks) / w.sum()
 
 
 def held_out_totals(

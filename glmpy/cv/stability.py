@@ -2,44 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from glmpy.cv.folds import deal
-from glmpy.cv.tables import terms_used
 from glmpy.design import Stream
 from glmpy.errors import ConvergenceWarning, GlmpyError, warn
 from glmpy.model.coefficients import Coefficients, failure
-from glmpy.model.options import number, whole
-from glmpy.model.selection import Choice, Curve, select
+from glmpy.model.path import FittedPath
+from glmpy.model.tables import terms_used
 from glmpy.penalty.spec import PenaltySpec
-from glmpy.results.fit import GlmnetFit
-from glmpy.runtime._team import Team
+from glmpy.runtime.checks import number, whole
 from glmpy.runtime.parallel import Workers
-from glmpy.solver.engine import Engine
+from glmpy.solver.entry import Solver, coefficients
+from glmpy.solver.lambdas import model_at
 from glmpy.solver.problem import Partition, PathJob, Problem, Split
 
-
-def best_above_ridge(curves: Sequence[Curve]) -> Choice:
-    """The best candidate that can leave a term out."""
-    best = select([curve for curve in curves if curve.alpha > 0])
-    if best is None:
-        raise GlmpyError(
-            "Ridge keeps every term, so stability() needs an alpha above 0, and this tuning has "
-            "no fit at one. Tune again with one, such as alpha=[0, 1]."
-        )
-    return best
-
-
-def _fits(engine: Engine, jobs: Sequence[PathJob], team: Team) -> list[Coefficients]:
-    return [solved.fits for solved in engine.solve(jobs, team)]
+_COLD_START = 10  # steps of a path that a fit from the null model costs
 
 
 def selection_frequencies(
-    fit: GlmnetFit, s: float, penalties: PenaltySpec | None, subsamples: int, seed: int | None
+    fit: FittedPath, s: float, penalties: PenaltySpec | None, subsamples: int, seed: int | None
 ) -> pl.DataFrame:
     strength = np.array([number("s", s, "one lambda", lambda x: 0 <= x < np.inf)])
     if penalties is None:
@@ -57,15 +42,11 @@ def selection_frequencies(
             partition = Partition(2, deal(data, strata, 2, rng).astype(np.int8))
         splits.append(Split(index, index, partition, index % 2))
     options = replace(fit.options, relax=False)
-    engine = Engine(Problem(data, fit.family, options, penalties), splits, 10)
+    problem = Problem(data, fit.family, options, penalties)
+    jobs = [PathJob(split, fit.alpha, strength) for split in splits]
     with Workers(options.n_jobs, options.progress) as workers:
-        workers.expect(subsamples)
-        engine.prepare(workers)
-        tasks, work = engine.tasks(
-            [PathJob(split, fit.alpha, strength) for split in splits], workers
-        )
-        done = workers.spread(_fits, engine, tasks, 10 * work)
-    fits = Coefficients.joined([one for task in done for one in task])
+        solver = Solver(problem, splits, _COLD_START, workers)
+        fits = Coefficients.joined(solver.solve(jobs, coefficients, _COLD_START))
     if fits.status.all():
         raise failure(fits.status.max(), f"No half of the rows could be fitted. {fits.cause}")
     if fits.status.any():
@@ -74,7 +55,7 @@ def selection_frequencies(
     frequency, selected = np.zeros((2, len(fit.spec.term_names)))
     terms, used = terms_used(fit.spec, fits[fits.status == 0])
     frequency[terms] = used.mean(axis=1)
-    terms, used = terms_used(fit.spec, fit.at(s)[1])
+    terms, used = terms_used(fit.spec, model_at(fit, s, 1.0).fits)
     selected[terms] = used[:, 0]
     names = pl.Series(fit.spec.term_names, dtype=pl.String)
     frame: dict[str, pl.Series | np.ndarray] = {

@@ -15,11 +15,11 @@ from glmpy.errors import GlmpyError
 from glmpy.families.base import BaseFamily
 from glmpy.model.coefficients import NO_FINITE_FIT, failure
 from glmpy.model.metrics import Measure
-from glmpy.model.options import flag, fractions
 from glmpy.model.selection import Curve, select
-from glmpy.results.tuned import CVGlmnetFit, HeldOut
+from glmpy.model.tuning import HeldOut, Tuning
+from glmpy.runtime.checks import flag, fractions
 from glmpy.runtime.parallel import Workers
-from glmpy.solver.engine import Engine
+from glmpy.solver.entry import Solver
 from glmpy.solver.paths import Attempt, fit_all_rows
 from glmpy.solver.problem import ALL_ROWS, PathJob, Problem, Split
 
@@ -136,24 +136,19 @@ def _check_kept_size(problem: Problem, folds: Folds, search: Search) -> None:
         )
 
 
-def tune(problem: Problem, folds: Folds, search: Search, workers: Workers) -> CVGlmnetFit:
+def tune(problem: Problem, folds: Folds, search: Search, workers: Workers) -> Tuning:
     if search.keep:
         _check_kept_size(problem, folds, search)
-    engine = Engine(
-        problem, [ALL_ROWS, *folds.splits], len(search.alphas) * problem.options.grid_length
-    )
-    attempts = fit_all_rows(engine, search.alphas, workers)
-    scorer = Scorer(engine, attempts[0].fit.training, search.measure, search.gammas, search.keep)
+    fits = len(search.alphas) * problem.options.grid_length
+    solver = Solver(problem, [ALL_ROWS, *folds.splits], fits, workers)
+    attempts = fit_all_rows(solver, search.alphas)
+    scorer = Scorer(problem, attempts[0].fit.training, search.measure, search.gammas, search.keep)
     tracks = [_Track(attempt, folds, search) for attempt in attempts]
 
     def run(rounds: list[tuple[_Track, list[PathJob]]]) -> None:
         jobs = [job for _, some in rounds for job in some]
-        workers.expect(sum(len(job.lambdas) for job in jobs))
-        tasks, work = engine.tasks(jobs, workers)
-        done = (workers.map if engine.streamed else workers.spread)(Scorer.run, scorer, tasks, work)
-        results = {
-            job: r for pair in zip(tasks, done, strict=True) for job, r in zip(*pair, strict=True)
-        }
+        done = solver.solve([scorer.eased(job) for job in jobs], scorer)
+        results = dict(zip(jobs, done, strict=True))
         for track, some in rounds:
             track.take(some, results)
 
@@ -175,9 +170,7 @@ def tune(problem: Problem, folds: Folds, search: Search, workers: Workers) -> CV
     return _result(problem, folds, search, {track: curves[track] for track in tracks})
 
 
-def _result(
-    problem: Problem, folds: Folds, search: Search, curves: dict[_Track, Curve]
-) -> CVGlmnetFit:
+def _result(problem: Problem, folds: Folds, search: Search, curves: dict[_Track, Curve]) -> Tuning:
     failures = [found for track, curve in curves.items() for found in track.failures(curve)]
     notes = [_note(split, cause, folds) for split, _, cause in failures]
     if select(list(curves.values())) is None:
@@ -206,7 +199,7 @@ def _result(
         held_out = HeldOut(
             data.kept, len(data.weights), [s.test_rows(data) for s in folds.splits], etas
         )
-    return CVGlmnetFit(
+    return Tuning(
         search.measure.label,
         tuple(curves.values()),
         fits,

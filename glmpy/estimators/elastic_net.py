@@ -17,10 +17,8 @@ from glmpy.model.coefficients import Coefficients, failure
 from glmpy.model.options import Options
 from glmpy.penalty.spec import PenaltySpec
 from glmpy.runtime.checks import flag, fraction, number, whole
-from glmpy.runtime.parallel import Workers
-from glmpy.solver.engine import Engine
-from glmpy.solver.paths import fit_all_rows
-from glmpy.solver.problem import ALL_ROWS, Problem
+from glmpy.solver.paths import attempt_path
+from glmpy.solver.problem import Problem
 
 
 class ElasticNet(RegressorMixin, BaseEstimator):
@@ -148,8 +146,7 @@ def _solve(problem: Problem, mix: float) -> tuple[Coefficients, int]:
     looser = [tol for tol in (1e-8, 1e-4, 1e-2, 0.5) if tol > asked.tol]
     for maxit, tol in [(asked.maxit, asked.tol), *((more, tol) for tol in (asked.tol, *looser))]:
         eased = replace(problem, options=replace(asked, maxit=maxit, tol=tol))
-        with Workers(asked.n_jobs, asked.progress) as workers:
-            (attempt,) = fit_all_rows(Engine(eased, [ALL_ROWS], 1), [mix], workers)
+        attempt = attempt_path(eased, mix)
         if len(attempt.fit.lambdas):
             if maxit > asked.maxit:
                 warn(

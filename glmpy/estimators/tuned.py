@@ -17,9 +17,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from glmpy.api import cv_glmnet
 from glmpy.calls import CVCall, Grouping, Rule
-from glmpy.design.binding import variables_in
-from glmpy.design.convert import is_a, is_frame, to_frame, to_series
-from glmpy.design.variables import remembering
 from glmpy.errors import GlmpyError
 from glmpy.estimators import inputs
 from glmpy.estimators.base import (
@@ -32,13 +29,19 @@ from glmpy.estimators.base import (
     validate_data,
 )
 from glmpy.families import Family
+from glmpy.formula.binding import variables_in
+from glmpy.formula.variables import remembering
+from glmpy.frames.convert import is_a, is_frame, to_frame, to_series
+from glmpy.model.fitted import PredictionType
 from glmpy.model.metrics import RowLoss
 from glmpy.model.options import Functions
 from glmpy.model.selection import Choice
+from glmpy.model.tuning import RULES
 from glmpy.penalty.spec import PerColumn
-from glmpy.results.fit import GlmnetFit, PredictionType
-from glmpy.results.tuned import RULES, CVGlmnetFit
+from glmpy.results.fit import GlmnetFit
+from glmpy.results.tuned import CVGlmnetFit
 from glmpy.runtime.checks import choice, numbers, whole
+from glmpy.solver.paths import fit_off_grid
 
 
 @dataclass(eq=False, repr=False)
@@ -163,7 +166,7 @@ class _Tuned(BaseEstimator):
         chosen = self.cv_.choose(self.s)
         self.alpha_, self.lambda_ = chosen.alpha, chosen.lambda_
         fit = self.cv_.fits[chosen.alpha]
-        fits = fit.at(chosen.lambda_, chosen.gamma)[1]
+        fits = self.cv_.model_of(chosen).fits
         self.coef_ = fits.on(np.arange(fit.spec.n_columns))[:, 0].T.copy()
         self.intercept_: Any = fits.intercepts[0].copy()
         self.coef_names_ = np.array(fit.feature_names, object)
@@ -190,8 +193,10 @@ def _finished(cv: CVGlmnetFit, rule: str) -> CVGlmnetFit:
 
 def _exact(fit: GlmnetFit, chosen: Choice) -> GlmnetFit:
     """The path, with one of its fits taken on to the floor of the tolerance."""
-    exact = replace(fit, options=replace(fit.options, tol=0))._solve(fit.lambdas[[chosen.index]])
-    exact.at(chosen.lambda_, chosen.gamma)  # raises if its features have no relaxed refit
+    exact = fit_off_grid(
+        replace(fit, options=replace(fit.options, tol=0)), fit.lambdas[[chosen.index]]
+    )
+    exact.model_at([0], chosen.gamma)  # raises if its features have no relaxed refit
     places = np.arange(len(fit.lambdas))
     places[chosen.index] = len(places)
     return fit.followed_by(exact).subset(places)

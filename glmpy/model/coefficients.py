@@ -16,6 +16,7 @@ from glmpy.runtime.arrays import Floats, Indices
 
 OK, NOT_CONVERGED, NO_FINITE_FIT, NO_UNIQUE_FIT = range(4)
 STATUS_NAMES = ("ok", "not_converged", "no_finite_fit", "no_unique_fit")
+LINKS_AT_ONCE = 2**21  # 16 MB, for work over all rows that goes block by block
 
 
 def failure(status: int, message: str) -> GlmpyError:
@@ -26,17 +27,17 @@ def failure(status: int, message: str) -> GlmpyError:
 class Links:
     """Fits known by their linear predictors, which on wide data are the fewer numbers."""
 
-    eta: Floats  # [fit, output, row], with the offset
+    values: Floats  # eta[fit, output, row], with the offset
     status: NDArray[np.int8]
 
     def __len__(self) -> int:
         return len(self.status)
 
     def __getitem__(self, fits: slice) -> Links:
-        return Links(self.eta[fits], self.status[fits])
+        return Links(self.values[fits], self.status[fits])
 
-    def link(self, design: Design, offset: Floats | None, rows: Indices, team: Team) -> Floats:
-        return self.eta.take(rows, axis=2)
+    def eta(self, design: Design, offset: Floats | None, rows: Indices, team: Team) -> Floats:
+        return self.values.take(rows, axis=2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +127,7 @@ class Coefficients:
             cause=self.cause or refit.cause,
         )
 
-    def link(
+    def eta(
         self, design: Design, offset: Floats | None, rows: Indices | None, team: Team
     ) -> Floats:
         """eta[fit, output, row]. `offset` is over all rows of the design."""

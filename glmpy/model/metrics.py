@@ -14,13 +14,18 @@ from glmpy.families import Binomial
 from glmpy.families.base import BaseFamily, x_log_x
 from glmpy.losses._cox import concordant_pairs
 from glmpy.model.coefficients import Coefficients, Links
-from glmpy.model.options import choice
 from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats, Indices
+from glmpy.runtime.checks import choice
 
 RowLoss = Callable[[Floats, Floats], Any]
 
 _CLIP = 1e-5  # of class probabilities in the deviance, as in R
+_CACHED = 2**17  # links in a block that stays in the processor's cache
+_FEWEST_ROWS = 256  # in a block, lest calls cost more than arithmetic
+_MOST_LINKS = 2**22  # held at once where a measure needs all rows together
+_TIE = 1e-12  # relative; BLAS gives equal rows links that differ by less
+_NO_PAIRS = 1e-14  # of the squared weight: what rounding leaves when no pair is comparable
 _LABELS = {
     "mse": "mean squared error",
     "mae": "mean absolute error",
@@ -74,15 +79,15 @@ class Measure:
         if self.ranks or family.response_kind == "survival" or self.function is not None:
             row_step = max(len(rows), 1)
         else:
-            row_step = max(2**17 // (outputs * max(len(fits), 1)), 256)
-        fit_step = max(2**22 // (outputs * row_step), 1)
+            row_step = max(_CACHED // (outputs * max(len(fits), 1)), _FEWEST_ROWS)
+        fit_step = max(_MOST_LINKS // (outputs * row_step), 1)
         for first_row in range(0, len(rows), row_step):
             some = rows[first_row : first_row + row_step]
             strata = None if data.response.strata is None else data.response.strata[some]
             response, w = Response(data.response.y[some], strata), data.weights[some]
             for first in range(0, len(fits), fit_step):
                 part = slice(first, first + fit_step)
-                eta = fits[part].link(design, data.offset, some, team)
+                eta = fits[part].eta(design, data.offset, some, team)
                 result[part] += self._totals(family, response, w, eta)
                 team.check(30 * eta.size)
         return result
@@ -160,11 +165,11 @@ def dense_ranks(links: Floats) -> Indices:
     ranks, count = np.zeros(links.shape, np.intp), links.shape[1]
     if count:
         quartiles = np.abs(ascending[:, [count // 4, 3 * count // 4]]).max(axis=1, keepdims=True)
-        apart = np.diff(ascending) > 1e-12 * np.maximum(np.abs(ascending[:, 1:]), quartiles)
+        apart = np.diff(ascending) > _TIE * np.maximum(np.abs(ascending[:, 1:]), quartiles)
         np.put_along_axis(ranks, order[:, 1:], np.cumsum(apart, axis=1), axis=1)
     return ranks
 
 
 def _share_concordant(scores: Floats, rows: Indices, actions: Indices, w: Floats) -> Floats:
     concordant, comparable = concordant_pairs(dense_ranks(scores), rows, actions.astype(np.int8), w)
-    return concordant / comparable if comparable > 1e-14 * w.sum() ** 2 else concordant * np.nan
+    return concordant / comparable if comparable > _NO_PAIRS * w.sum() ** 2 else concordant * np.nan

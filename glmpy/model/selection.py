@@ -9,12 +9,13 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from glmpy.errors import GlmpyError
 from glmpy.runtime.arrays import Floats
 
 STILL_FALLING = 1e-4  # of the loss, in one step of the grid
 _RECENT = 2  # times lambda: how far back a gain is measured from
-_CLEAR = 2  # standard errors of the folds' paired differences
-_TIE = 1e-12
+CLEAR = 2  # standard errors of the folds' paired differences
+TIE = 1e-12  # relative; losses this close differ only by rounding
 
 
 def pooled(losses: Floats, weights: Floats, overlap: float = 1.0) -> tuple[Floats, Floats]:
@@ -79,7 +80,7 @@ class Curve:
 
     def largest_within(self, limit: float) -> Choice:
         """The largest lambda, and then the largest gamma, that costs at most `limit`."""
-        within = self.cost <= limit + _TIE * abs(limit)
+        within = self.cost <= limit + TIE * abs(limit)
         index = int(within.any(axis=0).argmax())
         return self.choice(int(np.flatnonzero(within[:, index])[-1]), index)
 
@@ -111,7 +112,7 @@ class Curve:
         earlier = max(int((self.lambdas >= _RECENT * self.lambdas[index]).sum()) - 1, 0)
         here, there = (self.losses[:, self.cost[:, k].argmin(), k] for k in (index, earlier))
         gain, error = pooled(self.sign * (there - here), self.weights, self.overlap)
-        return not gain <= _CLEAR * error
+        return not gain <= CLEAR * error
 
     @property
     def falling_at_end(self) -> bool:
@@ -122,5 +123,16 @@ def select(curves: Sequence[Curve]) -> Choice | None:
     """The best candidate of all. Of alphas that tie, the largest wins."""
     bests = [(curve.sign * curve.best.cvm, curve.best) for curve in curves if curve.best]
     least = min((cost for cost, _ in bests), default=np.inf)
-    tied = [best for cost, best in bests if cost <= least + _TIE * abs(least)]
+    tied = [best for cost, best in bests if cost <= least + TIE * abs(least)]
     return max(tied, key=lambda best: best.alpha, default=None)
+
+
+def best_above_ridge(curves: Sequence[Curve]) -> Choice:
+    """The best candidate that can leave a term out."""
+    best = select([curve for curve in curves if curve.alpha > 0])
+    if best is None:
+        raise GlmpyError(
+            "Ridge keeps every term, so stability() needs an alpha above 0, and this tuning has "
+            "no fit at one. Tune again with one, such as alpha=[0, 1]."
+        )
+    return best

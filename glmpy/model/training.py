@@ -9,10 +9,13 @@ import numpy as np
 from glmpy.design import Dataset, Stream
 from glmpy.errors import GlmpyError
 from glmpy.matrix.design import checksum
-from glmpy.model.coefficients import OK, Coefficients
+from glmpy.model.coefficients import Coefficients
 from glmpy.runtime.arrays import Floats
-from glmpy.solver.references import referenced
-from glmpy.solver.training_set import TrainingSet
+
+# Relative differences that do not count as a change of data.
+_SUM_ERROR = 1e-13  # another machine may add up in another order
+_MOMENT_ERROR = 1e-8  # a stream may be cut into other blocks
+_FIT_ERROR = 1e-6  # the null fit is iterative
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,20 +33,6 @@ class Training:
     offset_mean: float  # for Cox, whose risks are relative to the mean link; else 0
     checksum: Floats  # empty for streamed rows
 
-    @classmethod
-    def of(cls, sample: TrainingSet) -> Training:
-        data, given = sample.problem.data, sample.columns.given
-        if isinstance(data, Stream):
-            nobs, sums = data.nobs, np.empty(0)
-        else:
-            nobs = len(data.weights)
-            sums = np.concatenate([data.design.checksum, checksum(nobs, _beside(data))])
-        counts = nobs, data.n_input, data.dropped, data.imputed
-        moments = given(sample.mean + sample.columns.shift), given(sample.sd)
-        fit = referenced(sample.null_fit(), np.array([np.inf]), sample)
-        null = sample.null_loss, fit, sample.lasso_max
-        return cls(*counts, sample.weight, *null, *moments, offset_mean(data), sums)
-
     def mean_link(self, fits: Coefficients) -> Floats:
         """The weighted mean of each Cox fit's link over the training rows, as [fit, 1]."""
         slopes = self.mean[fits.columns] @ fits.beta[:, :, 0]
@@ -55,30 +44,25 @@ class Training:
         n_rows, p, beside = len(data.weights), len(self.sd), _beside(data)
         now = np.concatenate([checksum(n_rows, data.design.blocks), checksum(n_rows, beside)])
         if n_rows != self.nobs or now.shape != self.checksum.shape:
-            raise _changed()
-        # Another machine may add up in another order.
-        slack = 1e-13 * np.abs(now)
-        slack[:p] += 1e-12 * self.sd
-        slack[p:] += 1e-13 * np.abs(np.hstack(beside)).mean(axis=0)
+            raise changed_data()
+        slack = _SUM_ERROR * np.abs(now)
+        slack[:p] += 10 * _SUM_ERROR * self.sd
+        slack[p:] += _SUM_ERROR * np.abs(np.hstack(beside)).mean(axis=0)
         if not (np.abs(now - self.checksum) <= slack).all():
-            raise _changed()
+            raise changed_data()
 
-    def require_same_moments(self, sample: TrainingSet) -> None:
+    def require_same_moments(self, now: Training) -> None:
         """The check that streamed rows allow, once they have been read again."""
-        if len(self.checksum) and isinstance(sample.problem.data, Dataset):
-            return
-        if sample.status != OK:
-            raise _changed()
-        now, spread = Training.of(sample), np.sqrt(max(self.null_loss, 0))
+        spread = np.sqrt(max(self.null_loss, 0))
         pairs = (
             (np.r_[now.weight, now.null_loss], np.r_[self.weight, self.null_loss], 0),
             (now.sd, self.sd, 0),
-            (now.mean, self.mean, 1e-8 * self.sd),
-            (now.lasso_max, self.lasso_max, 1e-6 * self.lasso_max),
-            (now.null.intercepts, self.null.intercepts, 1e-6 * spread),
+            (now.mean, self.mean, _MOMENT_ERROR * self.sd),
+            (now.lasso_max, self.lasso_max, _FIT_ERROR * self.lasso_max),
+            (now.null.intercepts, self.null.intercepts, _FIT_ERROR * spread),
         )
-        if not all(np.allclose(a, b, rtol=1e-8, atol=slack) for a, b, slack in pairs):
-            raise _changed()
+        if not all(np.allclose(a, b, rtol=_MOMENT_ERROR, atol=slack) for a, b, slack in pairs):
+            raise changed_data()
 
 
 def offset_mean(data: Dataset | Stream) -> float:
@@ -86,6 +70,12 @@ def offset_mean(data: Dataset | Stream) -> float:
         return 0.0
     rows = data.weights > 0
     return float(np.average(data.offset[rows], weights=data.weights[rows]))
+
+
+def checksum_of(data: Dataset | Stream) -> Floats:
+    if isinstance(data, Stream):
+        return np.empty(0)
+    return np.concatenate([data.design.checksum, checksum(len(data.weights), _beside(data))])
 
 
 def _beside(data: Dataset) -> list[Floats]:
@@ -97,7 +87,7 @@ def _beside(data: Dataset) -> list[Floats]:
     return [np.asarray(a, float).reshape(len(y), -1) for a in arrays if a is not None]
 
 
-def _changed() -> GlmpyError:
+def changed_data() -> GlmpyError:
     return GlmpyError(
         "The data is not what the fit was made from: it has changed, or its weights or offset "
         "differ. Fit again, or use one of the fit's own lambdas."

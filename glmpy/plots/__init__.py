@@ -3,32 +3,18 @@
 The results import this package on first use, and matplotlib with it.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-from glmpy.model.options import choice
 from glmpy.plots import losses, paths, terms
 from glmpy.plots.curves import roc, survival
 from glmpy.plots.losses import nested
 from glmpy.plots.paths import path
+from glmpy.plots.terms import stability
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+__all__ = ["OF_TUNING", "nested", "path", "roc", "stability", "survival"]
 
-    from glmpy.results.tuned import CVGlmnetFit
-
-__all__ = ["nested", "path", "roc", "survival", "tuning"]
-
-_KINDS = {
+OF_TUNING = {
     "curves": losses.curves,
     "alpha": losses.by_alpha,
     "surface": losses.surface,
     "path": paths.selected_path,
     "coef": terms.coefficients,
-    "stability": terms.stability,
 }
-
-
-def tuning(cv: CVGlmnetFit, kind: str, ax: Axes | None) -> Axes:
-    return _KINDS[choice("kind", kind, list(_KINDS))](cv, ax)

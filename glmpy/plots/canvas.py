@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib import ticker
@@ -11,12 +11,10 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 
+from glmpy.model.path import FittedPath
+from glmpy.model.selection import Choice
+from glmpy.model.tuning import Tuning
 from glmpy.runtime.arrays import Floats
-
-if TYPE_CHECKING:
-    from glmpy.model.selection import Choice
-    from glmpy.results.fit import GlmnetFit
-    from glmpy.results.tuned import CVGlmnetFit
 
 # Paul Tol's muted scheme, which readers with colour blindness can tell apart.
 COLOURS = ("#332288", "#CC6677", "#117733", "#882255", "#44AA99", "#999933", "#AA4499", "#88CCEE")
@@ -48,14 +46,14 @@ def short(name: object) -> str:
     return text if len(text) <= _LONGEST else f"{text[: half - 1]}…{text[-half:]}"
 
 
-def coefficient_name(fit: GlmnetFit, column: int, output: int) -> str:
+def coefficient_name(fit: FittedPath, column: int, output: int) -> str:
     name = short(fit.spec.feature_names[column])
     if not fit.spec.outcome.n_outputs:
         return name
     return f"{name} ({short(fit.spec.output_labels[output])})"
 
 
-def described(cv: CVGlmnetFit, chosen: Choice) -> str:
+def described(cv: Tuning, chosen: Choice) -> str:
     gamma = "" if cv.fit.refits is None else f", {GAMMA} = {chosen.gamma:g}"
     return f"{ALPHA} = {chosen.alpha:g}, {LAMBDA} = {chosen.lambda_:.3g}{gamma}"
 
@@ -131,7 +129,7 @@ def counts_above(ax: Axes, x: Floats, counts: Any, title: str) -> None:
     ax.set_title(title, fontsize=SMALL + 1, pad=18)
 
 
-def mark_lambdas(ax: Axes, cv: CVGlmnetFit) -> list[tuple[Artist, str]]:
+def mark_lambdas(ax: Axes, cv: Tuning) -> list[tuple[Artist, str]]:
     marks = (("min", cv.lambda_min, "--"), ("1se", cv.lambda_1se, ":"))
     return [
         (

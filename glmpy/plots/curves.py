@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,36 +11,32 @@ from matplotlib.collections import LineCollection
 from glmpy.errors import GlmpyError
 from glmpy.plots import canvas
 from glmpy.plots.canvas import BLUE, COLOURS, GREY
-
-if TYPE_CHECKING:
-    from glmpy.model.curves import Roc, SurvivalCurves
+from glmpy.runtime.arrays import Floats
 
 _DASHES = ("-", "--", ":")
 
 
-def roc(curve: Roc, ax: Axes | None) -> Axes:
+def roc(fpr: Floats, tpr: Floats, auc: float, ax: Axes | None) -> Axes:
     """Curves drawn on the same Axes get their own colours, and share the legend."""
     ax = canvas.axes(ax, 4.4, 4.4)
     earlier = [line for line in ax.lines if line.get_gid() == "roc"]
     if not earlier:
         ax.plot([0, 1], [0, 1], color=GREY, lw=0.8, ls="--")
-    colour, label = COLOURS[len(earlier) % len(COLOURS)], f"AUC = {curve.auc:.3f}"
-    ax.plot(curve.fpr, curve.tpr, color=colour, lw=1.8, gid="roc", label=label)
+    colour, label = COLOURS[len(earlier) % len(COLOURS)], f"AUC = {auc:.3f}"
+    ax.plot(fpr, tpr, color=colour, lw=1.8, gid="roc", label=label)
     ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), aspect="equal")
     ax.set(xlabel="False positive rate", ylabel="True positive rate")
     ax.legend(loc="lower right", frameon=False)
     return ax
 
 
-def survival(curves: SurvivalCurves, ax: Axes | None, labels: Sequence[str] | None) -> Axes:
-    if curves.probabilities.ndim > 2:
-        raise GlmpyError("These curves are at several lambdas. Ask for one s.")
-    count = len(curves.probabilities)
+def survival(times: Floats, heights: Floats, ax: Axes | None, labels: Sequence[str] | None) -> Axes:
+    count = len(heights)
     if labels is not None and len(labels) != count:
         raise GlmpyError(f"labels has {len(labels)} names for {count} curves.")
-    ax, order = canvas.axes(ax, 6, 4), np.argsort(curves.times)
-    order = order[np.isfinite(curves.times[order])]
-    times, heights = curves.times[order], curves.probabilities[:, order]
+    ax, order = canvas.axes(ax, 6, 4), np.argsort(times)
+    order = order[np.isfinite(times[order])]
+    times, heights = times[order], heights[:, order]
     if len(times) and times[0] > 0:
         times, heights = np.r_[0, times], np.column_stack([heights[:, 0] * 0 + 1, heights])
     x, y = times.repeat(2)[1:], heights.repeat(2, axis=1)[:, :-1]

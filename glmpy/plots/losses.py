@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,19 +11,17 @@ from matplotlib.axes import Axes
 from matplotlib.colors import FuncNorm
 from matplotlib.patches import Patch
 
+from glmpy.model.tuning import Nesting, Tuning
 from glmpy.plots import canvas
 from glmpy.plots.canvas import ALPHA, BLUE, GAMMA, GREY, LAMBDA, PLAIN, RED
 from glmpy.runtime.arrays import Floats
 
-if TYPE_CHECKING:
-    from glmpy.cv.nested import NestedCV
-    from glmpy.results.tuned import CVGlmnetFit
-
 _MOST_TICKS = 12
+_REACH, _ERRORS = 1.25, 6  # shown past the best: times the gap to the null model, or errors
 _FAILED = "#c8c8c8"
 
 
-def _measure(cv: CVGlmnetFit) -> str:
+def _measure(cv: Tuning) -> str:
     return f"Held-out {cv.measure}"
 
 
@@ -31,18 +29,18 @@ def _finite(values: Floats) -> Floats:
     return np.where(np.isfinite(values), values, np.nan)
 
 
-def _worst_shown(cv: CVGlmnetFit) -> float:
+def _worst_shown(cv: Tuning) -> float:
     """Where to cut the scale, lest a few wild overfits flatten all that matters."""
     sign, best = cv.curves[0].sign, cv.best
     costs = [row[np.isfinite(row)] for curve in cv.curves for row in curve.cost]
     costs = [cost for cost in costs if len(cost)]
     least, error = sign * best.cvm, np.nan_to_num(best.cvsd)
-    reach = max(1.25 * (max(cost[0] for cost in costs) - least), 6 * error)
+    reach = max(_REACH * (max(cost[0] for cost in costs) - least), _ERRORS * error)
     worst = max(cost.max() for cost in costs)
     return sign * (min(worst, least + reach) if reach > 0 else worst)
 
 
-def curves(cv: CVGlmnetFit, ax: Axes | None) -> Axes:
+def curves(cv: Tuning, ax: Axes | None) -> Axes:
     """Each alpha at its best gamma; or, with one alpha, each gamma."""
     ax, best, relaxed = canvas.axes(ax, 7.4), cv.best, cv.fit.refits is not None
     shown = [(curve, curve.best.blend) for curve in cv.curves if curve.best]
@@ -77,7 +75,7 @@ def curves(cv: CVGlmnetFit, ax: Axes | None) -> Axes:
     return ax
 
 
-def _loss_axis(ax: Axes, cv: CVGlmnetFit) -> None:
+def _loss_axis(ax: Axes, cv: Tuning) -> None:
     """Logarithmic if the loss falls so far that its minimum would be lost in the floor."""
     sign, error = cv.curves[0].sign, np.nan_to_num(cv.best.cvsd)
     low, high = sorted((cv.best.cvm - sign * error, _worst_shown(cv) + sign * error))
@@ -90,7 +88,7 @@ def _loss_axis(ax: Axes, cv: CVGlmnetFit) -> None:
     ax.set_ylabel(_measure(cv), **PLAIN)
 
 
-def by_alpha(cv: CVGlmnetFit, ax: Axes | None) -> Axes:
+def by_alpha(cv: Tuning, ax: Axes | None) -> Axes:
     ax, table = canvas.axes(ax, 5.6, 4), cv.compare_alphas()
     alphas, cvm, cvsd, paired = table.select("alpha", "cvm", "cvsd", "se").to_numpy().T
     ax.plot(alphas, cvm, "o-", color=BLUE, lw=1, ms=5)
@@ -116,7 +114,7 @@ def _legend_above(ax: Axes, entries: list[Any], columns: int = 3) -> None:
     canvas.legend(ax, entries, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=columns)
 
 
-def surface(cv: CVGlmnetFit, ax: Axes | None) -> Axes:
+def surface(cv: Tuning, ax: Axes | None) -> Axes:
     """A row of cells for each alpha, at the best gamma of each cell."""
     ax, sign, results = canvas.axes(ax), cv.curves[0].sign, cv.results
     rows = [
@@ -185,7 +183,7 @@ def _edges(ax: Axes, centres: Floats) -> Floats:
     return scale.inverted().transform((padded[1:] + padded[:-1]) / 2)
 
 
-def nested(result: NestedCV, ax: Axes | None) -> Axes:
+def nested(result: Nesting, ax: Axes | None) -> Axes:
     ax, folds = canvas.axes(ax), result.results
     x = np.arange(folds.height)
     ax.vlines(x, folds["inner_cvm"], folds["loss"], color=GREY, lw=0.8)

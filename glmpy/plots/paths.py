@@ -2,37 +2,35 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from glmpy.model.options import choice
+from glmpy.model.path import FittedPath
+from glmpy.model.tuning import Tuning
 from glmpy.plots import canvas
 from glmpy.plots.canvas import ALPHA, COLOURS, GAMMA, GREY, PLAIN, SMALL
 from glmpy.runtime.arrays import Floats
-
-if TYPE_CHECKING:
-    from glmpy.results.fit import GlmnetFit
-    from glmpy.results.tuned import CVGlmnetFit
+from glmpy.runtime.checks import choice
 
 _MOST_LABELS = 12
 _VECTOR_LINES = 2000  # more than this would swell a PDF for no gain
 
 
-def path(fit: GlmnetFit, xvar: str, ax: Axes | None) -> Axes:
+def path(fit: FittedPath, xvar: str, ax: Axes | None) -> Axes:
     choice("xvar", xvar, ("lambda", "norm", "dev"))
     return _draw(fit, xvar, canvas.axes(ax), gamma=1, judged_at=-1)
 
 
-def selected_path(cv: CVGlmnetFit, ax: Axes | None) -> Axes:
+def selected_path(cv: Tuning, ax: Axes | None) -> Axes:
     ax = _draw(cv.fit, "lambda", canvas.axes(ax), cv.gamma_min, cv.best.index)
     canvas.legend(ax, canvas.mark_lambdas(ax, cv), loc="upper left")
     return ax
 
 
-def _draw(fit: GlmnetFit, xvar: str, ax: Axes, gamma: float, judged_at: int) -> Axes:
+def _draw(fit: FittedPath, xvar: str, ax: Axes, gamma: float, judged_at: int) -> Axes:
     """A line for each feature and output. Those largest at lambda `judged_at` are named."""
     ax.set_ylabel("Coefficient")
     if not len(fit.lambdas):

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
+import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from glmpy.cv.stability import best_above_ridge
+from glmpy.model.selection import Choice
+from glmpy.model.tuning import Tuning
 from glmpy.plots import canvas
 from glmpy.plots.canvas import ALPHA, BLUE, GREY, PLAIN, RED, SMALL
-
-if TYPE_CHECKING:
-    from glmpy.results.tuned import CVGlmnetFit
 
 _MOST_BARS = 25
 
@@ -38,30 +36,23 @@ def _title(ax: Axes, setting: str, shown: int, count: int, which: str) -> None:
     ax.set_title(setting + part, fontsize=SMALL + 1)
 
 
-def coefficients(cv: CVGlmnetFit, ax: Axes | None) -> Axes:
-    fit, best = cv.fit, cv.best
-    fits = fit.at(best.lambda_, best.gamma)[1]
-    columns, outputs = fits.beta[:, 0].nonzero()
-    values = fits.beta[columns, 0, outputs] * fit.training.sd[fits.columns[columns]]
+def coefficients(cv: Tuning, ax: Axes | None) -> Axes:
+    columns, outputs, _, values = cv.model_of(cv.best).ranked()
     ax, count = _sized(ax, len(values))
-    leading = np.argsort(-np.abs(values), kind="stable")[:count]
-    names = [canvas.coefficient_name(fit, fits.columns[columns[k]], outputs[k]) for k in leading]
-    _bars(ax, names, values[leading], [BLUE if value > 0 else RED for value in values[leading]])
+    names = [canvas.coefficient_name(cv.fit, columns[k], outputs[k]) for k in range(count)]
+    _bars(ax, names, values[:count], [BLUE if value > 0 else RED for value in values[:count]])
     if count:
         ax.axvline(0, color=canvas.ink(ax), lw=0.8)
     else:
         canvas.say(ax, "The selected model uses no feature")
     ax.set_xlabel("Coefficient per standard deviation")
-    _title(ax, canvas.described(cv, best), count, len(values), "largest")
+    _title(ax, canvas.described(cv, cv.best), count, len(values), "largest")
     return ax
 
 
-def stability(cv: CVGlmnetFit, ax: Axes | None) -> Axes:
-    chosen, remark = cv.best, ""
-    if chosen.alpha == 0:
-        chosen = best_above_ridge(cv.curves)
-        remark = f"Ridge won but keeps every term, so this is the best {ALPHA} above 0\n"
-    table = cv.stability(alpha=chosen.alpha)
+def stability(cv: Tuning, chosen: Choice, table: pl.DataFrame, ax: Axes | None) -> Axes:
+    remark = f"Ridge won but keeps every term, so this is the best {ALPHA} above 0\n"
+    setting = remark * (cv.alpha == 0) + canvas.described(cv, chosen)
     ax, count = _sized(ax, table.height)
     top = table.head(count)
     colours = [BLUE if selected else GREY for selected in top["selected"]]
@@ -73,5 +64,5 @@ def stability(cv: CVGlmnetFit, ax: Axes | None) -> Axes:
         canvas.legend(ax, entries)
     ax.set_xlim(0, 1)
     ax.set_xlabel("Share of half-samples that select the term")
-    _title(ax, remark + canvas.described(cv, chosen), count, table.height, "most frequent")
+    _title(ax, setting, count, table.height, "most frequent")
     return ax

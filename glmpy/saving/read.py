@@ -18,72 +18,29 @@ from numpy.typing import ArrayLike, NDArray
 
 from glmpy.design import Dataset, Spec, Stream, is_lazy
 from glmpy.design.plan import columns_of
-from glmpy.design.sources import open_source
 from glmpy.errors import DataWarning, GlmpyError
 from glmpy.families.base import BaseFamily, Family
+from glmpy.frames.sources import open_source
 from glmpy.model.coefficients import STATUS_NAMES, Coefficients
-from glmpy.model.curves import Hazards, last_follow_up
-from glmpy.model.options import Functions, Options, PerRow, machine_memory
+from glmpy.model.hazards import Hazards, last_follow_up
+from glmpy.model.options import Functions, Options, PerRow
+from glmpy.model.path import FittedPath
 from glmpy.model.selection import Curve, select
 from glmpy.model.training import Training, offset_mean
+from glmpy.model.tuning import Tuning
 from glmpy.penalty.spec import PenaltySpec
-from glmpy.results.fit import GlmnetFit
-from glmpy.results.tuned import CVGlmnetFit
 from glmpy.runtime.arrays import Floats
+from glmpy.runtime.memory import machine_memory
 from glmpy.saving.write import CUSTOM, FAMILIES, FORMAT, MANIFEST, OPTIONS, VERSION
 
 Record = dict[str, Any]
-_BLOCK_BYTES = 2**24
+_BLOCK_BYTES = 2**24  # of a stream that is opened again
 
 
-def load(
-    path: str | PathLike[str],
-    data: Any = None,
-    *,
-    y: Any = None,
-    weights: PerRow = None,
-    offset: ArrayLike | None = None,
-    functions: Functions = None,
-    family: Family | None = None,
-) -> Any:
-    """Open a fit that `save` wrote. No code from the file is run.
-
-    Parameters
-    ----------
-    path : str or path
-    data : frame, array or sparse matrix, optional
-        The training data, which lambdas off the grid need. It is checked against the fit.
-    y, weights, offset : array_like, optional
-        With `data`: those that the fit was given as arrays. Columns are found by their names.
-    functions : dict, optional
-        Your own functions that the formula calls, by name.
-    family : glmpy.families.Family, optional
-        The family, if it is a subclass of your own.
-
-    Returns
-    -------
-    GlmnetFit or CVGlmnetFit
-        Whichever was saved.
-
-    Raises
-    ------
-    GlmpyError
-        If the file is damaged, is not glmpy's or has a newer format, or if `data` is not what
-        the fit was made from.
-
-    Examples
-    --------
-    >>> import glmpy, pathlib, tempfile
-    >>> x, y = [1, 2, 3], [2, 4, 6]
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     path = pathlib.Path(folder, "fit.glmpy")
-    ...     glmpy.glmnet(x, y).save(path)
-    ...     fit = glmpy.load(path, data=x, y=y)
-    >>> fit.predict([4], s=0).round(6)
-    array([8.])
-    """
-    if data is None and not (y is None and weights is None and offset is None):
-        raise GlmpyError("y, weights and offset belong to the training data: pass data= too.")
+def read(
+    path: str | PathLike[str], functions: Functions, family: Family | None
+) -> tuple[list[FittedPath], Tuning | None]:
+    """Each alpha's path, and the tuning if there was one."""
     with open(path, "rb") as file, _diagnosed(path), zipfile.ZipFile(file) as archive:
         manifest = _manifest(archive, path)
         reader = _Reader(archive, Spec.from_dict(manifest["spec"], functions))
@@ -91,10 +48,7 @@ def load(
             reader = _from_format_1(manifest, reader)
         fits = reader.fits(manifest, _family(manifest["family"], family))
         tuning = None if manifest["tuning"] is None else reader.tuning(manifest["tuning"], fits)
-    if data is not None:
-        rows = _training_rows(fits[0], data, y, weights, offset)
-        fits = [_with_rows(fit, rows) for fit in fits]
-    return fits[0] if tuning is None else replace(tuning, fits={fit.alpha: fit for fit in fits})
+    return fits, tuning
 
 
 @contextmanager
@@ -242,16 +196,16 @@ class _Reader:
             return {}
         return {float(own["gamma"]): self.hazards(record | own, count) for own in record["relaxed"]}
 
-    def fits(self, manifest: Record, family: BaseFamily) -> list[GlmnetFit]:
+    def fits(self, manifest: Record, family: BaseFamily) -> list[FittedPath]:
         options, penalties = (
             self.options(manifest["options"]),
             self.penalties(manifest["penalties"]),
         )
         training = self.training(manifest["training"])
 
-        def fit(record: Record) -> GlmnetFit:
+        def fit(record: Record) -> FittedPath:
             lambdas = self.floats(record["lambdas"], None)
-            return GlmnetFit(
+            return FittedPath(
                 spec=self.spec,
                 family=family,
                 options=options,
@@ -283,11 +237,11 @@ class _Reader:
             sign=-1 if record["maximized"] else 1,
         )
 
-    def tuning(self, record: Record, fits: list[GlmnetFit]) -> CVGlmnetFit:
+    def tuning(self, record: Record, fits: list[FittedPath]) -> Tuning:
         curves = tuple(self.curve(curve, len(record["fold_labels"])) for curve in record["curves"])
         if [curve.alpha for curve in curves] != [fit.alpha for fit in fits] or not select(curves):
             raise ValueError("the curves do not go with the paths")
-        return CVGlmnetFit(
+        return Tuning(
             measure=record["measure"],
             curves=curves,
             fits={fit.alpha: fit for fit in fits},
@@ -328,7 +282,7 @@ def _from_format_1(manifest: Record, reader: _Reader) -> _Reader:
     return replace(reader, spec=replace(spec, outcome=outcome))
 
 
-def _with_rows(fit: GlmnetFit, rows: Dataset | Stream) -> GlmnetFit:
+def with_rows(fit: FittedPath, rows: Dataset | Stream) -> FittedPath:
     """The rows give exactly what a file of format 1 could only approach."""
     if fit.hazards is None or isinstance(rows, Stream):
         return replace(fit, data=rows)
@@ -342,8 +296,8 @@ def _with_rows(fit: GlmnetFit, rows: Dataset | Stream) -> GlmnetFit:
     )
 
 
-def _training_rows(
-    fit: GlmnetFit, data: Any, y: Any, weights: PerRow, offset: ArrayLike | None
+def training_rows(
+    fit: FittedPath, data: Any, y: Any, weights: PerRow, offset: ArrayLike | None
 ) -> Dataset | Stream:
     was_streamed = not len(fit.training.checksum)
     if was_streamed and is_lazy(data):
@@ -362,7 +316,7 @@ def _training_rows(
     return rows
 
 
-def _stream(fit: GlmnetFit, lazy: Any) -> Stream:
+def _stream(fit: FittedPath, lazy: Any) -> Stream:
     """Made from the spec, since parsing the file's formula could call the caller's functions."""
     spec, training = fit.spec, fit.training
     options = {"weights": spec.weights_column, "offset": spec.offset_option}

@@ -11,7 +11,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,13 +20,11 @@ from glmpy import families
 from glmpy.families.base import BaseFamily
 from glmpy.families.cox import Cox
 from glmpy.families.multiple import MultiGaussian, Multinomial
-
-if TYPE_CHECKING:
-    from glmpy.model.coefficients import Coefficients
-    from glmpy.model.curves import Hazards
-    from glmpy.model.selection import Curve
-    from glmpy.results.fit import GlmnetFit
-    from glmpy.results.tuned import CVGlmnetFit
+from glmpy.model.coefficients import Coefficients
+from glmpy.model.hazards import Hazards
+from glmpy.model.path import FittedPath
+from glmpy.model.selection import Curve
+from glmpy.model.tuning import Tuning
 
 FORMAT, VERSION, MANIFEST = "glmpy", 2, "manifest.json"
 CUSTOM = "custom"
@@ -57,9 +55,9 @@ OPTIONS = (
 )
 
 
-def write(result: GlmnetFit | CVGlmnetFit, path: str | os.PathLike[str]) -> None:
-    tuned: Any = result if hasattr(result, "curves") else None
-    fits: list[Any] = list(tuned.fits.values()) if tuned else [result]
+def write(result: FittedPath | Tuning, path: str | os.PathLike[str]) -> None:
+    tuned = result if isinstance(result, Tuning) else None
+    fits = list(result.fits.values()) if isinstance(result, Tuning) else [result]
     manifest = {
         "format": FORMAT,
         "version": VERSION,
@@ -117,7 +115,7 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
-def _shared(fit: GlmnetFit) -> dict[str, Any]:
+def _shared(fit: FittedPath) -> dict[str, Any]:
     """What all the alphas of a tuning have in common."""
     training, penalties = fit.training, fit.penalties
     return {
@@ -177,7 +175,7 @@ def _hazards(hazards: Hazards, relaxed: dict[float, Hazards]) -> dict[str, Any]:
     }
 
 
-def _path(fit: GlmnetFit) -> dict[str, Any]:
+def _path(fit: FittedPath) -> dict[str, Any]:
     return {
         "alpha": fit.alpha,
         "lambda_max": fit.lambda_max if fit.lambda_max < np.inf else None,
@@ -188,7 +186,7 @@ def _path(fit: GlmnetFit) -> dict[str, Any]:
     }
 
 
-def _tuning(cv: CVGlmnetFit) -> dict[str, Any]:
+def _tuning(cv: Tuning) -> dict[str, Any]:
     return {
         "measure": cv.measure,
         "fold_labels": [x if isinstance(x, int | float | str) else str(x) for x in cv.fold_labels],

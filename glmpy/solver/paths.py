@@ -2,28 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from functools import partial
 
 import numpy as np
 
+from glmpy.design import Stream
 from glmpy.errors import ConvergenceWarning, GlmpyError, warn
+from glmpy.frames.scratch import removes_scratch
 from glmpy.model.coefficients import NO_FINITE_FIT, OK, failure
-from glmpy.model.training import Training
+from glmpy.model.path import RIDGE_ALPHA, FittedPath
+from glmpy.model.training import Training, changed_data
 from glmpy.newton._certificate import DEFAULT_TOL
 from glmpy.newton._path import NEARLY_PERFECT, Ending
-from glmpy.results.fit import GlmnetFit
 from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats
 from glmpy.runtime.parallel import Workers
-from glmpy.solver.engine import Engine, Solved
+from glmpy.solver.engine import Solved
+from glmpy.solver.entry import Solver
 from glmpy.solver.plateau import on_plateau
 from glmpy.solver.problem import ALL_ROWS, PathJob, Problem
+from glmpy.solver.records import path_of, training_of
 from glmpy.solver.route import ending
 from glmpy.solver.training_set import TrainingSet
 
 _MOST_GRIDS = 10  # times nlambda; at the default spacing, 20 or 40 orders of magnitude
+_WIDE, _TALL = 1e-2, 1e-4  # R's lambda_min_ratio, with fewer rows than columns and otherwise
+_OFF_GRID_TOL = 1e-8  # a lambda that is asked for by value is solved all but exactly
+_OFF_GRID_EFFORT = 5  # steps of a path that such a fit costs
 
 
 def grid(sample: TrainingSet, alpha: float) -> Floats:
@@ -33,16 +40,16 @@ def grid(sample: TrainingSet, alpha: float) -> Floats:
         return options.lambdas
     if sample.lasso_max == 0:
         return np.zeros(1)  # the null model is the fit at every lambda
-    ratio = options.lambda_min_ratio or (1e-2 if sample.rows < sample.columns.n_columns else 1e-4)
+    ratio = options.lambda_min_ratio or (_WIDE if sample.rows < sample.columns.n_columns else _TALL)
     steps = np.arange(options.nlambda) / max(options.nlambda - 1, 1)
-    return sample.lasso_max / max(alpha, 1e-3) * ratio**steps
+    return sample.lasso_max / max(alpha, RIDGE_ALPHA) * ratio**steps
 
 
 @dataclass(frozen=True)
 class Attempt:
     """A path on all rows. `fit` has the lambdas before the first failure, if there was one."""
 
-    fit: GlmnetFit
+    fit: FittedPath
     lambdas: Floats
     status: int
     capped: bool  # by dfmax, or by what can be solved
@@ -51,7 +58,7 @@ class Attempt:
     @classmethod
     def of(cls, solved: Solved, training: Training, team: Team) -> Attempt:
         job, fits = solved.job, solved.fits
-        status, fit = int(fits.status.max(initial=OK)), GlmnetFit.of(solved, training, team)
+        status, fit = int(fits.status.max(initial=OK)), path_of(solved, training, team)
         rule = ending(job, solved.sample)
         ended = len(fits) > 1 and rule is not None and rule.ends(len(fits) - 1, *fits.loss[-2:])
         capped = len(fits) < len(job.lambdas) and not ended
@@ -79,29 +86,24 @@ class Attempt:
         )
 
 
-def _attempts(
-    shared: tuple[Engine, Training], jobs: Sequence[PathJob], team: Team
-) -> list[Attempt]:
-    return [Attempt.of(solved, shared[1], team) for solved in shared[0].solve(jobs, team)]
+def _attempts(training: Training, paths: Iterator[Solved], team: Team) -> list[Attempt]:
+    return [Attempt.of(solved, training, team) for solved in paths]
 
 
-def fit_all_rows(engine: Engine, alphas: Sequence[float], workers: Workers) -> list[Attempt]:
+def fit_all_rows(solver: Solver, alphas: Sequence[float]) -> list[Attempt]:
     """One attempt for each of the ascending alphas."""
-    engine.prepare(workers)
-    sample, options = engine.samples([ALL_ROWS], Team())[0][1], engine.problem.options
+    sample, options = solver.all_rows(), solver.problem.options
     if sample.status != OK:
         raise failure(sample.status, sample.cause)
-    training, default = Training.of(sample), options.lambdas is None
+    finish, default = partial(_attempts, training_of(sample)), options.lambdas is None
     # Under a loose tolerance the gains are mostly noise, which must not pass for a stall.
     patience = np.inf if options.tol <= DEFAULT_TOL else -np.inf
     rules = (patience if default else None), options.dfmax
     jobs = [PathJob(ALL_ROWS, a, grid(sample, a), *rules, finds_bottom=default) for a in alphas]
     attempts: dict[float, Attempt] = {}
     while jobs:
-        workers.expect(sum(len(job.lambdas) for job in jobs))
-        tasks, work = engine.tasks(jobs, workers)
-        jobs = []
-        for more in chain(*workers.map(_attempts, (engine, training), tasks, work)):
+        done, jobs = solver.solve(jobs, finish), []
+        for more in done:
             before = attempts.get(alpha := more.fit.alpha)
             if before is not None and more.status:  # nobody asked for the lambdas that failed
                 more = replace(more, lambdas=more.fit.lambdas, status=OK, capped=True)
@@ -126,16 +128,19 @@ def _across_plateau(attempt: Attempt, patience: float, crossed: bool) -> list[Pa
     return [attempt.further(options.nlambda - length % options.nlambda, patience)]
 
 
-def warn_if_constant(fit: GlmnetFit) -> None:
+def warn_if_constant(fit: FittedPath) -> None:
     if fit.training.null_loss <= 0:
         warn("The response is constant, so the intercept fits it exactly.")
 
 
-def fit_path(problem: Problem, alpha: float) -> GlmnetFit:
+def attempt_path(problem: Problem, alpha: float) -> Attempt:
     options = problem.options
-    engine = Engine(problem, [ALL_ROWS], options.grid_length)
     with Workers(options.n_jobs, options.progress) as workers:
-        (attempt,) = fit_all_rows(engine, [alpha], workers)
+        return fit_all_rows(Solver(problem, [ALL_ROWS], options.grid_length, workers), [alpha])[0]
+
+
+def fit_path(problem: Problem, alpha: float) -> FittedPath:
+    attempt = attempt_path(problem, alpha)
     fit = attempt.fit
     if attempt.status == NO_FINITE_FIT or not len(fit.lambdas):
         raise failure(attempt.status, fit.path.cause)
@@ -148,3 +153,25 @@ def fit_path(problem: Problem, alpha: float) -> GlmnetFit:
     warn_if_constant(fit)
     fit.warn_if_underdetermined()
     return fit
+
+
+@removes_scratch
+def fit_off_grid(fit: FittedPath, lambdas: Floats) -> FittedPath:
+    """The path at other descending lambdas, solved from the rows that `fit` refers to."""
+    data = fit.live_data(f"s={lambdas[0]:g} is not on the fit's grid, so it")
+    options = replace(fit.options, tol=min(fit.options.tol, _OFF_GRID_TOL))
+    problem = Problem(data, fit.family, options, fit.penalties)
+    job = PathJob(ALL_ROWS, fit.alpha, lambdas)
+    if len(fit.lambdas):
+        above = max(int(np.count_nonzero(fit.lambdas >= lambdas[0])) - 1, 0)
+        job = replace(job, start=fit.path[[above]], start_lambda=float(fit.lambdas[above]))
+    with Workers(options.n_jobs) as workers:
+        solver = Solver(problem, [ALL_ROWS], len(lambdas), workers)
+        if isinstance(data, Stream) or not len(fit.training.checksum):
+            if (sample := solver.all_rows()).status != OK:
+                raise changed_data()
+            fit.training.require_same_moments(training_of(sample))
+        (attempt,) = solver.solve([job], partial(_attempts, fit.training), _OFF_GRID_EFFORT)
+    if attempt.status != OK:
+        raise failure(attempt.status, attempt.fit.path.cause)
+    return attempt.fit

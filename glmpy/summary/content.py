@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from glmpy.model.coefficients import STATUS_NAMES
+from glmpy.model.fitted import INTERCEPT
+from glmpy.model.path import FittedPath
+from glmpy.model.tuning import Nesting, Tuning
 from glmpy.summary.layout import Facts, Note, Part, Summary, SummaryTable, shown
 
-if TYPE_CHECKING:
-    from glmpy.cv.nested import NestedCV
-    from glmpy.results.fit import GlmnetFit
-    from glmpy.results.tuned import CVGlmnetFit
-
+# The most of each that is shown, so that a summary fits on a screen.
 _PATH_ROWS, _COEFFICIENTS, _COLUMNS, _FAILURES, _FORMULA_LENGTH = 12, 20, 8, 3, 300
 
 
-def of_path(fit: GlmnetFit) -> Summary:
+def of_path(fit: FittedPath) -> Summary:
     count, df, explained = len(fit.lambdas), fit.df, 100 * fit.dev_ratio
     facts = _model(fit) | {"Alpha": _alpha(fit.alpha), "Null deviance": shown(fit.null_deviance)}
     rows = [
@@ -34,13 +33,13 @@ def of_path(fit: GlmnetFit) -> Summary:
     return Summary("Elastic-net path", parts)
 
 
-def of_tuning(cv: CVGlmnetFit) -> Summary:
+def of_tuning(cv: Tuning) -> Summary:
     facts = Facts(_model(cv.fit) | {"Folds": _folds(cv), "Measure": _measure(cv)})
     parts = [facts, _selected(cv), *_alphas(cv), *_coefficients(cv), *_cautions(cv)]
     return Summary("Cross-validated elastic net", parts)
 
 
-def of_nested(nested: NestedCV) -> Summary:
+def of_nested(nested: Nesting) -> Summary:
     cv, rule = nested.tuned, nested.s
     chosen = cv.choose(rule)
     facts = _model(cv.fit) | {
@@ -86,7 +85,7 @@ def _alpha(alpha: float) -> str:
     return {0.0: "0 (ridge)", 1.0: "1 (lasso)"}.get(alpha, f"{alpha:g}")
 
 
-def _model(fit: GlmnetFit) -> dict[str, str]:
+def _model(fit: FittedPath) -> dict[str, str]:
     spec, training, facts = fit.spec, fit.training, {}
     if spec.formula:
         formula = " ".join(spec.formula.split())
@@ -117,16 +116,16 @@ def _model(fit: GlmnetFit) -> dict[str, str]:
     return facts
 
 
-def _folds(cv: CVGlmnetFit) -> str:
+def _folds(cv: Tuning) -> str:
     count, repeats = len(cv.fold_labels), max(cv.fold_repeats) + 1
     return shown(count) + (f" in all, over {repeats} repeats" if repeats > 1 else "")
 
 
-def _measure(cv: CVGlmnetFit) -> str:
+def _measure(cv: Tuning) -> str:
     return cv.measure + " (higher is better)" * (cv.curves[0].sign < 0)
 
 
-def _selected(cv: CVGlmnetFit) -> SummaryTable:
+def _selected(cv: Tuning) -> SummaryTable:
     def row(rule: str) -> dict[str, Any]:
         chosen = cv.choose(rule)
         return {
@@ -142,7 +141,7 @@ def _selected(cv: CVGlmnetFit) -> SummaryTable:
     return SummaryTable("Selected", [row("min"), row("1se")])
 
 
-def _alphas(cv: CVGlmnetFit) -> list[Part]:
+def _alphas(cv: Tuning) -> list[Part]:
     if len(cv.alphas) == 1:
         return []
     rows = cv.compare_alphas().to_dicts()
@@ -169,36 +168,33 @@ def _alphas(cv: CVGlmnetFit) -> list[Part]:
     return [table, Note(verdict)]
 
 
-def _coefficients(cv: CVGlmnetFit) -> list[Part]:
+def _coefficients(cv: Tuning) -> list[Part]:
     """The intercepts, and then the features by their effect per standard deviation."""
-    fit, best = cv.fit, cv.best
-    fits = fit.at(best.lambda_, best.gamma)[1]
-    beta, outputs = fits.beta[:, 0], fit.spec.outcome.n_outputs
-    per_sd = beta * fit.training.sd[fits.columns, None]
+    model, spec = cv.model_of(cv.best), cv.fit.spec
+    outputs = spec.outcome.n_outputs
 
     def row(term: str, output: int, estimate: float, effect: float | None) -> dict[str, Any]:
-        response = {"response": str(fit.spec.output_labels[output])} if outputs else {}
+        response = {"response": str(spec.output_labels[output])} if outputs else {}
         return {**response, "term": term, "estimate": estimate, "per sd": effect}
 
     rows = []
-    if fit.spec.intercept and fit.spec.response_kind != "survival":
-        intercepts = fits.intercepts[0, :_COLUMNS].tolist()
-        rows = [row("(Intercept)", k, value, None) for k, value in enumerate(intercepts)]
-    columns, responses = beta.nonzero()
-    order = np.argsort(-np.abs(per_sd[columns, responses]), kind="stable")[:_COEFFICIENTS]
-    for j, k in zip(columns[order], responses[order], strict=True):
-        name = fit.spec.feature_names[fits.columns[j]]
-        rows.append(row(name, k, float(beta[j, k]), float(per_sd[j, k])))
+    if spec.intercept and not model.is_cox:
+        intercepts = model.fits.intercepts[0, :_COLUMNS].tolist()
+        rows = [row(INTERCEPT, k, value, None) for k, value in enumerate(intercepts)]
+    ranked = model.ranked()
+    leading = zip(*(values[:_COEFFICIENTS].tolist() for values in ranked), strict=True)
+    rows += [row(spec.feature_names[j], *rest) for j, *rest in leading]
+    count = len(ranked[0])
     caption = "Non-zero coefficients at min, by effect per standard deviation"
     parts: list[Part] = [SummaryTable(caption, rows)] if rows else []
-    if not len(columns):
+    if not count:
         parts.append(Note("The selected model uses no feature."))
-    if more := len(columns) - len(order):
+    if more := max(count - _COEFFICIENTS, 0):
         parts.append(Note(f"... and {more:,} more: see coef(nonzero=True)."))
     return parts
 
 
-def _cautions(cv: CVGlmnetFit) -> list[Part]:
+def _cautions(cv: Tuning) -> list[Part]:
     notes = []
     statuses = np.concatenate([curve.status.ravel() for curve in cv.curves])
     if statuses.any():

@@ -1,34 +1,66 @@
-"""Coefficients applied to new rows."""
+"""The plain fitted model: what reports and exports are built on. It has no data and no solver."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from glmpy.design import NewRows, Spec, is_lazy, map_blocks
+from glmpy.design import Spec, is_lazy
+from glmpy.design.records import NewRows
+from glmpy.design.stream import map_blocks
 from glmpy.errors import GlmpyError, warn
 from glmpy.families.base import BaseFamily
 from glmpy.model.coefficients import Coefficients
-from glmpy.model.options import choice
+from glmpy.model.training import Training
 from glmpy.runtime._team import Team
-from glmpy.runtime.arrays import Floats
+from glmpy.runtime.arrays import Floats, Indices
+from glmpy.runtime.checks import choice
 from glmpy.runtime.parallel import team_for
 
+INTERCEPT = "(Intercept)"
+PredictionType = Literal["response", "link", "class"]
 
-@dataclass(frozen=True)
-class Predictor:
+
+@dataclass(frozen=True, eq=False)
+class FittedModel:
+    """A fit for each of `lambdas`. It is `single` if one number was asked for, and not a list."""
+
     spec: Spec
     family: BaseFamily
+    training: Training
+    lambdas: Floats
     fits: Coefficients
+    single: bool
     n_jobs: int | None
 
-    def link(self, newdata: Any, rows: NewRows) -> Floats:
+    @property
+    def is_cox(self) -> bool:
+        return self.family.response_kind == "survival"
+
+    def squeezed(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Without the last axis, which is over fits, if the model is `single`."""
+        return values[..., 0] if self.single else values
+
+    def standardized(self) -> Coefficients:
+        """Effects per standard deviation, and the intercepts at the features' means."""
+        fits, mean, sd = self.fits, self.training.mean, self.training.sd
+        intercepts = fits.intercepts + np.tensordot(mean[fits.columns], fits.beta, 1)
+        return replace(fits, beta=fits.beta * sd[fits.columns, None, None], intercepts=intercepts)
+
+    def ranked(self) -> tuple[Indices, Indices, Floats, Floats]:
+        """The first fit's non-zero (columns, outputs, estimates, effects per sd), largest first."""
+        beta, per_sd = self.fits.beta[:, 0], self.standardized().beta[:, 0]
+        at = np.argwhere(beta)[np.argsort(-np.abs(per_sd[beta != 0]), kind="stable")]
+        rows, outputs = at.T
+        return self.fits.columns[rows], outputs, beta[rows, outputs], per_sd[rows, outputs]
+
+    def eta(self, newdata: Any, rows: NewRows) -> Floats:
         """eta[fit, output, row], NaN for a row with a missing or infinite input."""
         with team_for(rows.design.stored, self.n_jobs) as team:
-            eta = self._link(rows, team)
+            eta = self._product(rows, team)
         sound = np.isfinite(eta[0, 0])
         if not (sound if rows.missing is None else sound | rows.missing).all():
             eta[..., self._spoilt(newdata, eta[0, 0])] = np.nan
@@ -46,27 +78,36 @@ class Predictor:
             warn(f"The link overflows float64 in {count:,} row(s). Their predictions are NaN.")
         return overflows if infinite is None else overflows | infinite
 
-    def _link(self, rows: NewRows, team: Team) -> Floats:
+    def _product(self, rows: NewRows, team: Team) -> Floats:
         # Unused columns are multiplied by zero too, so that a NaN in any of them shows.
         everything = np.arange(self.spec.n_columns)
         fits = self.fits
         with np.errstate(invalid="ignore"):
             if fits.intercepts.size == 1 or 2 * len(fits.columns) > len(everything):
                 fits = replace(fits, columns=everything, beta=fits.on(everything))
-                return fits.link(rows.design, None, None, team)
+                return fits.eta(rows.design, None, None, team)
             zeros = rows.design.link(everything, np.zeros((len(everything), 1)), None, team)
-            return fits.link(rows.design, None, None, team) + zeros
+            return fits.eta(rows.design, None, None, team) + zeros
 
     def predict(self, newdata: Any, kind: str, offset: Any = None) -> NDArray[Any]:
-        """[row, output, fit], without the axis of outputs if there is one only."""
-        if not is_lazy(newdata):
-            eta = self.link(newdata, self.spec.new_rows(newdata, offset))
+        """[row, output, fit], without the axes that have no meaning."""
+        model, fits = self, self.fits
+        if kind == "response" and self.is_cox:
+            centred = fits.intercepts - self.training.mean_link(fits)
+            model = replace(self, fits=replace(fits, intercepts=centred))
+
+        def predicted(rows: Any) -> NDArray[Any]:
+            eta = model.eta(rows, self.spec.new_rows(rows, offset))
             return on_scale(self.spec, self.family, eta, kind)
+
+        if not is_lazy(newdata):
+            return self.squeezed(predicted(newdata))
+
         if offset is not None:
             raise GlmpyError(
                 "offset= cannot be matched to a lazy frame's blocks. Collect it first."
             )
-        return map_blocks(self.spec, newdata, lambda block: self.predict(block, kind))
+        return self.squeezed(map_blocks(self.spec, newdata, predicted))
 
 
 def on_scale(spec: Spec, family: BaseFamily, eta: Floats, kind: str) -> NDArray[Any]:

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from glmpy.design import Spec
 from glmpy.model.coefficients import STATUS_NAMES, Coefficients
-from glmpy.model.selection import Choice, Curve, pooled
-from glmpy.results.fit import GlmnetFit
+from glmpy.model.path import RIDGE_ALPHA, FittedPath
+from glmpy.model.selection import CLEAR, TIE, Choice, Curve, pooled
 
-Fits = Mapping[float, GlmnetFit]
+Fits = Mapping[float, FittedPath]
 
 
 def _frame(shape: tuple[int, ...], columns: dict[str, Any]) -> pl.DataFrame:
@@ -27,7 +27,7 @@ def candidates(curves: Sequence[Curve], fits: Fits) -> pl.DataFrame:
     frames = []
     for curve in curves:
         fit, first = fits[curve.alpha], curve.lambdas[:1].sum()
-        top = fit.training.lasso_max / max(curve.alpha, 1e-3) or first or 1
+        top = fit.training.lasso_max / max(curve.alpha, RIDGE_ALPHA) or first or 1
         columns = {
             "alpha": curve.alpha,
             "lambda": curve.lambdas,
@@ -76,7 +76,7 @@ def against_winner(curves: Sequence[Curve], fits: Fits, winner: Curve) -> pl.Dat
             row |= {"lambda": best.lambda_, **({"gamma": best.gamma} if relaxed else {})}
             row |= {"nonzero": int(fits[curve.alpha].df[best.index]), "cvm": best.cvm}
             row |= {"cvsd": best.cvsd, "difference": difference, "se": error}
-            row["distinguishable"] = abs(difference) > 2 * error + 1e-12 * abs(best.cvm)
+            row["distinguishable"] = abs(difference) > CLEAR * error + TIE * abs(best.cvm)
         rows.append(row)
     return pl.DataFrame(rows, infer_schema_length=None)
 

@@ -1,0 +1,187 @@
+"""The records of a cross-validation, plain and nested."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from glmpy.errors import GlmpyError
+from glmpy.model import tables
+from glmpy.model.fitted import FittedModel
+from glmpy.model.path import FittedPath, Record
+from glmpy.model.selection import Choice, Curve, select
+from glmpy.penalty.spec import PenaltySpec
+from glmpy.runtime.arrays import Floats, Indices
+from glmpy.runtime.checks import choice, fraction
+
+RULES = ("min", "1se", "sparsest", "lambda.min", "lambda.1se")
+SAME_ALPHA = 1e-9  # so that 0.3 finds the alpha of a grid made by arithmetic
+_BELOW_TOP = 1 - 1e-9  # of lambda_max: a grid that starts lower than rounding explains
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """For each alpha and fold, eta[gamma, lambda, output, row] of the fold's `rows`.
+
+    For Cox, one more row at the end is the mean link of the fold's training rows.
+    """
+
+    kept: NDArray[np.bool_] | None
+    nobs: int
+    rows: list[Indices]
+    eta: dict[float, list[Floats]]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tuning(Record):
+    """Each alpha's path on all rows and its held-out losses, and what they select."""
+
+    measure: str
+    curves: tuple[Curve, ...]
+    fits: Mapping[float, FittedPath]
+    fold_labels: list[Any]
+    fold_repeats: list[int]
+    failures: list[str]
+    # These three come from single rows or hold the user's code, so they are never stored.
+    foldid: NDArray[Any] | None = None
+    held_out: HeldOut | None = None
+    penalties: PenaltySpec | None = None  # before any of them were learnt
+
+    def without_data(self) -> Self:
+        """The tuning as it is stored. A relaxed Cox model gives curves at the gammas tuned over."""
+        fits = {alpha: fit.without_data(self.curves[0].gammas) for alpha, fit in self.fits.items()}
+        return replace(self, fits=fits, foldid=None, held_out=None, penalties=None)
+
+    @cached_property
+    def best(self) -> Choice:
+        best = select(self.curves)
+        assert best is not None
+        return best
+
+    @property
+    def alpha(self) -> float:
+        return self.best.alpha
+
+    @property
+    def alphas(self) -> tuple[float, ...]:
+        return tuple(self.fits)
+
+    @property
+    def lambda_min(self) -> float:
+        return self.best.lambda_
+
+    @property
+    def lambda_1se(self) -> float:
+        return self.choose("1se").lambda_
+
+    @property
+    def gamma_min(self) -> float:
+        return self.best.gamma
+
+    @property
+    def gamma_1se(self) -> float:
+        return self.choose("1se").gamma
+
+    @property
+    def fit(self) -> FittedPath:
+        return self.fits[self.alpha]
+
+    @property
+    def nobs(self) -> int:
+        return self.fit.nobs
+
+    @property
+    def passes(self) -> int | None:
+        """How many times streamed data has been read; None if it was in memory."""
+        return self.fit.passes
+
+    @property
+    def results(self) -> pl.DataFrame:
+        return tables.candidates(self.curves, self.fits)
+
+    @property
+    def fold_results(self) -> pl.DataFrame:
+        return tables.by_fold(
+            self.curves, self.fold_labels, self.fold_repeats, self.fit.refits is not None
+        )
+
+    @property
+    def at_edge(self) -> tuple[float, ...]:
+        def at_top(curve: Curve) -> bool:
+            fit = self.fits[curve.alpha]
+            below_null = len(curve.lambdas) > 1 and curve.lambdas[0] < fit.lambda_max * _BELOW_TOP
+            first = curve.best is not None and curve.best.index == 0
+            return (
+                first and below_null and fit.options.lambdas is not None and curve.falls_into(0, 1)
+            )
+
+        def at_bottom(curve: Curve) -> bool:
+            return curve.falling_at_end and curve.lambdas[-1] > 0
+
+        return tuple(curve.alpha for curve in self.curves if at_bottom(curve) or at_top(curve))
+
+    def _curve(self, alpha: float | None) -> Curve:
+        wanted = self.alpha if alpha is None else fraction("alpha", alpha)
+        for curve in self.curves:
+            if abs(curve.alpha - wanted) <= SAME_ALPHA:
+                return curve
+        raise GlmpyError(f"alpha={alpha!r} was not fitted. The alphas are {self.alphas}.")
+
+    def choose(self, s: str = "min", alpha: float | None = None) -> Choice:
+        """The candidate that a rule selects: its `alpha`, `lambda_`, `gamma`, `cvm` and `cvsd`.
+
+        Examples
+        --------
+        >>> import glmpy
+        >>> cv = glmpy.cv_glmnet("log(price) ~ .", glmpy.datasets.load_automobiles().drop_nulls())
+        >>> cv.choose("1se").cvm <= cv.choose("min").cvm + cv.choose("min").cvsd
+        True
+        """
+        rule, curve = choice("s", s, RULES).removeprefix("lambda."), self._curve(alpha)
+        if curve.best is None:
+            cause = (
+                "failed; see summary()" if len(curve.lambdas) else "has more features than dfmax"
+            )
+            raise GlmpyError(f"Every fit at alpha={curve.alpha:g} {cause}.")
+        if rule == "min":
+            return curve.best
+        limit = curve.one_se_limit(curve.best)
+        if rule == "1se":
+            return curve.largest_within(limit)
+        return tables.sparsest(self.curves if alpha is None else [curve], self.fits, limit)
+
+    def model_of(self, chosen: Choice) -> FittedModel:
+        return self.fits[chosen.alpha].model_at([chosen.index], chosen.gamma)
+
+    def compare_alphas(self) -> pl.DataFrame:
+        """Each alpha's best model against the winner, on the same folds.
+
+        `difference` is its `cvm` less the winner's, and `se` the standard error of the per-fold
+        differences. It is `distinguishable` if the difference is over two standard errors.
+
+        Examples
+        --------
+        >>> import glmpy
+        >>> cv = glmpy.cv_glmnet("log(price) ~ .", glmpy.datasets.load_automobiles().drop_nulls())
+        >>> cv.compare_alphas().columns
+        ['alpha', 'lambda', 'nonzero', 'cvm', 'cvsd', 'difference', 'se', 'distinguishable']
+        """
+        return tables.against_winner(self.curves, self.fits, self._curve(None))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Nesting:
+    """The losses on the outer folds, beside the tuning on all rows."""
+
+    cvm: float
+    cvsd: float
+    null_cvm: float
+    s: str
+    results: pl.DataFrame
+    tuned: Tuning

@@ -1,0 +1,193 @@
+"""How well a fit predicts new rows: measures, confusion tables and ROC curves."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike
+
+from glmpy.design import Dataset
+from glmpy.errors import GlmpyError
+from glmpy.model.fitted import FittedModel
+from glmpy.model.metrics import Measure, auc, dense_ranks
+from glmpy.results.base import Default, Fit, Which
+from glmpy.runtime._team import Team
+from glmpy.runtime.arrays import Floats
+from glmpy.solver.lambdas import is_one, model_at
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Roc:
+    """An ROC curve: the rates of false and true positives when p >= `threshold` is called an event.
+
+    Rows are ranked by their links, so thresholds repeat where probabilities round to 0 or 1.
+    `auc` is the area under the curve.
+
+    Examples
+    --------
+    >>> import glmpy
+    >>> x, y = [1, 2, 3, 4], [0, 1, 0, 1]
+    >>> glmpy.glmnet(x, y, family="binomial").roc(x, 0.01, y=y).auc
+    0.75
+    """
+
+    threshold: Floats
+    fpr: Floats
+    tpr: Floats
+    auc: float
+
+    @classmethod
+    def of(cls, y: Floats, w: Floats, link: Floats, probability: Floats) -> Roc:
+        y, w, link, probability = (values[w > 0] for values in (y, w, link, probability))
+        level = dense_ranks(link[None])[0]
+        threshold = np.ones(level.max() + 1)
+        np.minimum.at(threshold, level, probability)
+        counts = [np.bincount(level, w * share)[::-1].cumsum() for share in (1 - y, y)]
+        if not (counts[0][-1] > 0 and counts[1][-1] > 0):
+            raise GlmpyError("An ROC curve needs both classes among the rows.")
+        fpr, tpr = (np.r_[0, c / c[-1]] for c in counts)
+        return cls(np.r_[np.inf, threshold[::-1]], fpr, tpr, float(auc(y, w, link[None])[0]))
+
+    def to_frame(self) -> pl.DataFrame:
+        """The columns `threshold`, `fpr` and `tpr`."""
+        return pl.DataFrame({"threshold": self.threshold, "fpr": self.fpr, "tpr": self.tpr})
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw the curve."""
+        from glmpy import plots
+
+        return plots.roc(self.fpr, self.tpr, self.auc, ax)
+
+    def __repr__(self) -> str:
+        return f"Roc(auc={self.auc:.4f}, {len(self.fpr)} points)"
+
+
+class Assessment(Fit):
+    def assess(
+        self,
+        newdata: Any,
+        s: Which = Default.S,
+        *,
+        y: Any = None,
+        weights: ArrayLike | str | None = None,
+        offset: ArrayLike | None = None,
+        alpha: float | None = None,
+        gamma: float | None = None,
+    ) -> pl.DataFrame:
+        """Every measure of the family on new data: a column for each, and a row for each lambda.
+
+        `newdata` holds the response, unless the fit was made from X and y: then pass `y`.
+        Rows are weighted by `weights`, or else by the fit's weights column if `newdata` has it.
+        Cox's measures compare rows within their strata, which may be new.
+
+        Examples
+        --------
+        >>> import glmpy
+        >>> fit = glmpy.glmnet([1, 2, 3], [2, 4, 6])
+        >>> round(fit.assess([4, 5], s=0, y=[9, 13])["mse"].item(), 6)
+        5.0
+        >>> birds = glmpy.datasets.load_penguins().drop_nulls()
+        >>> glmpy.cv_glmnet("sex ~ .", birds[::2], family="binomial").assess(birds[1::2]).columns
+        ['lambda', 'deviance', 'class', 'auc', 'mse', 'mae']
+        """
+        model = self._model(s, alpha, gamma)
+        spec, family, fits = model.spec, model.family, model.fits
+        # Rows are compared only within their strata, so those need not be the fit's.
+        spec = replace(spec, strata_labels=[]) if spec.strata_labels else spec
+        data = spec.read(newdata, y, weights=weights, offset=offset)
+        family.check(data.weighed_response)
+        setting = family, data, data.design, np.arange(len(data.weights)), fits, Team()
+        measures = {name: Measure(name).totals(*setting) for name in family.measures}
+        weight = np.where(fits.status, np.nan, data.weights.sum())
+        columns = {name: totals / weight for name, totals in measures.items()}
+        return pl.DataFrame({"lambda": model.lambdas, **columns}, nan_to_null=True)
+
+    def confusion(
+        self,
+        newdata: Any,
+        s: Which = Default.S,
+        *,
+        y: Any = None,
+        weights: ArrayLike | str | None = None,
+        offset: ArrayLike | None = None,
+        alpha: float | None = None,
+        gamma: float | None = None,
+    ) -> pl.DataFrame:
+        """The (weighted) `count` of each pair of `actual` and `predicted` classes on new data.
+
+        Examples
+        --------
+        >>> import glmpy
+        >>> x, y = [1, 2, 3, 4], ["no", "yes", "no", "yes"]
+        >>> glmpy.glmnet(x, y, family="binomial").confusion(x, 0.01, y=y).row(0)
+        ('no', 'no', 1)
+        >>> birds = glmpy.datasets.load_penguins().drop_nulls()
+        >>> glmpy.cv_glmnet("sex ~ .", birds, family="binomial").confusion(birds)["count"].sum()
+        333
+        """
+        model, data, eta = self._classified(
+            "confusion", s, alpha, gamma, newdata, y, weights, offset
+        )
+        p = model.family.mean(eta)
+        return _confusion_table(data.response.y, data.weights, p, model.spec.output_labels)
+
+    def roc(
+        self,
+        newdata: Any,
+        s: Which = Default.S,
+        *,
+        y: Any = None,
+        weights: ArrayLike | str | None = None,
+        offset: ArrayLike | None = None,
+        alpha: float | None = None,
+        gamma: float | None = None,
+    ) -> Roc:
+        """The ROC curve of a binomial fit on new data, with `fpr`, `tpr`, `auc` and `plot()`.
+
+        Examples
+        --------
+        >>> import glmpy
+        >>> x, y = [1, 2, 3, 4], [0, 1, 0, 1]
+        >>> glmpy.glmnet(x, y, family="binomial").roc(x, 0.01, y=y).tpr
+        array([0. , 0.5, 0.5, 1. , 1. ])
+        >>> birds = glmpy.datasets.load_penguins().drop_nulls()
+        >>> glmpy.cv_glmnet("sex ~ .", birds, family="binomial").roc(birds).auc > 0.95
+        True
+        """
+        model, data, eta = self._classified("roc", s, alpha, gamma, newdata, y, weights, offset)
+        return Roc.of(data.response.y, data.weights, eta[0], model.family.mean(eta)[0])
+
+    def _classified(
+        self, purpose: str, s: Which, alpha: float | None, gamma: float | None, *given: Any
+    ) -> tuple[FittedModel, Dataset, Floats]:
+        """The model, the new data, and its eta[output, row]."""
+        (fit, at, gamma), (newdata, y, weights, offset) = self._resolve(s, alpha, gamma), given
+        if fit.classes is None or (purpose == "roc" and fit.spec.outcome.n_outputs):
+            kinds = "binomial" if purpose == "roc" else "binomial or multinomial"
+            raise GlmpyError(f"{purpose} needs a {kinds} fit, and this one is {fit.family.label}.")
+        if not is_one(at):
+            raise GlmpyError(f"{purpose} needs one lambda as s, got {at!r}.")
+        data = fit.spec.read(newdata, y, weights=weights, offset=offset)
+        model = model_at(fit, at, gamma)
+        return model, data, model.fits.eta(data.design, data.offset, None, Team())[0]
+
+
+def _confusion_table(y: Floats, w: Floats, p: Floats, classes: list[Any]) -> pl.DataFrame:
+    """The weight of each actual and predicted class, from probabilities p[output, row]."""
+    if len(p) == 1:
+        y, p = np.column_stack([1 - y, y]), np.concatenate([1 - p, p])
+    counts = (y.T * w) @ np.eye(len(p))[p.argmax(axis=0)]
+    labels, (actual, predicted) = pl.Series(classes), np.indices(counts.shape)
+    return pl.DataFrame(
+        {
+            "actual": labels.gather(actual.ravel()),
+            "predicted": labels.gather(predicted.ravel()),
+            "count": counts.ravel().astype(float if (counts % 1).any() else np.int64),
+        }
+    )

@@ -1,0 +1,115 @@
+"""A Cox fit's survival curves."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike
+
+from glmpy.errors import GlmpyError
+from glmpy.results.base import Default, Fit, Which
+from glmpy.runtime.arrays import Floats
+from glmpy.runtime.checks import numbers
+from glmpy.solver.lambdas import holding, is_one, model_at
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SurvivalCurves:
+    """`probabilities[row, time]` of surviving past `times`; a last axis is over lambdas.
+
+    Examples
+    --------
+    >>> import glmpy
+    >>> y = glmpy.Surv([1, 2, 3, 4], [1, 1, 0, 1])
+    >>> fit = glmpy.glmnet([3, 1, 2, 0], y, family="cox")
+    >>> fit.survival([1], fit.lambda_max, times=[0, 1]).probabilities.round(3)
+    array([[1.   , 0.779]])
+    """
+
+    times: Floats
+    probabilities: Floats
+
+    def _at_one_lambda(self) -> Floats:
+        if self.probabilities.ndim > 2:
+            raise GlmpyError("These curves are at several lambdas. Ask for one s.")
+        return self.probabilities
+
+    def to_frame(self) -> pl.DataFrame:
+        """The columns `row`, `time` and `survival`, for curves at one lambda."""
+        rows, times = self._at_one_lambda().shape
+        columns = (
+            np.arange(rows).repeat(times),
+            np.tile(self.times, rows),
+            self.probabilities.ravel(),
+        )
+        return pl.DataFrame(dict(zip(("row", "time", "survival"), columns, strict=True)))
+
+    def plot(self, ax: Axes | None = None, labels: list[str] | None = None) -> Axes:
+        """Draw a step curve for each row, named by `labels`."""
+        from glmpy import plots
+
+        return plots.survival(self.times, self._at_one_lambda(), ax, labels)
+
+    def __repr__(self) -> str:
+        return f"SurvivalCurves({len(self.probabilities)} rows, {len(self.times)} times)"
+
+
+class Survival(Fit):
+    def survival(
+        self,
+        newdata: Any,
+        s: Which = Default.S,
+        times: ArrayLike | None = None,
+        *,
+        strata: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+        alpha: float | None = None,
+        gamma: float | None = None,
+    ) -> SurvivalCurves:
+        """A Cox fit's survival curve for each new row, at `times` or else at the event times.
+
+        The baseline hazard follows the fit's rule for ties. `strata` is for fits made from arrays.
+        Past the last follow-up time of its stratum, a curve is NaN.
+
+        Examples
+        --------
+        >>> import glmpy
+        >>> fit = glmpy.glmnet([3, 1, 2, 0], glmpy.Surv([1, 2, 3, 4], [1, 1, 0, 1]), family="cox")
+        >>> fit.survival([0, 3], s=0.1)
+        SurvivalCurves(2 rows, 3 times)
+        >>> patients = glmpy.datasets.load_breast_cancer().drop_nulls()
+        >>> cv = glmpy.cv_glmnet("Surv(months, recurred) ~ .", patients, family="cox", alpha=0)
+        >>> cv.survival(patients[:3], times=[12, 60])
+        SurvivalCurves(3 rows, 2 times)
+        """
+        fit, at, gamma = self._resolve(s, alpha, gamma)
+        if fit.family.response_kind != "survival":
+            raise GlmpyError(f"survival needs a Cox fit, and this one is {fit.family.label}.")
+        whole, places = holding(fit, at)
+        chosen = slice(None) if places is None else places
+        model = model_at(whole, whole.lambdas[chosen], gamma)
+        stored = whole.hazards if gamma == 1 else whole.relaxed_hazards.get(gamma)
+        if stored is not None:
+            hazards = stored[chosen]
+        else:
+            kept = sorted({*fit.relaxed_hazards, 1})
+            hazards = fit.hazards_of(
+                model.fits, f"A curve at s=inf, or at a gamma not among {kept},"
+            )
+        clock = np.unique(hazards.times) if times is None else numbers("times", times)
+        if np.isnan(clock).any():
+            raise GlmpyError("times holds NaN")
+        rows = fit.spec.new_rows(newdata, offset, strata, need_strata=True)
+        eta = model.eta(newdata, rows)[:, 0]
+        if 8 * eta.size * len(clock) > fit.options.memory_limit:
+            raise GlmpyError(
+                f"{eta.size:,} curves of {len(clock):,} times are past memory_limit. Give times=."
+            )
+        curves = hazards.survival(eta, rows.strata, clock)
+        return SurvivalCurves(clock, curves[..., 0] if is_one(at) else curves)

@@ -1,0 +1,56 @@
+"""The one way into the solver."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
+from typing import Any, TypeVar
+
+from glmpy.model.coefficients import Coefficients
+from glmpy.runtime._team import Team
+from glmpy.runtime.parallel import Workers
+from glmpy.solver.engine import Engine, Solved
+from glmpy.solver.problem import ALL_ROWS, PathJob, Problem, Split
+from glmpy.solver.training_set import TrainingSet
+
+T = TypeVar("T")
+# What to keep of each of a task's paths. It runs where they were solved, perhaps on a cluster.
+Finish = Callable[[Iterator[Solved], Team], list[T]]
+
+
+def coefficients(paths: Iterator[Solved], team: Team) -> list[Coefficients]:
+    return [solved.fits for solved in paths]
+
+
+class Solver:
+    """Solves rounds of jobs on `splits`, with about `fits` fits on each in all.
+
+    What is learnt from a training set is kept between rounds, as far as memory allows.
+    """
+
+    def __init__(
+        self, problem: Problem, splits: Sequence[Split], fits: float, workers: Workers
+    ) -> None:
+        self.problem, self._workers = problem, workers
+        self._engine = Engine(problem, splits, fits)
+        self._engine.prepare(workers)
+        self._shared: dict[Any, Any] = {}  # a cluster is sent the same object only once
+
+    def all_rows(self) -> TrainingSet:
+        return self._engine.samples([ALL_ROWS], Team())[0][1]
+
+    def solve(self, jobs: Sequence[PathJob], finish: Finish[T], effort: float = 1) -> list[T]:
+        """A result for each job. `effort` is the cost of a fit, in warm steps along a path."""
+        engine, workers = self._engine, self._workers
+        workers.expect(sum(len(job.lambdas) for job in jobs))
+        tasks, work = engine.tasks(jobs, workers)
+        local = engine.streamed or all(job.split is ALL_ROWS for job in jobs)
+        shared = self._shared.setdefault(finish, (engine, finish))
+        done = (workers.map if local else workers.spread)(_run, shared, tasks, effort * work)
+        results = dict(zip(chain(*tasks), chain(*done), strict=True))
+        return [results[job] for job in jobs]
+
+
+def _run(shared: tuple[Engine, Finish[T]], jobs: Sequence[PathJob], team: Team) -> list[T]:
+    engine, finish = shared
+    return finish(engine.solve(jobs, team), team)
