@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,7 +16,6 @@ from glmpy.design.census import Tally
 from glmpy.design.factors import label_codes
 from glmpy.errors import GlmpyError
 from glmpy.families.base import BaseFamily
-from glmpy.model.options import whole
 from glmpy.runtime.arrays import Indices
 from glmpy.solver.problem import Partition, Problem, Split
 
@@ -32,25 +31,6 @@ class Folding:
     seed: int | None
     repeats: int = 1
     splitter: Any = None
-
-    @classmethod
-    def checked(cls, given: Mapping[str, Any]) -> Folding:
-        seed = None if given["seed"] is None else whole("seed", given["seed"], 0)
-        repeats, splitter = whole("repeats", given["repeats"], 1), given["splitter"]
-        fixed = [name for name in ("foldid", "splitter") if given[name] is not None]
-        fixed += ["repeats"] * (repeats > 1)
-        if len(fixed) > 1:
-            raise GlmpyError(f"{fixed[0]} and {fixed[1]} both decide the folds. Give one of them.")
-        if isinstance(splitter, Iterable) and not isinstance(splitter, str):
-            splitter = list(splitter)
-        elif isinstance(splitter, str | type) or not (
-            splitter is None or hasattr(splitter, "split")
-        ):
-            raise GlmpyError(
-                "splitter must be an object with a split(X, y, groups) method or a list of "
-                f"(train, test) positions, got {splitter!r}"
-            )
-        return cls(whole("nfolds", given["nfolds"], 2), seed, repeats, splitter)
 
 
 @dataclass(frozen=True)
@@ -149,11 +129,8 @@ def _from_splitter(problem: Problem, splitter: Any) -> Folds:
 
 def _splitter_cells(problem: Problem, splitter: Any) -> Iterator[NDArray[np.int8]]:
     """A splitter sees the input's rows, so that positions mean what the user meant by them."""
-    data, y = problem.dataset, problem.dataset.response.y
+    data, y = problem.dataset, problem.family.splitter_labels(problem.dataset.response)
     kept = np.ones(data.n_input, bool) if data.kept is None else data.kept
-    if problem.family.response_kind not in ("numeric", "multi"):
-        y = np.asarray(problem.family.fold_strata(data.response))
-        y = (y > 0 if problem.family.response_kind == "binary" else y).astype(np.intp)
     arguments = [np.arange(data.n_input)[:, None], over_input(data.kept, y, y[0])]
     if data.groups is not None:
         arguments.append(over_input(data.kept, data.groups, data.groups[0]))
@@ -205,7 +182,7 @@ def _stratifier(stream: Stream, family: BaseFamily) -> Callable[[Response], Any]
     outputs = stream.spec.outcome.n_outputs
     if family.fold_strata(Response(np.ones((1, outputs) if outputs else 1), None)) is None:
         return None
-    if family.response_kind == "classes" and stream.spec.roles.form == "cbind":
+    if family.stratifies_by_rarity and stream.spec.roles.form == "cbind":
         # A row of counts goes with its rarest class, which no single block can tell.
         return partial(_first_class, stream.reduce(_rows_with_class).argsort(kind="stable"))
     return family.fold_strata

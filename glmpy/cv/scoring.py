@@ -53,7 +53,8 @@ class Scorer:
         """The job, allowed to give only its links if those are enough to score it."""
         # Links lack the level that is customary for Cox and for classes, which `keep` would show.
         # And ridge's have enough rounding error to break the ties between equal rows.
-        if self.keep or self.problem.options.relax or self.problem.is_cox or self.measure.ranks:
+        needs_level = self.keep or not self.problem.family.has_intercept
+        if needs_level or self.problem.options.relax or self.measure.ranks:
             return job
         return replace(job, links_suffice=job.split.partition is not None)
 
@@ -106,7 +107,7 @@ class Scorer:
         data, design, split = self.problem.dataset, solved.route.design, solved.sample.split
         assert design is not None
         eta = fits.eta(design, data.offset, split.test_rows(data), team)
-        if self.problem.is_cox:
+        if not self.problem.family.has_intercept:
             centre = _training_link(data, design, split, fits, team)
             eta = np.concatenate([eta, centre[..., None]], axis=2)
         eta[fits.status > 0] = np.nan
@@ -133,12 +134,12 @@ def held_out_totals(
 ) -> Floats:
     """Each fit's measure times the weight held out, and last, that weight."""
     data, rows = problem.dataset, split.test_rows(problem.dataset)
-    if problem.is_cox and measure.function is not None:
+    if not problem.family.has_intercept and measure.function is not None:
         assert isinstance(fits, Coefficients)
         centre = _training_link(data, design, split, fits, team)
         fits = replace(fits, intercepts=fits.intercepts - centre)
     totals_over = partial(measure.totals, problem.family, data, design, fits=fits, team=team)
-    if problem.is_cox and measure == Measure("deviance"):
+    if not problem.family.rowwise and measure == Measure("deviance"):
         # A fold alone has risk sets too small to judge by: take all rows less the training rows.
         assert isinstance(fits, Coefficients)
         w = split.weights(data)

@@ -12,12 +12,10 @@ from glmpy.cv.extension import extent
 from glmpy.cv.folds import Folds
 from glmpy.cv.scoring import Scored, Scorer
 from glmpy.errors import GlmpyError
-from glmpy.families.base import BaseFamily
 from glmpy.model.coefficients import NO_FINITE_FIT, failure
 from glmpy.model.metrics import Measure
 from glmpy.model.selection import Curve, select
 from glmpy.model.tuning import HeldOut, Tuning
-from glmpy.runtime.checks import flag, fractions
 from glmpy.runtime.parallel import Workers
 from glmpy.solver.entry import Solver
 from glmpy.solver.paths import Attempt, fit_all_rows
@@ -34,16 +32,6 @@ class Search:
     gammas: tuple[float, ...]
     measure: Measure
     keep: bool = False
-
-    @classmethod
-    def checked(cls, family: BaseFamily, given: Mapping[str, Any]) -> Search:
-        gammas = fractions("gamma", given["gamma"])
-        return cls(
-            fractions("alpha", given["alpha"]),
-            gammas if given["relax"] else (1.0,),
-            Measure.checked(family, given["type_measure"]),
-            flag("keep", given.get("keep", False)),
-        )
 
 
 class _Track:
@@ -177,7 +165,7 @@ def _result(problem: Problem, folds: Folds, search: Search, curves: dict[_Track,
         if not failures:
             raise GlmpyError(f"The held-out {search.measure.label} is infinite for every model.")
         status, hint = failures[0][1], ""
-        if status == NO_FINITE_FIT and problem.family.response_kind != "numeric":
+        if status == NO_FINITE_FIT and problem.family.discrete:
             hint = " Each outcome must occur in at least two folds."
         raise failure(status, f"No model could be cross-validated. {notes[0]}{hint}")
     fits = {}

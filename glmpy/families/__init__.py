@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Literal, get_args
 
 from glmpy.errors import GlmpyError, suggestion
-from glmpy.families.base import BaseFamily, Family
+from glmpy.families.base import BaseFamily
 from glmpy.families.binomial import Binomial
 from glmpy.families.cox import Cox
+from glmpy.families.glm import Family
 from glmpy.families.multiple import MultiGaussian, Multinomial
 from glmpy.families.positive import (
     Gamma,

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from glmpy.design.records import Response
 from glmpy.errors import NoFiniteFitError
-from glmpy.families.base import CLIP, CompiledFamily, Start, x_log_x
+from glmpy.families.base import CLIP, Start, x_log_x
+from glmpy.families.glm import CompiledFamily
 from glmpy.losses import _loss
 from glmpy.runtime.arrays import Floats
 from glmpy.runtime.checks import choice

@@ -36,10 +36,6 @@ class FittedModel:
     single: bool
     n_jobs: int | None
 
-    @property
-    def is_cox(self) -> bool:
-        return self.family.response_kind == "survival"
-
     def squeezed(self, values: NDArray[Any]) -> NDArray[Any]:
         """Without the last axis, which is over fits, if the model is `single`."""
         return values[..., 0] if self.single else values
@@ -92,7 +88,7 @@ class FittedModel:
     def predict(self, newdata: Any, kind: str, offset: Any = None) -> NDArray[Any]:
         """[row, output, fit], without the axes that have no meaning."""
         model, fits = self, self.fits
-        if kind == "response" and self.is_cox:
+        if kind == "response" and not self.family.has_intercept:
             centred = fits.intercepts - self.training.mean_link(fits)
             model = replace(self, fits=replace(fits, intercepts=centred))
 

@@ -9,7 +9,7 @@ import numpy as np
 from glmpy.design import Dataset
 from glmpy.design.survival import rounding
 from glmpy.errors import warn
-from glmpy.families.cox import RiskSets
+from glmpy.families.base import BaseFamily
 from glmpy.model.coefficients import LINKS_AT_ONCE, Coefficients
 from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats, Indices
@@ -25,9 +25,9 @@ class Hazards:
     log_jumps: Floats  # [fit, time], for a row whose link is 0
 
     @classmethod
-    def of(cls, data: Dataset, ties: str, fits: Coefficients, team: Team) -> Hazards:
-        sets = RiskSets(data.response)
-        loss, step = sets.loss(ties == "efron", None), max(LINKS_AT_ONCE // len(data.weights), 1)
+    def of(cls, data: Dataset, family: BaseFamily, fits: Coefficients, team: Team) -> Hazards:
+        sets, loss = family.baseline(data.response)
+        step = max(LINKS_AT_ONCE // len(data.weights), 1)
         log_jumps = np.empty((len(fits), len(sets.times)))
         for first in range(0, len(fits), step):
             part = slice(first, first + step)

@@ -10,8 +10,7 @@ import numpy as np
 
 from glmpy.design import Dataset, Design, Response
 from glmpy.errors import GlmpyError
-from glmpy.families import Binomial
-from glmpy.families.base import BaseFamily, x_log_x
+from glmpy.families.base import BaseFamily
 from glmpy.losses._cox import concordant_pairs
 from glmpy.model.coefficients import Coefficients, Links
 from glmpy.runtime._team import Team
@@ -20,7 +19,6 @@ from glmpy.runtime.checks import choice
 
 RowLoss = Callable[[Floats, Floats], Any]
 
-_CLIP = 1e-5  # of class probabilities in the deviance, as in R
 _CACHED = 2**17  # links in a block that stays in the processor's cache
 _FEWEST_ROWS = 256  # in a block, lest calls cost more than arithmetic
 _MOST_LINKS = 2**22  # held at once where a measure needs all rows together
@@ -76,7 +74,7 @@ class Measure:
         """For each fit, the measure over `rows` times their weight."""
         rows = rows[data.weights[rows] > 0]
         outputs, result = data.spec.outcome.n_outputs or 1, np.zeros(len(fits))
-        if self.ranks or family.response_kind == "survival" or self.function is not None:
+        if self.ranks or not family.rowwise or self.function is not None:
             row_step = max(len(rows), 1)
         else:
             row_step = max(_CACHED // (outputs * max(len(fits), 1)), _FEWEST_ROWS)
@@ -93,7 +91,7 @@ class Measure:
         return result
 
     def _totals(self, family: BaseFamily, response: Response, w: Floats, eta: Floats) -> Floats:
-        y, kind = response.y, family.response_kind
+        y = response.y
         if self.function is not None:
             means = family.mean(eta)
             return np.array([w @ self._own(y, mu.T if len(mu) > 1 else mu[0]) for mu in means])
@@ -102,15 +100,13 @@ class Measure:
         if self.name == "C":
             return w.sum() * concordance(response, w, eta[:, 0])
         if self.name == "deviance":
-            return _deviance(family, response, w, eta)
-        if self.name == "class" and kind == "classes":
-            return (1 - y[np.arange(len(y)), eta.argmax(axis=1)]) @ w
-        mu = family.mean(eta)
+            return family.held_out_deviance(response, w, eta)
         if self.name == "class":
-            return np.where(mu[:, 0] > 0.5, 1 - y, y) @ w
+            return family.misclassified(y, eta) @ w
+        mu = family.mean(eta)
         with np.errstate(over="ignore"):
             error = (mu - y.T) ** 2 if self.name == "mse" else np.abs(mu - y.T)
-            return (error @ w).sum(axis=1) * (2 if kind == "binary" else 1)  # both classes count
+            return (error @ w).sum(axis=1) * family.error_copies
 
     def _own(self, y: Floats, mu: Floats) -> Floats:
         assert self.function is not None
@@ -123,16 +119,6 @@ class Measure:
         if np.isnan(loss).any():
             raise GlmpyError("type_measure returned NaN for some rows.")
         return loss if loss.ndim == 1 else loss.sum(axis=1)
-
-
-def _deviance(family: BaseFamily, response: Response, w: Floats, eta: Floats) -> Floats:
-    if family.response_kind == "classes":
-        p = family.mean(eta)
-        log_p = np.log(np.clip(p, _CLIP, 1 - _CLIP, out=p), out=p).reshape(len(p), -1)
-        return 2 * (w @ x_log_x(response.y).sum(axis=1) - log_p @ (response.y.T * w).ravel())
-    if isinstance(family, Binomial):
-        np.clip(eta, *family.linkfun(np.array([_CLIP, 1 - _CLIP])), out=eta)
-    return 2 * family.loss(response, None).values(eta, w)
 
 
 def auc(y: Floats, w: Floats, scores: Floats) -> Floats:

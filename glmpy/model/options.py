@@ -9,9 +9,7 @@ from glmpy.design import records
 from glmpy.errors import GlmpyError
 from glmpy.runtime.arrays import Floats
 from glmpy.runtime.checks import flag, number, option, whole
-
-from glmpy.runtime.checks import choice, fraction, fractions, numbers  # noqa: F401  # isort: skip
-from glmpy.runtime.memory import NO_LIMIT, machine_memory  # noqa: F401
+from glmpy.runtime.memory import NO_LIMIT
 
 PerRow = str | ArrayLike | None
 Functions = records.Functions | None

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from glmpy.design import Dataset, Spec, Stream
 from glmpy.errors import ConvergenceWarning, GlmpyError, warn
 from glmpy.families.base import BaseFamily
-from glmpy.families.cox import Cox
 from glmpy.model.coefficients import Coefficients, failure
 from glmpy.model.fitted import FittedModel
 from glmpy.model.hazards import Hazards
@@ -82,8 +81,8 @@ class FittedPath(Record):
 
     def hazards_of(self, fits: Coefficients, purpose: str) -> Hazards:
         data = self.live_data(purpose)
-        assert isinstance(data, Dataset) and isinstance(self.family, Cox)
-        return Hazards.of(data, self.family.ties, fits, Team())
+        assert isinstance(data, Dataset)
+        return Hazards.of(data, self.family, fits, Team())
 
     def followed_by(self, more: FittedPath) -> Self:
         refits = [fit.refits for fit in (self, more) if fit.refits is not None]

@@ -66,7 +66,7 @@ class Training:
 
 
 def offset_mean(data: Dataset | Stream) -> float:
-    if isinstance(data, Stream) or data.offset is None or data.spec.response_kind != "survival":
+    if isinstance(data, Stream) or data.offset is None:
         return 0.0
     rows = data.weights > 0
     return float(np.average(data.offset[rows], weights=data.weights[rows]))
@@ -81,7 +81,7 @@ def checksum_of(data: Dataset | Stream) -> Floats:
 def _beside(data: Dataset) -> list[Floats]:
     """The response, weights, offset and strata, as blocks of columns."""
     y = data.response.y
-    if data.spec.response_kind == "survival":
+    if y.ndim == 2:  # a survival time with no start has -inf there
         y = np.where(np.isfinite(y), y, 0)
     arrays = (y, data.weights, data.offset, data.response.strata)
     return [np.asarray(a, float).reshape(len(y), -1) for a in arrays if a is not None]

@@ -9,7 +9,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from glmpy.errors import GlmpyError
-from glmpy.families.base import Family
+from glmpy.families.glm import Family
 from glmpy.model.options import Functions, PerRow
 from glmpy.results.fit import GlmnetFit
 from glmpy.results.tuned import CVGlmnetFit

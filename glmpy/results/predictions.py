@@ -55,7 +55,7 @@ class Predictions(Fit):
         values = np.concatenate([fits.intercepts[None], fits.on(columns)]).transpose(1, 2, 0)
         shown = values != 0 if nonzero else np.ones(values.shape, bool)
         shown[..., 0] |= spec.intercept
-        shown[..., 0] &= not model.is_cox
+        shown[..., 0] &= model.family.has_intercept
         fit, output, term = shown.nonzero()
         names = spec.feature_names
         table: dict[str, Any] = {} if model.single else {"lambda": model.lambdas[fit]}

@@ -89,7 +89,7 @@ class Survival(Fit):
         SurvivalCurves(3 rows, 2 times)
         """
         fit, at, gamma = self._resolve(s, alpha, gamma)
-        if fit.family.response_kind != "survival":
+        if not fit.family.has_baseline:
             raise GlmpyError(f"survival needs a Cox fit, and this one is {fit.family.label}.")
         whole, places = holding(fit, at)
         chosen = slice(None) if places is None else places

@@ -133,7 +133,7 @@ class CVGlmnetFit(Tuning, Methods):
             held.rows, self.fold_repeats, held.eta[fit.alpha], strict=True
         ):
             links = values[gammas.index(gamma), places].transpose(2, 0, 1)
-            centred = type == "response" and fit.spec.response_kind == "survival"
+            centred = type == "response" and not fit.family.has_intercept
             eta[rows, repeat] = links[: len(rows)] - (links[-1] if centred else 0)
         layers = over_input(held.kept, eta, np.nan).transpose(1, 2, 3, 0)
         result = np.array([on_scale(fit.spec, fit.family, layer, type) for layer in layers])

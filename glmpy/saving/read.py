@@ -19,11 +19,13 @@ from numpy.typing import ArrayLike, NDArray
 from glmpy.design import Dataset, Spec, Stream, is_lazy
 from glmpy.design.plan import columns_of
 from glmpy.errors import DataWarning, GlmpyError
-from glmpy.families.base import BaseFamily, Family
+from glmpy.families import FAMILIES
+from glmpy.families.base import BaseFamily
+from glmpy.families.glm import Family
 from glmpy.frames.sources import open_source
 from glmpy.model.coefficients import STATUS_NAMES, Coefficients
 from glmpy.model.hazards import Hazards, last_follow_up
-from glmpy.model.options import Functions, Options, PerRow
+from glmpy.model.options import SAVED, Functions, Options, PerRow
 from glmpy.model.path import FittedPath
 from glmpy.model.selection import Curve, select
 from glmpy.model.training import Training, offset_mean
@@ -31,7 +33,7 @@ from glmpy.model.tuning import Tuning
 from glmpy.penalty.spec import PenaltySpec
 from glmpy.runtime.arrays import Floats
 from glmpy.runtime.memory import machine_memory
-from glmpy.saving.write import CUSTOM, FAMILIES, FORMAT, MANIFEST, OPTIONS, VERSION
+from glmpy.saving.write import CUSTOM, FORMAT, MANIFEST, VERSION
 
 Record = dict[str, Any]
 _BLOCK_BYTES = 2**24  # of a stream that is opened again
@@ -96,8 +98,8 @@ def _family(record: Record, given: Family | None) -> BaseFamily:
                 f"Pass the same one with family={name}(...)."
             )
         return given
-    cls, parameters = FAMILIES[record["name"]]
-    family = cls(**{key: record[key] for key in parameters})
+    cls = FAMILIES[record["name"]]
+    family = cls(**{key: record[key] for key in cls.parameters()})
     if given is not None and given != family:
         raise GlmpyError(f"The fit's family is {family.label}. Leave out family=.")
     return family
@@ -153,7 +155,7 @@ class _Reader:
         return Options(
             lambdas=record["lambdas"] and self.floats(record["lambdas"], None),
             memory_limit=machine_memory(),
-            **{name: record[name] for name in OPTIONS},
+            **{name: record[name] for name in SAVED if name in record},  # else it is newer
         )
 
     def penalties(self, record: Record) -> PenaltySpec:

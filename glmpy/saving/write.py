@@ -16,43 +16,17 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from glmpy import families
+from glmpy.families import FAMILIES
 from glmpy.families.base import BaseFamily
-from glmpy.families.cox import Cox
-from glmpy.families.multiple import MultiGaussian, Multinomial
 from glmpy.model.coefficients import Coefficients
 from glmpy.model.hazards import Hazards
+from glmpy.model.options import SAVED
 from glmpy.model.path import FittedPath
 from glmpy.model.selection import Curve
 from glmpy.model.tuning import Tuning
 
 FORMAT, VERSION, MANIFEST = "glmpy", 2, "manifest.json"
 CUSTOM = "custom"
-
-# Each family's name in a file, its class, and the parameters stored with it.
-FAMILIES: dict[str, tuple[type[BaseFamily], tuple[str, ...]]] = {
-    "gaussian": (families.Gaussian, ("link",)),
-    "binomial": (families.Binomial, ("link",)),
-    "poisson": (families.Poisson, ("link",)),
-    "gamma": (families.Gamma, ("link",)),
-    "inverse_gaussian": (families.InverseGaussian, ("link",)),
-    "negative_binomial": (families.NegativeBinomial, ("theta", "link")),
-    "tweedie": (families.Tweedie, ("power", "link")),
-    "multinomial": (Multinomial, ("tied",)),
-    "mgaussian": (MultiGaussian, ()),
-    "cox": (Cox, ("ties",)),
-}
-# The options that shape a solution. Threads and memory belong to the machine that loads the file.
-OPTIONS = (
-    "nlambda",
-    "lambda_min_ratio",
-    "standardize",
-    "standardize_response",
-    "dfmax",
-    "relax",
-    "tol",
-    "maxit",
-)
 
 
 def write(result: FittedPath | Tuning, path: str | os.PathLike[str]) -> None:
@@ -121,7 +95,7 @@ def _shared(fit: FittedPath) -> dict[str, Any]:
     return {
         "spec": fit.spec.to_dict(),
         "family": _family(fit.family),
-        "options": {name: getattr(fit.options, name) for name in ("lambdas", *OPTIONS)},
+        "options": {name: getattr(fit.options, name) for name in ("lambdas", *SAVED)},
         "penalties": {
             "factors": penalties.factors,
             "lower": penalties.lower,
@@ -147,9 +121,9 @@ def _shared(fit: FittedPath) -> dict[str, Any]:
 
 
 def _family(family: BaseFamily) -> dict[str, Any]:
-    for name, (cls, parameters) in FAMILIES.items():
+    for name, cls in FAMILIES.items():
         if type(family) is cls:
-            return {"name": name, **{key: getattr(family, key) for key in parameters}}
+            return {"name": name, **{key: getattr(family, key) for key in family.parameters()}}
     return {"name": CUSTOM, "class": type(family).__name__, "label": family.label}
 
 

@@ -40,8 +40,8 @@ class Problem:
 
     @property
     def intercept(self) -> bool:
-        """Whether the solver has one. Cox's changes no prediction, but helps Newton's model."""
-        return self.data.spec.intercept or self.is_cox
+        """Whether the solver has one. One that changes no prediction still helps Newton's model."""
+        return self.data.spec.intercept or not self.family.has_intercept
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from glmpy.design import Stream
-from glmpy.families.cox import Cox
 from glmpy.model.hazards import Hazards
 from glmpy.model.path import FittedPath
 from glmpy.model.training import Training, checksum_of, offset_mean
@@ -28,7 +27,7 @@ def training_of(sample: TrainingSet) -> Training:
         lasso_max=sample.lasso_max,
         mean=given(sample.mean + sample.columns.shift),
         sd=given(sample.sd),
-        offset_mean=offset_mean(data),
+        offset_mean=0.0 if sample.problem.family.has_intercept else offset_mean(data),
         checksum=checksum_of(data),
     )
 
@@ -37,8 +36,8 @@ def path_of(solved: Solved, training: Training, team: Team) -> FittedPath:
     """The fits of a job on all rows, up to its first failure."""
     problem, good = solved.sample.problem, slice(solved.fits.converged)
     path, hazards = solved.fits[good], None
-    if isinstance(problem.family, Cox):
-        hazards = Hazards.of(problem.dataset, problem.family.ties, path, team)
+    if problem.family.has_baseline:
+        hazards = Hazards.of(problem.dataset, problem.family, path, team)
     return FittedPath(
         problem.data.spec,
         problem.family,

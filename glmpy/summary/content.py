@@ -99,7 +99,7 @@ def _model(fit: FittedPath) -> dict[str, str]:
         )
     traits = {
         "not standardized": not fit.options.standardize,
-        "no intercept": not spec.intercept and spec.response_kind != "survival",
+        "no intercept": not spec.intercept and fit.family.has_intercept,
         "penalized in groups": fit.penalties.groups is not None,
         "within limits": fit.penalties.lower is not None,
         "relaxed": fit.refits is not None,
@@ -178,7 +178,7 @@ def _coefficients(cv: Tuning) -> list[Part]:
         return {**response, "term": term, "estimate": estimate, "per sd": effect}
 
     rows = []
-    if spec.intercept and not model.is_cox:
+    if spec.intercept and model.family.has_intercept:
         intercepts = model.fits.intercepts[0, :_COLUMNS].tolist()
         rows = [row(INTERCEPT, k, value, None) for k, value in enumerate(intercepts)]
     ranked = model.ranked()
