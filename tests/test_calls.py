@@ -1,5 +1,8 @@
 """How the three calls take their data, and the options that they will not ignore."""
 
+import inspect
+import re
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -108,3 +111,13 @@ def test_a_pandas_series_over_the_columns_is_matched_by_name(option, values):
 @pytest.mark.parametrize("option", ["maxit", "dfmax"])
 def test_a_limit_too_large_for_a_machine_integer_is_no_limit(option):
     assert_array_equal(glmnet(X, Y, **{option: 1e20}).beta, glmnet(X, Y).beta)
+
+
+@pytest.mark.parametrize("call", [glmnet, cv_glmnet, nested_cv_glmnet])
+def test_a_call_takes_what_its_signature_shows_and_documents_it(call):
+    shown = inspect.signature(call).parameters
+    documented = set(re.findall(r"\w+", glmnet.__doc__ + cv_glmnet.__doc__ + call.__doc__))
+    assert shown.keys() <= documented and shown["tol"].default == 1e-4
+    call(X=X, y=Y, **{name: p.default for name, p in list(shown.items())[4:]})
+    with pytest.raises(TypeError, match=rf"^{call.__name__}\(\) got an unexpected .* 'lamdas'"):
+        call(X, Y, lamdas=[1])

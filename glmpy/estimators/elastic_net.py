@@ -20,6 +20,8 @@ from glmpy.runtime.checks import flag, fraction, number, whole
 from glmpy.solver.paths import attempt_path
 from glmpy.solver.problem import Problem
 
+_LOOSER = (1e-8, 1e-4, 1e-2, 0.5)  # tolerances to fall back on: scikit-learn always gives a fit
+
 
 class ElasticNet(RegressorMixin, BaseEstimator):
     """Least squares with an elastic-net penalty of one strength, as in scikit-learn.
@@ -143,7 +145,7 @@ def _solve(problem: Problem, mix: float) -> tuple[Coefficients, int]:
     """The fit and its limit on sweeps. The solver keeps only converged fits, so ease the terms."""
     asked = problem.options
     more = max(10 * asked.maxit, Options.maxit)
-    looser = [tol for tol in (1e-8, 1e-4, 1e-2, 0.5) if tol > asked.tol]
+    looser = [tol for tol in _LOOSER if tol > asked.tol]
     for maxit, tol in [(asked.maxit, asked.tol), *((more, tol) for tol in (asked.tol, *looser))]:
         eased = replace(problem, options=replace(asked, maxit=maxit, tol=tol))
         attempt = attempt_path(eased, mix)

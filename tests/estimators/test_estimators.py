@@ -232,3 +232,11 @@ for bad in ([[np.nan, 1]], [[1]], [1, 2]):
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     expected = ["ElasticNet(alpha=0.25, l1_ratio=1) [0.25, 0.0] 0.375", "0.5", *["refused"] * 3]
     assert done.stdout.splitlines() == expected, done.stderr
+
+
+def test_a_formula_keeps_the_variables_of_the_place_where_it_was_written():
+    def made(degree):
+        return GlmnetRegressor("poly(x0, degree)", alpha=1)
+
+    X, y, _ = data()
+    assert len(made(3).fit(X, y).coef_) == 3
