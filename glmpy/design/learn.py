@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+import numpy as np
+
 from glmpy.design.plan import BoundFormula
 from glmpy.design.terms import Numbers
 from glmpy.formula.evaluate import Scope
@@ -11,6 +15,7 @@ from glmpy.formula.syntax import Node
 from glmpy.frames.convert import TEXT
 from glmpy.frames.factors import Distinct, Levels
 from glmpy.frames.text import check_not_id, check_not_unparsed, warn_of_odd_levels
+from glmpy.runtime.arrays import Floats
 
 Seen = Distinct | Numbers
 
@@ -22,9 +27,22 @@ def observe(node: Node, scope: Scope) -> Seen:
     else:
         is_factor = node.calls(*FACTORS) or is_text(scope.value(node))
     if is_factor:
-        return Distinct.of(scope.labels(node), scope.option(node, "levels"))
+        return Distinct.of(scope.labels(node), scope.given_levels(node))
     value = scope.value(node)
     return Numbers(node, value.shape[1] if value.ndim == 2 else None)
+
+
+def survey_variables(plan: BoundFormula, scope: Scope, weights: Floats) -> tuple[Seen, ...]:
+    """What some rows show of each of the plan's variables, with the weight of each level."""
+    found = [observe(node, scope) for node in plan.variables]
+    for node, seen in zip(plan.variables, found, strict=True):
+        if isinstance(seen, Distinct):
+            levels = replace(seen, order=None).levels(node.text)
+            codes = levels.codes(scope.labels(node), node.text)
+            scope.coded[node] = levels, codes  # so that the design need not look them up again
+            totals = np.bincount(codes, weights, len(levels)).tolist()
+            seen.weights.update(dict(zip(levels.values, totals, strict=True)))
+    return tuple(found)
 
 
 def checked_levels(node: Node, seen: Distinct, plan: BoundFormula, n_rows: int) -> Levels:

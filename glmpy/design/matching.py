@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import polars as pl
@@ -12,7 +12,6 @@ from glmpy.design.records import Surv
 from glmpy.errors import GlmpyError
 from glmpy.frames.convert import TEXT, is_a
 from glmpy.frames.tables import FrameTable, Table
-from glmpy.frames.text import listed
 
 _KINDS: dict[Any, str] = {
     **{pl.Date: "dates", pl.Datetime: "dates", pl.Duration: "durations", pl.Time: "times of day"},
@@ -40,29 +39,6 @@ def _indexes(inputs: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             yield from _indexes(value)
         elif is_a(value, "pandas", "DataFrame", "Series"):
             yield name, value.index
-
-
-def own_names(offset: Sequence[pl.Series]) -> list[str] | None:
-    """The names of an offset's several columns, unless it came as an array."""
-    names = [column.name for column in offset]
-    return None if len(names) < 2 or names == [f"offset{k}" for k in range(len(names))] else names
-
-
-def offsets_in_order(
-    offset: list[pl.Series], outputs: Sequence[str], fitted: Sequence[str] | None
-) -> list[pl.Series]:
-    """An offset's columns, by the names of the `outputs` or else by those that the fit's had."""
-    if (names := own_names(offset)) is None or len(names) != len(outputs):
-        return offset
-    for wanted in (outputs, fitted or ()):
-        if set(names) == set(wanted):
-            return [offset[names.index(name)] for name in wanted]
-    if fitted or not set(names).isdisjoint(outputs):
-        raise GlmpyError(
-            f"offset has the columns {listed(names)}, but needs {listed(fitted or outputs)}. "
-            "Rename them, or pass an array to match them by position."
-        )
-    return offset
 
 
 def column_kinds(table: Table, names: Collection[str]) -> dict[str, str]:

@@ -14,14 +14,18 @@ from glmpy.design.terms import Run
 from glmpy.errors import GlmpyError, warn
 from glmpy.formula.algebra import expand
 from glmpy.formula.binding import Binder
-from glmpy.formula.functions import Functions, needed_columns
+from glmpy.formula.functions import Functions
 from glmpy.formula.syntax import Formula, Item, Node, parse
 from glmpy.frames.convert import TEXT, column_names
 from glmpy.frames.tables import FrameTable, MatrixTable, Numbered
 from glmpy.frames.text import listed, unknown_column
 
 Product = tuple[Node, ...]
+Summands = list[tuple[bool, tuple[Item, ...]]]  # each is (is added, its items)
 
+_DOT = Node("dot")
+_ONLY_DOT = Formula((), ((True, (_DOT,)),), True)
+_FIRST_NAMES = 50  # enough to show a misread header, however wide the frame
 _STRATA_SEP = Node("constant", ", ")
 
 
@@ -57,14 +61,14 @@ class BoundFormula:
     def runs(self) -> list[Run]:
         return [term for term in self.terms if isinstance(term, Run)]
 
+    def columns(self, reading: Reading) -> set[str]:
+        """All that a fit reads of a frame."""
+        others = *columns_of(self.variables), *self.roles.columns(), *named_columns(reading.per_row)
+        return set(others).union(*(run.names for run in self.runs))
+
 
 def columns_of(nodes: Iterable[Node]) -> list[str]:
     return list(dict.fromkeys(name for node in nodes for name in node.columns()))
-
-
-def tolerated_columns(nodes: Sequence[Node]) -> set[str]:
-    """The columns whose gaps these variables all handle, with is.na()."""
-    return set(columns_of(nodes)).difference(*map(needed_columns, nodes))
 
 
 def named_columns(options: dict[str, Any]) -> list[str]:
@@ -87,63 +91,69 @@ def plan_frame(formula: str | None, data: Any, reading: Reading) -> tuple[BoundF
 def _plan_frame(
     formula: str | None, data: Any, reading: Reading
 ) -> tuple[BoundFormula, FrameTable]:
-    parsed = Formula((), ((True, (Node("dot"),)),), True) if formula is None else parse(formula)
+    parsed = _ONLY_DOT if formula is None else parse(formula)
+    binder = _binder(formula or "", data, reading)
+    roles, summands = _bind(parsed, binder, reading.response_kind)
+    for option, name in reading.per_row.items():
+        if isinstance(name, str) and not binder.is_column(name):
+            raise GlmpyError(f"{option}={name!r}: {unknown_column(name, binder.names, binder.top)}")
+
+    operands = [item for _, items in summands for item in items if isinstance(item, Node)]
+    reserved = {*roles.columns(), *named_columns(reading.per_row)}
+    wanted = None if _DOT in operands else {*reserved, *columns_of(operands)}
+    table = FrameTable.of(data, wanted, columns_of(roles.response))
+    if binder.top is not None:
+        table.columns = binder.names  # listing 100,000 names a second time would show
+    dot = _dot(table, reserved, operands, summands) if wanted is None else []
+
+    terms = _expanded(summands, dot, table.n_rows, reading.memory_limit)
+    for node in operands:
+        if roles.form == "plain" and node in roles.response and (node,) in terms:
+            raise binder.error(node, f"{node.text} is the response, so it cannot be a predictor.")
+    if roles.form == "Surv":
+        _warn_of_leaks(roles, terms)
+
+    implicit = frozenset(node for node in dot if isinstance(node, Node)) - set(operands)
+    intercept = reading.intercept and parsed.intercept
+    return BoundFormula(formula, intercept, roles, _gather_runs(terms, table), implicit), table
+
+
+def _binder(formula: str, data: Any, reading: Reading) -> Binder:
     names = column_names(data)
-    if names and "\r" in "".join(names[:50]) and not len(data):
+    if names and "\r" in "".join(names[:_FIRST_NAMES]) and not len(data):
         raise GlmpyError(
             "The data has no rows, only a header that holds them all: the file's lines end in "
             "'\\r'. Read it with pl.read_csv(..., eol_char='\\r')."
         )
     top = data if isinstance(data, pl.DataFrame) else None
-    binder = Binder(formula or "", names, top, reading.functions)
-    roles, summands = _bind(parsed, binder, reading.response_kind)
-    for option, name in reading.per_row.items():
-        if isinstance(name, str) and not binder.is_column(name):
-            raise GlmpyError(f"{option}={name!r}: {unknown_column(name, names, top)}")
+    return Binder(formula, names, top, reading.functions)
 
-    operands = [item for _, items in summands for item in items if isinstance(item, Node)]
-    has_dot = any(node.kind == "dot" for node in operands)
-    reserved = {*roles.columns(), *named_columns(reading.per_row)}
-    wanted = None if has_dot else {*reserved, *columns_of(operands)}
-    table = FrameTable.of(data, wanted, columns_of(roles.response))
-    if top is not None:
-        table.columns = names  # listing 100,000 names a second time would show
-    dot = _dot(table, reserved, operands, summands) if has_dot else []
 
+def _expanded(
+    summands: Summands, dot: list[Run | Node], n_rows: int, memory_limit: int
+) -> list[Run | Product]:
+    """The terms that are added and not taken away again, by degree."""
     terms: dict[Any, Run | Product] = {}
     for added, items in summands:
-        found: Sequence[Run | Product]
+        found: Sequence[Any]
         if len(items) > 1:
-            singles = [node for node in dot if isinstance(node, Node)]
-            found = expand(items, singles, table.n_rows, reading.memory_limit)
+            found = expand(items, [n for n in dot if isinstance(n, Node)], n_rows, memory_limit)
+        elif items == (_DOT,):
+            found = [part if isinstance(part, Run) else (part,) for part in dot]
         else:
-            (only,) = (item for item in items if isinstance(item, Node))
-            parts = {"dot": dot, "nothing": []}.get(only.kind, [only])
-            found = [part if isinstance(part, Run) else (part,) for part in parts]
+            found = [(only,) for only in items if getattr(only, "kind", None) != "nothing"]
         for term in found:
             key = id(term) if isinstance(term, Run) else frozenset(term)
             if added:
                 terms.setdefault(key, term)
             else:
                 terms.pop(key, None)
-    for node in operands:
-        if roles.form == "plain" and node in roles.response and frozenset([node]) in terms:
-            raise binder.error(node, f"{node.text} is the response, so it cannot be a predictor.")
-
     # The baseline hazards absorb a term that is made of strata alone.
     kept = [t for t in terms.values() if isinstance(t, Run) or not all(map(_is_strata, t))]
-    if roles.form == "Surv":
-        _warn_of_leaks(roles, kept)
-
-    by_degree = sorted(kept, key=lambda term: 1 if isinstance(term, Run) else len(term))
-    implicit = frozenset(node for node in dot if isinstance(node, Node)) - set(operands)
-    intercept = reading.intercept and parsed.intercept
-    return BoundFormula(formula, intercept, roles, _gather_runs(by_degree, table), implicit), table
+    return sorted(kept, key=lambda term: 1 if isinstance(term, Run) else len(term))
 
 
-def _bind(
-    parsed: Formula, binder: Binder, kind: ResponseKind
-) -> tuple[Roles, list[tuple[bool, tuple[Item, ...]]]]:
+def _bind(parsed: Formula, binder: Binder, kind: ResponseKind) -> tuple[Roles, Summands]:
     roles = _bind_response(parsed.response, binder)
     special: dict[str, list[Node]] = {"offset": [], "strata": []}
 
@@ -214,14 +224,11 @@ def _warn_of_leaks(roles: Roles, terms: Sequence[Run | Product]) -> None:
 
 
 def _dot(
-    table: FrameTable,
-    reserved: set[str],
-    operands: list[Node],
-    summands: list[tuple[bool, tuple[Item, ...]]],
+    table: FrameTable, reserved: set[str], operands: list[Node], summands: Summands
 ) -> list[Run | Node]:
     """What `.` stands for. Where it is only added, numeric columns stay together in runs."""
     names = table.columns
-    if any(len(items) > 1 and Node("dot") in items for _, items in summands):
+    if any(len(items) > 1 and _DOT in items for _, items in summands):
         return [Node.column(name) for name in names if name not in reserved]
     apart = reserved | {node.value for node in operands if node.kind == "column"}
     # Names first: Polars indexes a frame at its first lookup, and `special` then shares the index.

@@ -9,24 +9,25 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from glmpy.design.matching import check_indexes, column_kinds, own_names
-from glmpy.design.names import check_distinct
+from glmpy.design.columns import check_distinct
+from glmpy.design.learn import survey_variables
+from glmpy.design.matching import check_indexes, column_kinds
+from glmpy.design.offsets import own_names
 from glmpy.design.plan import (
     BoundFormula,
     columns_of,
-    named_columns,
     plan_frame,
     plan_matrix,
-    tolerated_columns,
 )
 from glmpy.design.records import Reading, Surv
-from glmpy.design.response import Outcome, RawResponse, local_strata
+from glmpy.design.response import Outcome, RawResponse
 from glmpy.design.rows import CompleteRows, complete_rows
-from glmpy.design.settle import settle, survey
-from glmpy.design.spec import Dataset, Spec, check_weights, strata_columns
+from glmpy.design.settle import settle
+from glmpy.design.spec import Dataset, Spec, check_weights
+from glmpy.design.strata import local_strata, strata_columns
 from glmpy.design.terms import Piece, Run
 from glmpy.errors import GlmpyError, NoFiniteFitError
-from glmpy.frames.convert import category_order, is_a, is_frame
+from glmpy.frames.convert import category_order, is_arrow, is_frame
 from glmpy.frames.missing import check_rows_left, warn_of_dropped
 from glmpy.frames.tables import MatrixTable, Table
 from glmpy.runtime.size import check_size
@@ -50,7 +51,7 @@ def response_order(plan: BoundFormula, source: Any) -> list[Any] | None:
     as_it_is = (node.args[0] if node.calls("factor") else node).kind == "column"
     if isinstance(source, pl.DataFrame | pl.LazyFrame) or len(names) != 1 or not as_it_is:
         return None
-    keys = source.column_names if is_a(source, "pyarrow", "Table", "RecordBatch") else source
+    keys = source.column_names if is_arrow(source) else source
     return category_order(source[next(key for key in keys if str(key) == names[0])])
 
 
@@ -92,10 +93,10 @@ def read_plan(
         scope.functions, state, weights=weights, impute=impute, first=True, memory_limit=limit
     )
     baseline = plan.intercept or kind == "survival"
-    pieces = settle(plan, survey(plan, scope, weights), table, n_rows, baseline)
+    pieces = settle(plan, survey_variables(plan, scope, weights), table, n_rows, baseline)
     _check_size(pieces, rows.table, limit)
-    spec = make_spec(plan, reading, pieces, outcome, state, table, labels)
-    spec = replace(spec, offset_names=own_names(rows.given.get("offset", [])))
+    offset_names = own_names(rows.given.get("offset", []))
+    spec = make_spec(plan, reading, pieces, outcome, state, table, labels, offset_names)
     data = spec.dataset(rows, scope, y, totals, reading.n_jobs, fitting=True)
     warn_of_dropped(rows.n_input, n_rows, rows.dropped)
     return data
@@ -104,12 +105,8 @@ def read_plan(
 def plan_rows(
     plan: BoundFormula, table: Table, arguments: dict[str, Any], reading: Reading
 ) -> CompleteRows:
-    predictors, others = columns_of(plan.variables), plan.roles.columns()
-    impute = reading.na_action == "impute"
-    tolerated = tolerated_columns(plan.variables)
-    return complete_rows(
-        table, plan.runs, predictors, others, arguments, impute, reading.n_jobs, tolerated
-    )
+    needs = plan.runs, plan.variables, plan.roles
+    return complete_rows(table, *needs, arguments, reading.na_action == "impute", reading.n_jobs)
 
 
 def make_spec(
@@ -118,19 +115,12 @@ def make_spec(
     pieces: tuple[Piece, ...],
     outcome: Outcome,
     state: dict[str, Any],
-    table: Table | None = None,
+    table: Table,
     strata_labels: list[str] | None = None,
+    offset_names: list[str] | None = None,
 ) -> Spec:
     offset = reading.offset
-    by_name = table is None or table.has_names
-    check_distinct(pieces if by_name else ())
-    in_runs = (name for run in plan.runs for name in run.names) if by_name else ()
-    used = [
-        *in_runs,
-        *columns_of(plan.variables),
-        *plan.roles.columns(),
-        *named_columns(reading.per_row),
-    ]
+    check_distinct(pieces if table.has_names else ())
     return Spec(
         formula=plan.formula,
         intercept=plan.intercept,
@@ -138,12 +128,13 @@ def make_spec(
         pieces=pieces,
         outcome=outcome,
         state=state,
-        by_name=by_name,
+        by_name=table.has_names,
         impute=reading.na_action == "impute",
         weights_column=reading.weights if isinstance(reading.weights, str) else None,
         offset_option=offset if isinstance(offset, str) else offset is not None,
         strata_labels=strata_labels,
-        kinds=None if table is None else column_kinds(table, used),
+        kinds=column_kinds(table, plan.columns(reading) if table.has_names else ()),
+        offset_names=offset_names,
     )
 
 

@@ -1,4 +1,4 @@
-"""The response as each kind of family needs it, and the strata of a Cox model."""
+"""The response as each kind of family needs it."""
 
 from __future__ import annotations
 
@@ -16,11 +16,13 @@ from glmpy.design.survival import in_survival_order, intervals, tie_times
 from glmpy.errors import GlmpyError, NoFiniteFitError, warn
 from glmpy.formula.evaluate import Scope
 from glmpy.frames.convert import TEXT, to_floats, unnamed
-from glmpy.frames.factors import MISSING, Distinct, Levels, label
+from glmpy.frames.factors import Distinct, Levels
+from glmpy.frames.labels import label
 from glmpy.frames.text import listed, near_duplicates, warn_of_odd_levels
-from glmpy.runtime.arrays import Codes, Floats
+from glmpy.runtime.arrays import Floats
 
 _SAMPLE = 12  # distinct numbers kept from each end of a binomial response
+_FEW_CLASSES = 20  # so many are plausible however few the rows
 _COUNTS = ("failures", "successes")  # a matrix's order, as in R's glmnet; cbind has the reverse
 
 
@@ -37,7 +39,7 @@ class RawResponse:
         if "y" in given:
             return cls(given["y"], "Surv" if surv else "array")
         columns = [column for node in roles.response for column in scope.columns(node)]
-        return cls(columns, roles.form, scope.option(roles.response[0], "levels"))
+        return cls(columns, roles.form, scope.given_levels(roles.response[0]))
 
     @property
     def names(self) -> list[str]:
@@ -136,6 +138,10 @@ class Outcome:
             return len(self.classes)
         return len(self.names) if self.kind == "multi" else None
 
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self.names if self.classes is None else tuple(map(label, self.classes.values))
+
     def read(self, raw: RawResponse) -> tuple[Floats, Floats | None]:
         """The response, and each row's total if it came as counts."""
         count = len(raw.columns)
@@ -175,8 +181,7 @@ class Outcome:
         if raw.form != "array":
             backwards = self.kind == "binary"
             return replace(raw, columns=raw.columns[::-1]) if backwards else raw
-        outputs = self.names if self.classes is None else tuple(map(label, self.classes.values))
-        own = self.columns or outputs
+        own = self.columns or self.outputs
         if sorted(own) == sorted(raw.names):
             raw = raw.in_order(own)
             # A frame's names were kept as they came, and a formula's are in order.
@@ -271,34 +276,9 @@ def _check_classes(kind: ResponseKind, name: str, classes: tuple[Any, ...], n_ro
             f"{listed(classes)}. Recode it (making null what means missing), use "
             "cbind(successes, failures) for counts, or use family='multinomial'."
         )
-    if len(classes) > max(20, n_rows / 2):
+    if len(classes) > max(_FEW_CLASSES, n_rows / 2):
         raise GlmpyError(
             f"The response {name!r} has {len(classes):,} classes in {n_rows:,} rows. Group them, "
             "or for a numeric response use another family."
         )
     warn_of_odd_levels(name, classes)
-
-
-def local_strata(columns: list[pl.Series]) -> tuple[list[str], Codes]:
-    """The labels of the combinations that occur, in order, and each row's code or MISSING."""
-    levels = [Distinct.of(column).levels(column.name) for column in columns]
-    codes = [found.codes(c, c.name) for found, c in zip(levels, columns, strict=True)]
-    inverse = np.zeros(len(columns[0]), dtype=np.intp)
-    for found, part in zip(levels, codes, strict=True):
-        _, firsts, inverse = np.unique(inverse * len(found) + part, True, True)
-    values = [[f.values[c[row]] for f, c in zip(levels, codes, strict=True)] for row in firsts]
-    inverse[np.array([None in parts for parts in values])[inverse]] = MISSING
-    return [", ".join(map(label, parts)) for parts in values], inverse
-
-
-def strata_codes(columns: list[pl.Series], labels: list[str]) -> Codes:
-    """Each row's position among a fit's strata, or MISSING; with no `labels`, among their own."""
-    if not len(columns[0]):
-        return np.empty(0, dtype=np.intp)
-    local, codes = local_strata(columns)
-    if not labels:
-        return codes
-    position = {text: code for code, text in enumerate(labels)}
-    if new := [local[c] for c in np.unique(codes) if c != MISSING and local[c] not in position]:
-        raise GlmpyError(f"The fit has no stratum {listed(new)}. Its strata are {listed(labels)}.")
-    return np.array([*(position.get(text, MISSING) for text in local), MISSING])[codes]

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from glmpy.design.idle import IdleScope
+from glmpy.design.plan import Roles, columns_of
 from glmpy.design.records import Surv
 from glmpy.design.terms import Run
 from glmpy.errors import GlmpyError
-from glmpy.formula.functions import Functions
+from glmpy.formula.evaluate import Scope
+from glmpy.formula.functions import Functions, needed_columns
+from glmpy.formula.syntax import Node
 from glmpy.frames.convert import TEXT, is_a, to_columns, to_floats
 from glmpy.frames.factors import exact_values
 from glmpy.frames.missing import InfinityError, finite_in, missing_cells, missing_in
@@ -47,9 +49,9 @@ class CompleteRows:
             raise GlmpyError(f"weights must not be negative, got {weights.min():g}.")
         return weights
 
-    def scope(self, functions: Functions, state: dict[str, Any], **settings: Any) -> IdleScope:
+    def scope(self, functions: Functions, state: dict[str, Any], **settings: Any) -> Scope:
         """A scope on these rows, in which those of weight zero cannot fail."""
-        return IdleScope(self.table, functions, state, idle=_idle(self.given), **settings)
+        return Scope(self.table, functions, state, idle=_idle(self.given), **settings)
 
 
 def _idle(given: Given) -> Mask | None:
@@ -83,23 +85,21 @@ def read_argument(option: str, value: Any, table: Table) -> list[pl.Series]:
 def complete_rows(
     table: Table,
     runs: Sequence[Run],
-    predictors: Sequence[str],
-    others: Sequence[str],
+    variables: Sequence[Node],
+    roles: Roles,
     arguments: dict[str, Any],
     impute: bool,
     n_jobs: int | None = 1,
-    tolerated: Collection[str] = (),
 ) -> CompleteRows:
     """Drop the rows with a missing value.
 
-    `predictors` are the columns read outside `runs`. They and the runs are spared if `impute`;
-    the columns in `others` and the per-row `arguments` never are. The terms handle the gaps of
-    `tolerated` predictors themselves.
+    The `runs` and `variables` are spared if `impute`, and a column that only is.na() reads always
+    is. The `roles` and the per-row `arguments` never are.
     """
     if isinstance(y := arguments.get("y"), Surv) and y.strata is not None:
         arguments = {**arguments, "strata": y.strata}
     given = {option: read_argument(option, value, table) for option, value in arguments.items()}
-    needs = runs, predictors, others, impute, n_jobs, tolerated
+    needs = runs, variables, roles.columns(), impute, n_jobs
     try:
         return _complete(table, given, *needs)
     except InfinityError:
@@ -113,11 +113,10 @@ def _complete(
     table: Table,
     given: Given,
     runs: Sequence[Run],
-    predictors: Sequence[str],
+    variables: Sequence[Node],
     others: Sequence[str],
     impute: bool,
     n_jobs: int | None,
-    tolerated: Collection[str],
 ) -> CompleteRows:
     keep = np.ones(table.n_rows, dtype=bool)
     dropped: dict[str, int] = {}
@@ -130,7 +129,8 @@ def _complete(
             keep[rows], dropped[name] = False, len(rows)
 
     required = [*map(table.series, others), *(c for columns in given.values() for c in columns)]
-    needed = (table.series(name) for name in predictors if name not in tolerated)
+    predictors, needs = columns_of(variables), set().union(*map(needed_columns, variables))
+    needed = (table.series(name) for name in predictors if name in needs)
     for columns, spared in ((required, False), (needed, impute)):
         for series in columns:
             if type(series.dtype) not in TEXT and not series.dtype.is_numeric():

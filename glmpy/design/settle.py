@@ -9,17 +9,15 @@ from itertools import pairwise
 
 import polars as pl
 
-from glmpy.design.learn import Seen, checked_levels, observe
+from glmpy.design.learn import Seen, checked_levels
 from glmpy.design.plan import BoundFormula, Product
 from glmpy.design.terms import Factor, Numbers, Piece, Run, Term
 from glmpy.errors import GlmpyError
-from glmpy.formula.evaluate import Scope
 from glmpy.formula.syntax import Node
 from glmpy.frames.factors import ORDERED, Distinct
 from glmpy.frames.labels import value_of
 from glmpy.frames.tables import FrameTable, Table
 from glmpy.frames.text import listed, quote
-from glmpy.runtime.arrays import Floats
 
 _TESTS = (
     *("<", "<=", ">", ">=", "==", "!=", "&", "|", "!", "%in%", "is.na", "is.finite"),
@@ -29,15 +27,6 @@ _TESTS = (
 )
 _BAND = re.compile(r"\d\D{0,3}([-\u2013,]|\bto\b)\D{0,3}\d|[<>\u2264\u2265]\D{0,3}\d|\d\w?\s*\+")
 _FIRST_NUMBER = re.compile(r"(.*?)((?:^-)?\d+(?:\.\d+)?)")
-
-
-def survey(plan: BoundFormula, scope: Scope, weights: Floats) -> tuple[Seen, ...]:
-    """What some rows show of each of the plan's variables, with the weight of each level."""
-    found = ((node, observe(node, scope)) for node in plan.variables)
-    return tuple(
-        seen.weighed(scope.labels(node), weights) if isinstance(seen, Distinct) else seen
-        for node, seen in found
-    )
 
 
 def settle(

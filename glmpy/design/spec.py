@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
@@ -13,39 +12,35 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from glmpy.design.idle import tamed
-from glmpy.design.matching import check_indexes, check_kinds, offsets_in_order
-from glmpy.design.names import as_named
-from glmpy.design.plain import from_plain, to_plain
-from glmpy.design.plan import Roles, columns_of, named_columns, tolerated_columns
+from glmpy.design.build import Source, build, build_for_prediction, tamed
+from glmpy.design.columns import Columns
+from glmpy.design.matching import check_indexes, check_kinds
+from glmpy.design.offsets import total_offset
+from glmpy.design.plan import Roles, columns_of, named_columns
 from glmpy.design.records import NewRows, Response, ResponseKind, Surv
-from glmpy.design.response import Outcome, RawResponse, strata_codes
+from glmpy.design.response import Outcome, RawResponse
 from glmpy.design.rows import CompleteRows, Given, complete_rows, read_argument
-from glmpy.design.terms import Factor, Piece, Run, Term, join, with_averages
-from glmpy.errors import GlmpyError, warn
+from glmpy.design.strata import strata_codes, strata_columns
+from glmpy.design.terms import Term
+from glmpy.errors import GlmpyError
 from glmpy.formula.evaluate import Scope
-from glmpy.formula.functions import Functions
-from glmpy.frames.convert import is_frame, to_floats
+from glmpy.frames.convert import is_frame
 from glmpy.frames.factors import MISSING
-from glmpy.frames.labels import label
-from glmpy.frames.missing import InfinityError, check_rows_left, warn_of_dropped
-from glmpy.frames.tables import FrameTable, MatrixTable, Numbered, Table
-from glmpy.frames.text import listed
-from glmpy.matrix.design import Block, Design
+from glmpy.frames.missing import InfinityError, check_rows_left, warn_of_dropped, warn_of_infinities
+from glmpy.frames.tables import FrameTable, MatrixTable, Table
+from glmpy.matrix.design import Design
 from glmpy.runtime.arrays import Codes, Floats, Mask
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Spec:
+class Spec(Columns):
     """All that is needed to turn new data into the fit's design. It holds no training rows."""
 
     formula: str | None
     intercept: bool
     roles: Roles
-    pieces: tuple[Piece, ...]
     outcome: Outcome
     state: dict[str, Any]
-    by_name: bool  # False if X was a matrix
     impute: bool
     weights_column: str | None
     offset_option: str | bool  # a column's name, True for an array, False for none
@@ -78,82 +73,12 @@ class Spec:
         return self.response_names if self.classes is None else self.classes.tolist()
 
     @cached_property
-    def n_columns(self) -> int:
-        return sum(piece.width for piece in self.pieces)
-
-    @cached_property
-    def feature_names(self) -> Sequence[str]:
-        if not self.by_name:
-            return Numbered(self.n_columns)
-        return [name for piece in as_named(self.pieces) for name in piece.feature_names()]
-
-    @cached_property
-    def term_names(self) -> Sequence[str]:
-        if not self.by_name:
-            return self.feature_names
-        pieces = as_named(self.pieces)
-        return [n for p in pieces for n in (p.names if isinstance(p, Run) else [p.name])]
-
-    @cached_property
-    def term_of(self) -> Codes:
-        """The position in `term_names` of each column's term."""
-        widths = [
-            np.ones(p.width, np.intp) if isinstance(p, Run) else [p.width] for p in self.pieces
-        ]
-        counts = np.concatenate([np.empty(0, np.intp), *widths])
-        return np.repeat(np.arange(len(counts)), counts)
-
-    @property
-    def full_factors(self) -> list[range]:
-        """The columns of each main-effect factor that is coded with all its levels."""
-        stops = itertools.accumulate(piece.width for piece in self.pieces)
-        return [
-            range(stop - piece.width, stop)
-            for piece, stop in zip(self.pieces, stops, strict=True)
-            if isinstance(piece, Term) and piece.is_full_factor
-        ]
-
-    @cached_property
     def columns_used(self) -> list[str] | None:
         """The input columns that prediction needs."""
         if not self.by_name:
             return None
         option = [self.offset_option] if isinstance(self.offset_option, str) else []
-        return list(dict.fromkeys((*self._predictors, *columns_of(self.roles.offsets), *option)))
-
-    def to_dict(self) -> dict[str, Any]:
-        """The spec in plain JSON types. A user's function is kept by its name only."""
-        return {f.name: to_plain(getattr(self, f.name)) for f in fields(self)}
-
-    @classmethod
-    def from_dict(cls, d: dict[str, Any], functions: Functions | None = None) -> Spec:
-        """The inverse of `to_dict`. No code comes from `d` or from the caller's variables."""
-        try:
-            return cls(**{key: from_plain(value, functions or {}) for key, value in d.items()})
-        except GlmpyError:
-            raise
-        except (TypeError, KeyError, ValueError, AttributeError, RecursionError) as error:
-            raise GlmpyError(f"The saved description of the design is damaged: {error}") from None
-
-    def with_level_weights(self, mean: Floats) -> Spec:
-        """For a file that lacks them: each factor's weights, from the means of its main effect."""
-        weights, start = {}, 0
-        for piece in self.pieces:
-            if isinstance(piece, Term) and len(piece.variables) == 1:
-                (only,) = piece.variables
-                if isinstance(only, Factor):
-                    weights[only.node] = only.weights_for(mean[start : start + piece.width])
-            start += piece.width
-
-        def weighed(term: Term) -> Term:
-            variables = (
-                replace(v, weights=weights.get(v.node)) if isinstance(v, Factor) else v
-                for v in term.variables
-            )
-            return Term(tuple(variables))
-
-        pieces = tuple(weighed(p) if isinstance(p, Term) else p for p in self.pieces)
-        return replace(self, pieces=pieces)
+        return list(dict.fromkeys((*self.predictors, *columns_of(self.roles.offsets), *option)))
 
     def new_rows(
         self, newdata: Any, offset: Any = None, strata: Any = None, need_strata: bool = False
@@ -170,8 +95,8 @@ class Spec:
         with suppress(InfinityError):
             return spec._new_rows(table, given, need_strata)
         computed = columns_of(node for node in spec.roles.offsets if node.kind != "column")
-        names = [*self._predictors, *computed]
-        spoilt = _warn_of_infinities(table, names)
+        names = [*self.predictors, *computed]
+        spoilt = warn_of_infinities(table.infinite(names))
         mended = table if spoilt is None else table.finite_in(spoilt)
         return spec._new_rows(mended, given, need_strata, spoilt)
 
@@ -180,22 +105,21 @@ class Spec:
     ) -> NewRows:
         functions, state = self.roles.functions, self.state
         scope = Scope(table, functions, state, impute=self.impute, missing=missing, lenient=True)
-        blocks = [block for piece in self.pieces for block in piece.blocks(scope)]
-        design = self._averaged(join(table.n_rows, blocks), scope)
+        design = build_for_prediction(self.pieces, scope)
         others = Scope(table, functions, state, missing=scope.missing, lenient=True)
         total = self._offset(others, given)
         codes = self._strata(others, given) if need_strata else None
         if codes is not None and (absent := codes == MISSING).any():
             others.flag(absent)
             codes[absent] = 0
-        _warn_of_unseen(scope)
+        scope.warn_of_unseen()
         return NewRows(design, total, others.missing, codes)
 
     def infinite_rows(self, newdata: Any) -> Mask | None:
         """The rows with an infinite predictor, if there are any, and then a warning too."""
         table = self._table(newdata, {})
-        names = self._predictors if table.has_names else self.feature_names
-        return _warn_of_infinities(table, names)
+        names = self.predictors if table.has_names else self.feature_names
+        return warn_of_infinities(table.infinite(names))
 
     def read(
         self,
@@ -226,7 +150,7 @@ class Spec:
         scope = self._scope(rows)
         data = spec.dataset(rows, scope, *spec.response(rows, isinstance(y, Surv)))
         check_weights(data.weights.sum())
-        _warn_of_unseen(scope)
+        scope.warn_of_unseen()
         warn_of_dropped(rows.n_input, rows.table.n_rows, rows.dropped)
         return replace(data, spec=self)
 
@@ -239,8 +163,7 @@ class Spec:
 
     def complete_rows(self, table: Table, arguments: dict[str, Any]) -> CompleteRows:
         nodes = [v.node for p in self.pieces if isinstance(p, Term) for v in p.variables]
-        needs = self._runs, columns_of(nodes), self.roles.columns()
-        return complete_rows(table, *needs, arguments, self.impute, 1, tolerated_columns(nodes))
+        return complete_rows(table, self.runs, nodes, self.roles, arguments, self.impute)
 
     def response(self, rows: CompleteRows, surv: bool = False) -> tuple[Floats, Floats | None]:
         scope = rows.scope(self.roles.functions, self.state)
@@ -256,18 +179,7 @@ class Spec:
         fitting: bool = False,
     ) -> Dataset:
         """Build the design of complete rows, and put it with the rest."""
-        n_rows = rows.table.n_rows
-        parts = []
-        for piece in self.pieces:
-            part = rows.ready.get(piece.names[0]) if isinstance(piece, Run) else None
-            if part is not None and part.n_columns != piece.width:  # a Boolean was taken out
-                part = None
-            parts.append(part or Design(n_rows, piece.blocks(scope), n_jobs))
-            if isinstance(piece, Term) and not np.isfinite(parts[-1].checksum).all():
-                raise GlmpyError(f"{piece.name} is too large for float64. Rescale its columns.")
-        design = join(n_rows, [block for part in parts for block in part.blocks])
-        if parts and len(design.blocks) == sum(len(part.blocks) for part in parts):
-            design.checksum = np.concatenate([part.checksum for part in parts])  # spares a pass
+        design, parts = build(self.pieces, scope, rows.ready, n_jobs)
         others = rows.scope(
             self.roles.functions, self.state, weights=scope.weights, first=scope.first
         )
@@ -275,7 +187,7 @@ class Spec:
         weights = weights if totals is None else weights * totals
         learns = scope.first and bool(scope.learnt)
         offset = self._offset(others, rows.given, fitting)
-        design, y, offset = tamed(self._averaged(design, scope), y, offset, weights)
+        design, y, offset = tamed(design, y, offset, weights)
         return Dataset(
             spec=self,
             design=design,
@@ -289,24 +201,11 @@ class Spec:
             n_input=rows.n_input,
             dropped=rows.dropped,
             imputed=rows.imputed,
-            _source=_Source(rows.table, parts, scope.learnt) if learns else None,
+            _source=Source(rows.table, parts, scope.learnt) if learns else None,
         )
-
-    @property
-    def _runs(self) -> list[Run]:
-        return [piece for piece in self.pieces if isinstance(piece, Run)]
-
-    @cached_property
-    def _predictors(self) -> list[str]:
-        return list(dict.fromkeys(name for piece in self.pieces for name in piece.columns()))
 
     def _scope(self, rows: CompleteRows) -> Scope:
         return rows.scope(self.roles.functions, self.state, impute=self.impute)
-
-    def _averaged(self, design: Design, scope: Scope) -> Design:
-        if not scope.unseen:
-            return design
-        return with_averages(design, self.pieces, [piece.mapping(scope) for piece in self.pieces])
 
     def _table(
         self, newdata: Any, arguments: dict[str, Any], outcomes: Sequence[str] = ()
@@ -325,7 +224,7 @@ class Spec:
             return MatrixTable.of(newdata, "newdata", self.n_columns)
         if isinstance(newdata, pl.DataFrame):
             return FrameTable(newdata, newdata.height)
-        if not is_frame(newdata) and self.formula is None and len(self._runs) == len(self.pieces):
+        if not is_frame(newdata) and self.formula is None and len(self.runs) == len(self.pieces):
             return MatrixTable.of(newdata, "newdata", self.n_columns)
         others = [*outcomes, *columns_of(self.roles.strata), *named_columns(arguments)]
         return FrameTable.of(newdata, [*(self.columns_used or ()), *others], outcomes)
@@ -347,52 +246,15 @@ class Spec:
         return spec, {"offset": offset}
 
     def _offset(self, scope: Scope, given: Given, fitting: bool = False) -> Floats | None:
-        if not self.roles.offsets and "offset" not in given:
+        nodes, passed = self.roles.offsets, given.get("offset")
+        if not (nodes or passed):
             return None
-        n_outputs = self.outcome.n_outputs
-        parts = [
-            _given_offset(scope.columns(node), scope)
-            if node.kind == "column"
-            else np.column_stack([scope.offset(node)])
-            for node in self.roles.offsets
-        ]
-        if "offset" in given:
-            outputs = [label(output) for output in self.output_labels]
-            columns = offsets_in_order(given["offset"], outputs, self.offset_names)
-            parts.append(_given_offset(columns, scope))
-        total = np.zeros((scope.table.n_rows, n_outputs or 1))
-        for part in parts:
-            if part.shape[1] not in (1, n_outputs):
-                raise GlmpyError(
-                    f"offset has {part.shape[1]} columns, but the fit needs {n_outputs or 1}."
-                )
-            if fitting and part.shape[1] == 1 and self.response_kind == "classes":
-                raise GlmpyError(
-                    "One offset for all of a multinomial's classes cancels. Give offset= a column "
-                    f"for each of {listed(self.output_labels)}, or use the variable as a predictor."
-                )
-            total += part
-        return total if n_outputs else total[:, 0]
+        return total_offset(nodes, passed, scope, self.outcome, self.offset_names, fitting)
 
     def _strata(self, scope: Scope, given: Given) -> Codes | None:
         if self.strata_labels is None:
             return None
-        columns = strata_columns(self.roles, scope, given)
-        if not columns:
-            raise GlmpyError(
-                "The fit has strata, so each row's is needed: pass strata=, or y as "
-                "Surv(..., strata=)."
-            )
-        return strata_codes(columns, self.strata_labels)
-
-
-@dataclass(frozen=True)
-class _Source:
-    """What it takes to learn a design's state again."""
-
-    table: Table
-    parts: list[Design]  # one for each piece
-    learnt: set[str]
+        return strata_codes(strata_columns(self.roles, scope, given), self.strata_labels)
 
 
 @dataclass(frozen=True, eq=False)
@@ -411,7 +273,7 @@ class Dataset:
     n_input: int
     dropped: dict[str, int]
     imputed: dict[str, int]
-    _source: _Source | None = field(default=None, repr=False)
+    _source: Source | None = field(default=None, repr=False)
 
     @property
     def learns(self) -> bool:
@@ -434,51 +296,9 @@ class Dataset:
         check_weights(weights.sum())
         scope = Scope(source.table, spec.roles.functions, {}, weights, spec.impute)
         scope.fitted = spec.state
-        blocks: list[Block] = []
-        for piece, part in zip(spec.pieces, source.parts, strict=True):
-            if isinstance(piece, Run):
-                stale = spec.impute and piece.names[0] in source.learnt
-            else:
-                stale = not source.learnt.isdisjoint(piece.columns())
-            blocks += piece.blocks(scope) if stale else part.blocks
-        return tamed(join(self.design.n_rows, blocks), self.response.y, None, self.weights)[0]
-
-
-def strata_columns(roles: Roles, scope: Scope, given: Given) -> list[pl.Series]:
-    return given.get("strata") or [scope.labels(node) for node in roles.strata]
+        return tamed(source.rebuilt(spec.pieces, scope), self.response.y, None, self.weights)[0]
 
 
 def check_weights(total: float) -> None:
     if not total > 0:
         raise GlmpyError("weights are all zero (or the counts are), so there is nothing to fit.")
-
-
-def _given_offset(columns: list[pl.Series], scope: Scope) -> Floats:
-    """An offset's values. Minus infinity passes, as the logarithm of no exposure."""
-    values = np.column_stack([to_floats(column) for column in columns])
-    if not (usable := values < np.inf).all():
-        scope.flag(np.asarray(~usable.all(axis=1)))
-        if count := np.count_nonzero((values == np.inf).any(axis=1)):
-            warn(f"offset is infinite in {count:,} row(s). Their predictions are NaN.")
-        values[~usable] = np.nan
-    return values
-
-
-def _warn_of_infinities(table: Table, names: Sequence[str]) -> Mask | None:
-    if not (found := table.infinite(names)):
-        return None
-    rows: Mask = np.logical_or.reduce(list(found.values()))
-    warn(
-        f"{rows.sum():,} row(s) hold an infinite value in {listed(found)}, such as row "
-        f"{rows.argmax()}. Their predictions are NaN."
-    )
-    return rows
-
-
-def _warn_of_unseen(scope: Scope) -> None:
-    for name, (count, levels) in scope.unseen.items():
-        shown = listed([*sorted(levels - {None}), *[label(None)] * (None in levels)])
-        warn(
-            f"{name!r} has levels that the fit never saw: {shown}, in {count:,} of "
-            f"{scope.table.n_rows:,} rows. They get the weighted mean of the known levels' effects."
-        )

@@ -15,14 +15,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from glmpy.design.census import Census, Tally
-from glmpy.design.learn import Seen, checked_levels, observe
-from glmpy.design.plan import BoundFormula, columns_of, named_columns, plan_frame
+from glmpy.design.learn import Seen, checked_levels, observe, survey_variables
+from glmpy.design.plan import BoundFormula, columns_of, plan_frame
 from glmpy.design.reader import make_spec, plan_rows, read_plan, response_order
 from glmpy.design.records import Reading, Response
 from glmpy.design.response import Outcome, RawResponse
 from glmpy.design.rows import CompleteRows
 from glmpy.design.settle import settle
-from glmpy.design.settle import survey as survey_variables
 from glmpy.design.spec import Dataset, Spec, check_weights
 from glmpy.design.terms import Run
 from glmpy.errors import GlmpyError
@@ -123,8 +122,7 @@ def open_stream(first: Any, second: Any, reading: Reading) -> Dataset | Stream:
         raise GlmpyError("A LazyFrame or a Dask frame needs a formula: glmnet('y ~ .', frame).")
     empty = empty_frame(second)
     plan, _ = plan_frame(first, empty, replace(reading, memory_limit=NO_LIMIT))
-    used = {*plan.roles.columns(), *named_columns(reading.per_row), *columns_of(plan.variables)}
-    used.update(name for run in plan.runs for name in run.names)
+    used = plan.columns(reading)
     columns = [name for name in empty.columns if name in used]
     n_bytes = min(reading.memory_limit // _BLOCKS_IN_LIMIT, _LARGEST_BLOCK)
     source = open_source(second, columns, n_bytes, columns_of(plan.roles.response))

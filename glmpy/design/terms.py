@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from glmpy.design.cells import Cells, stored, stored_bytes
 from glmpy.errors import GlmpyError
 from glmpy.formula.evaluate import Scope
 from glmpy.formula.syntax import Node
@@ -19,11 +20,8 @@ from glmpy.frames.convert import unnamed
 from glmpy.frames.factors import MISSING, UNSEEN, Distinct, Levels
 from glmpy.frames.labels import label
 from glmpy.frames.missing import filled, observed_mean
-from glmpy.matrix.design import Block, Design, Mapped
+from glmpy.matrix.design import Block
 from glmpy.runtime.arrays import Codes, Floats
-
-_TINY = 200_000  # cells; below this, sparsity and views cost more than they save
-_DENSE_ENOUGH = 8  # columns for each non-zero of a row
 
 
 @dataclass(frozen=True)
@@ -41,9 +39,6 @@ class Run:
 
     def feature_names(self) -> Sequence[str]:
         return self.names
-
-    def mapping(self, scope: Scope) -> None:
-        return None
 
     def blocks(self, scope: Scope) -> list[Block]:
         blocks = scope.table.blocks(self.names)
@@ -82,17 +77,17 @@ class Numbers:
             return [f"{text}[False]", f"{text}[True]"]
         return [text] if self.count is None else [f"{text}[{k + 1}]" for k in range(self.count)]
 
-    def encode(self, scope: Scope) -> Floats:
-        values = scope.numbers(self.node)
+    def cells(self, scope: Scope) -> Cells:
+        values, width = scope.numbers(self.node), self.width
         values = values if values.ndim == 2 else values[:, None]
         values = np.hstack([1 - values, values]) if self.both else values
-        if values.shape[1] == self.width:
-            return values
-        if not len(values) or (scope.missing is not None and scope.missing.all()):
-            return np.zeros((len(values), self.width))  # a user's function was not called
-        raise GlmpyError(
-            f"{self.node.text} gave {self.width} column(s), but now {values.shape[1]}."
-        )
+        if values.shape[1] != width:
+            if len(values) and (scope.missing is None or not scope.missing.all()):
+                raise GlmpyError(
+                    f"{self.node.text} gave {width} column(s), but now {values.shape[1]}."
+                )
+            values = np.zeros((len(values), width))  # a user's function was not called
+        return Cells(width, None, values, np.arange(width))
 
 
 @dataclass(frozen=True)
@@ -160,11 +155,18 @@ class Factor:
             labels = [label(v) for i, v in enumerate(self.levels.values) if i != self.base]
         return [f"{self.node.text}[{text}]" for text in labels]
 
-    def encode(self, scope: Scope) -> Floats | Codes:
-        """Dense columns for contrasts; otherwise the column of each row's 1, or -1 for none.
+    def cells(self, scope: Scope) -> Cells:
+        """Levels that the fit never saw share one more column, which stands for the `average`."""
+        codes, width = self._codes(scope), self.width
+        if self.contrasts:
+            values = np.vstack([self._coding[0], self.average, np.zeros(width)])[codes]
+            return Cells(width, None, values, np.arange(width))
+        return Cells(width + (self.node.text in scope.unseen), self._column_of[codes])
 
-        A level that the fit never saw has the column `width`, which stands for the `average`.
-        """
+    def _codes(self, scope: Scope) -> Codes:
+        if scope.coded and self.node in scope.coded:
+            levels, codes = scope.coded[self.node]
+            return codes if levels == self.levels else self.levels.codes_of(levels)[codes]
         series = scope.labels(self.node)
         codes = self.levels.codes(series, self.node.text)
         if len(codes) and codes[codes.argmin()] < 0:
@@ -175,9 +177,7 @@ class Factor:
             if (unseen := codes == UNSEEN).any():
                 strays = Distinct.of(unnamed(series).filter(unseen)).values
                 scope.unseen[self.node.text] = [int(unseen.sum()), strays]
-        if self.contrasts:
-            return np.vstack([self._coding[0], self.average, np.zeros(self.width)])[codes]
-        return self._column_of[codes]
+        return codes
 
 
 @dataclass(frozen=True)
@@ -194,10 +194,6 @@ class Term:
     def width(self) -> int:
         return math.prod(variable.width for variable in self.variables)
 
-    @cached_property
-    def nonzeros(self) -> int:
-        return math.prod(variable.nonzeros for variable in self.variables)
-
     @property
     def is_full_factor(self) -> bool:
         first, *others = self.variables
@@ -210,87 +206,25 @@ class Term:
         names = [variable.feature_names() for variable in reversed(self.variables)]
         return [":".join(reversed(parts)) for parts in itertools.product(*names)]
 
-    def is_dense(self, n_rows: int) -> bool:
-        return self.width <= _DENSE_ENOUGH * self.nonzeros or n_rows * self.width <= _TINY
-
     def n_bytes(self, n_rows: int) -> int:
-        if self.is_dense(n_rows):
-            return 8 * n_rows * self.width
-        # Even an empty column has a coefficient, a scale and a name.
-        return n_rows * (12 * self.nonzeros + 4) + 100 * self.width
+        return stored_bytes(n_rows, self.width, math.prod(v.nonzeros for v in self.variables))
 
     def mapping(self, scope: Scope) -> Any:
-        """The term's own columns in terms of those that `blocks` gave; None if they are those."""
-        if not (scope.unseen and any(_has_average(variable, scope) for variable in self.variables)):
-            return None
+        """The term's own columns in terms of those that `blocks` gave."""
         parts = []
         for variable in reversed(self.variables):
             part = scipy.sparse.eye_array(variable.width)
-            if isinstance(variable, Factor) and _has_average(variable, scope):
+            unseen = variable.node.text in scope.unseen
+            if unseen and isinstance(variable, Factor) and not variable.contrasts:
                 part = scipy.sparse.vstack([part, scipy.sparse.coo_array(variable.average[None])])
             parts.append(part)
         return reduce(lambda a, b: scipy.sparse.kron(a, b, format="csr"), parts)
 
+    def cells(self, scope: Scope) -> Cells:
+        return reduce(Cells.times, [variable.cells(scope) for variable in self.variables])
+
     def blocks(self, scope: Scope) -> list[Block]:
-        n_rows = scope.table.n_rows
-        parts = [variable.encode(scope) for variable in self.variables]
-        widths = [variable.width + _has_average(variable, scope) for variable in self.variables]
-        width = math.prod(widths)
-        if len(parts) == 1 and parts[0].ndim == 1 and n_rows * width <= _TINY:
-            return [np.equal.outer(parts[0], np.arange(width)).astype(np.float64)]
-        # Each row has the same number of entries: `values`, in the columns `shift + pattern`.
-        values: Any = None
-        shift: Any = None
-        pattern, stride = np.zeros(1, dtype=np.intp), 1
-        for own, part in zip(widths, parts, strict=True):
-            if part.ndim == 1:
-                shift = np.maximum(part, 0) * stride + (0 if shift is None else shift)
-                part = (part >= 0).astype(np.float64)[:, None]
-            else:
-                pattern = np.add.outer(np.arange(own) * stride, pattern).ravel()
-            if values is not None:
-                with np.errstate(over="ignore", invalid="ignore"):
-                    part = (part[:, :, None] * values[:, None, :]).reshape(n_rows, len(pattern))
-            values, stride = part, stride * own
-        if shift is None:
-            return [values]
-        columns = shift[:, None] + pattern
-        if self.is_dense(n_rows):
-            block = np.zeros((n_rows, width), order="F")
-            np.put_along_axis(block, columns, values, axis=1)
-            return [block]
-        index = np.int32 if max(columns.size, width) < 2**31 else np.int64
-        starts = np.arange(n_rows + 1, dtype=index) * len(pattern)
-        entries = (values.ravel(), columns.ravel().astype(index), starts)
-        sparse = scipy.sparse.csr_array(entries, shape=(n_rows, width))
-        sparse.eliminate_zeros()
-        return [sparse]
+        return [stored(self.cells(scope))]
 
 
 Piece = Run | Term
-
-
-def _has_average(variable: Numbers | Factor, scope: Scope) -> bool:
-    """Whether a variable that has been encoded needs one more column, for its unseen levels."""
-    coded = isinstance(variable, Factor) and not variable.contrasts
-    return coded and variable.node.text in scope.unseen
-
-
-def with_averages(design: Design, pieces: Sequence[Piece], mappings: Sequence[Any]) -> Design:
-    """A design whose columns for unseen levels act as the averages that they stand for."""
-    if all(mapping is None for mapping in mappings):
-        return design
-    parts = [
-        scipy.sparse.eye_array(piece.width) if mapping is None else mapping
-        for piece, mapping in zip(pieces, mappings, strict=True)
-    ]
-    return Mapped(design, scipy.sparse.csr_array(scipy.sparse.block_diag(parts)))
-
-
-def join(n_rows: int, blocks: list[Block]) -> Design:
-    """A design of these blocks; of one block, if they are tiny."""
-    design = Design(n_rows, blocks)
-    tiny = len(blocks) > 1 and n_rows * design.n_columns <= _TINY
-    if tiny and all(isinstance(block, np.ndarray) for block in blocks):
-        return Design(n_rows, [np.asfortranarray(np.concatenate(blocks, axis=1))])
-    return design

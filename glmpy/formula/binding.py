@@ -35,6 +35,7 @@ _CONSTANTS = {
     **dict.fromkeys(("pi", "np.pi"), math.pi),
     **dict.fromkeys(("Inf", "np.inf"), math.inf),
 }
+_MANY_LOOKUPS = 8  # hashing 100,000 names pays only for a formula that mentions many
 _PLACES = {
     "offset": "a term of its own, added with +",
     "strata": "a term, or part of an interaction",
@@ -61,7 +62,7 @@ class Binder:
     """Binds the nodes of one formula, and collects the user's functions that they call."""
 
     def __init__(
-        self, formula: str, names: Sequence[str], top: pl.DataFrame | None, given: Functions | None
+        self, formula: str, names: list[str], top: pl.DataFrame | None, given: Functions | None
     ) -> None:
         self.formula = formula
         self.names = names
@@ -75,9 +76,8 @@ class Binder:
         return point_at(self.formula, node.at, len(node.text), message)
 
     def is_column(self, name: str) -> bool:
-        # Hashing 100,000 names pays only for a formula that mentions many.
         self._lookups += 1
-        if self._lookups == 8:
+        if self._lookups == _MANY_LOOKUPS:
             self._known = set(self.names)
         return name in self._known
 
@@ -299,7 +299,7 @@ class _Collector(Binder):
     """Binds without data, to find which of the user's variables a formula may need."""
 
     def __init__(self, formula: str, given: Functions | None) -> None:
-        super().__init__(formula, (), None, given)
+        super().__init__(formula, [], None, given)
         self.found: dict[str, Any] = {}
 
     def is_column(self, name: str) -> bool:

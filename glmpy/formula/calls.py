@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from glmpy.errors import GlmpyError
 from glmpy.formula.binding import across_rows
+from glmpy.formula.context import Context
 from glmpy.formula.functions import is_rowwise, is_text
 from glmpy.formula.syntax import Node
 from glmpy.frames.convert import TEXT, to_columns, to_floats
 
-if TYPE_CHECKING:
-    from glmpy.formula.evaluate import Scope
+_TRIAL_ROWS = 1000  # enough company for a row, and cheap beside the whole call
+_SAME, _NOISE = 1e-6, 1e-12  # of a value and of the largest; a function may work in float32
 
 
-def user_call(scope: Scope, node: Node, args: list[Any], keywords: dict[str, Any]) -> Any:
+def user_call(scope: Context, node: Node, args: list[Any], keywords: dict[str, Any]) -> Any:
     def call(rows: Any) -> Any:
         def part(arg: Node, value: Any) -> Any:
             if is_rowwise(arg):
@@ -61,7 +62,7 @@ def _rows_are_independent(call: Callable[[Any], Any], whole: Any) -> bool:
     """Whether rows keep their values when taken alone, or in other company and order."""
     n_rows = len(whole)
     shuffled = np.random.default_rng(0).permutation(n_rows)
-    trials = [shuffled[: min(n_rows // 2 + 1, 1000)], *shuffled[:3, None]]
+    trials = [shuffled[: min(n_rows // 2 + 1, _TRIAL_ROWS)], *shuffled[:3, None]]
     if not is_text(whole):
         totals = whole.reshape(n_rows, -1).sum(axis=1)
         trials += [np.array([totals.argmin()]), np.array([totals.argmax()])]
@@ -75,8 +76,8 @@ def _rows_are_independent(call: Callable[[Any], Any], whole: Any) -> bool:
         if is_text(whole):
             same = (part == whole[rows]).all()
         else:
-            noise = 1e-12 * np.abs(whole[np.isfinite(whole)]).max(initial=0.0)
-            same = np.allclose(part, whole[rows], rtol=1e-6, atol=noise, equal_nan=True)
+            noise = _NOISE * np.abs(whole[np.isfinite(whole)]).max(initial=0.0)
+            same = np.allclose(part, whole[rows], rtol=_SAME, atol=noise, equal_nan=True)
         if not same:
             return False
     return True

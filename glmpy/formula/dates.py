@@ -5,19 +5,17 @@ from __future__ import annotations
 import datetime as dt
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
 import polars as pl
 
 from glmpy.errors import GlmpyError
+from glmpy.formula.context import Context
 from glmpy.formula.functions import is_rowwise, is_text
 from glmpy.formula.syntax import Node
 from glmpy.frames.convert import to_floats, unnamed
-
-if TYPE_CHECKING:
-    from glmpy.formula.evaluate import Scope
 
 MOMENTS = (pl.Date, pl.Datetime, pl.Time)
 DATE_PARTS: dict[str, Callable[[pl.Series], pl.Series]] = {
@@ -69,13 +67,13 @@ def iso_to_days(text: str, dtype: pl.DataType, zone: str | None) -> float:
     return float(to_floats(pl.Series([moment]))[0])
 
 
-def zone_of(scope: Scope, column: Node) -> str | None:
+def zone_of(scope: Context, column: Node) -> str | None:
     """The time zone that a column had at fitting, whose clocks the formula goes by."""
     zone = getattr(scope.table.series(column.value).dtype, "time_zone", None)
     return scope.state.setdefault(f"zone of {column.value}", zone)
 
 
-def _moment(scope: Scope, node: Node) -> Node | None:
+def _moment(scope: Context, node: Node) -> Node | None:
     """The column of dates or times that gives an expression its type, if there is one."""
     if node.kind == "column":
         return node if type(scope.table.series(node.value).dtype) in MOMENTS else None
@@ -86,7 +84,7 @@ def _moment(scope: Scope, node: Node) -> Node | None:
     return found[0] if found and not is_duration else None
 
 
-def check_quoted(scope: Scope, node: Node) -> None:
+def check_quoted(scope: Context, node: Node) -> None:
     if (date := bare_date(node.text)) and any(
         _moment(scope, Node.column(name)) for name in node.columns()
     ):
@@ -96,7 +94,7 @@ def check_quoted(scope: Scope, node: Node) -> None:
         )
 
 
-def with_dates(scope: Scope, node: Node, args: list[Any]) -> list[Any]:
+def with_dates(scope: Context, node: Node, args: list[Any]) -> list[Any]:
     """The two operands, with ISO strings beside a date or a time made into its numbers."""
     for side in (0, 1):
         other, value = node.args[1 - side], args[1 - side]

@@ -5,16 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from glmpy.errors import GlmpyError, warn
+from glmpy.errors import GlmpyError
 from glmpy.formula import exact, grouping
 from glmpy.formula.calls import user_call
+from glmpy.formula.context import Context
 from glmpy.formula.dates import DATE_PARTS, check_quoted, date_part, with_dates, zone_of
 from glmpy.formula.functions import (
     COMPARISONS,
@@ -23,7 +24,6 @@ from glmpy.formula.functions import (
     LISTS,
     REDUCERS,
     TAKE_TEXT,
-    Functions,
     is_rowwise,
     is_text,
     needed_columns,
@@ -31,70 +31,44 @@ from glmpy.formula.functions import (
 from glmpy.formula.syntax import LONG, Node
 from glmpy.formula.transforms import TRANSFORMS, n_columns
 from glmpy.frames.convert import TEXT, to_columns, to_floats, to_series
-from glmpy.frames.factors import Distinct
-from glmpy.frames.missing import InfinityError, missing_in, observed_mean
-from glmpy.frames.tables import Table
+from glmpy.frames.missing import InfinityError, missing_in, observed_mean, with_stand_ins
 from glmpy.frames.text import not_numbers
 from glmpy.runtime.arrays import Floats, Mask
-from glmpy.runtime.size import NO_LIMIT, check_size
+from glmpy.runtime.size import check_size
 
 
-@dataclass
-class Scope:
-    """One evaluation of a formula on one table.
-
-    What `state` lacks is learnt from the rows of positive `weights`, and added to it.
-    """
-
-    table: Table
-    functions: Functions
-    state: dict[str, Any]
-    weights: Floats | None = None
-    impute: bool = False
-    first: bool = False  # the first reading of these data, when slow checks are made
-    memory_limit: int = NO_LIMIT
-    missing: Mask | None = None  # rows in which an input read so far is missing
-    learnt: set[str] = field(default_factory=set)  # the columns whose rows shaped the state
-    unseen: dict[str, list[Any]] = field(default_factory=dict)
-    lenient: bool = False  # whether a row that is not finite counts as missing, with a warning
-    idle: Mask | None = None  # the rows that have no weight in the whole fit
-    fitted: dict[str, Any] = field(default_factory=dict)  # in a fold, the whole fit's state
-    _values: dict[Node, Any] = field(default_factory=dict)
-    _variable: Node | None = None  # being computed; it may handle some columns' gaps itself
-
-    def flag(self, rows: Mask) -> None:
-        self.missing = rows if self.missing is None else self.missing | rows
-
-    def training_weights(self, what: str) -> Floats:
-        if self.weights is None:
-            raise GlmpyError(
-                f"{what} learns from the rows, which cannot be done exactly while streaming. Give "
-                "its constants, as in bs(x, knots=c(1, 2), Boundary.knots=c(0, 5)), scale(x, 10, "
-                "2), poly(x, 3, raw=TRUE) or factor(g, levels=c(...)), or collect the data."
-            )
-        return self.weights
+class Scope(Context):
+    """One evaluation of a formula on one table."""
 
     def value(self, node: Node) -> Any:
         """A variable's value: (n,) or (n, k) numbers, or (n,) objects that are text."""
-        if node not in self._values:
-            value = self._rowwise(node)
-            if node.kind != "column":
-                # In text, NaN marks a row where the test of an ifelse() is undefined.
-                bad = value != value if is_text(value) else ~np.isfinite(value)
-                value = self._without(bad, node, value)
+        if (value := self._values.get(node)) is None:
+            try:
+                value = self._rowwise(node)
+                if node.kind != "column":
+                    value = self._without(_undefined(value), node, value)
+            except GlmpyError:
+                if self.idle is None:
+                    raise
+                value = self._borrowing(node, self.idle)
             self._values[node] = value
-        return self._values[node]
+        return value
+
+    def _borrowing(self, node: Node, idle: Mask) -> Any:
+        """A variable whose `idle` rows take another row's value where they have none."""
+        # A scope passes over the rows that it takes for missing, and still refuses the others.
+        value = replace(self, idle=None, missing=idle, first=False, _values={}).value(node)
+        nulls = is_text(value) and np.equal(value, np.array(None))
+        return with_stand_ins(value, _undefined(value) | nulls, idle)
 
     def numbers(self, node: Node) -> Floats:
-        value = self.value(node)
-        return to_floats(to_series(node.text, value)) if is_text(value) else value
+        return _as_numbers(node, self.value(node))
 
     def offset(self, node: Node) -> Floats:
         """As `numbers`, but when lenient -inf passes: it is the logarithm of no exposure."""
         if not self.lenient:
             return self.numbers(node)
-        value = self._rowwise(node)
-        value = to_floats(to_series(node.text, value)) if is_text(value) else value
+        value = _as_numbers(node, self._rowwise(node))
         return self._without(np.isnan(value) | (value == np.inf), node, value)
 
     def columns(self, node: Node) -> list[pl.Series]:
@@ -110,17 +84,15 @@ class Scope:
             raise GlmpyError(f"{node.text} must give one value for each row.")
         return first
 
-    def option(self, node: Node, key: str) -> list[Any] | None:
-        """The `levels` or `contrasts` given to a call of factor()."""
+    def given_levels(self, node: Node) -> list[Any] | None:
         options = dict(node.keywords) if node.calls("factor") else {}
-        with np.errstate(all="ignore"):
-            given = exact.exact_constant(options[key], self.evaluate) if key in options else None
-        if key != "levels" or "ref" not in options:
-            return given
-        seen = Distinct.of(self.labels(node), given)
-        if seen.order is None:
-            self.training_weights(node.text)  # one block of rows does not show all the levels
-        levels = [v for v in seen.order or seen.levels(node.text).values if v is not None]
+        order = None
+        if "levels" in options:
+            with np.errstate(all="ignore"):
+                order = exact.exact_constant(options["levels"], self.evaluate)
+        if "ref" not in options:
+            return order
+        levels = grouping.all_levels(self, node, order)
         with _computing(node):
             return grouping.with_first(levels, options["ref"].value)
 
@@ -141,29 +113,6 @@ class Scope:
             return value
         self.report(np.asarray(bad.any(axis=1)) if bad.ndim == 2 else bad, node, "is not finite")
         return np.where(bad, np.array(None) if is_text(value) else np.nan, value)
-
-    def report(self, rows: Mask, node: Node, fault: str, fix: str = "Change the term") -> None:
-        if self.missing is not None:
-            rows = rows & ~self.missing
-        if not rows.any():
-            return
-        row = int(rows.argmax())
-        inputs = (f"{c} is {self.table.series(c)[row]}" for c in dict.fromkeys(node.columns()))
-        problem = (
-            f"{node.text} {fault} in {rows.sum():,} row(s), such as where {' and '.join(inputs)}."
-        )
-        if not self.lenient:
-            raise GlmpyError(f"{problem} {fix}, or filter those rows out.")
-        warn(f"{problem} Their predictions are NaN.")
-        self.flag(rows)
-
-    def unfilled(self) -> Scope:
-        """A scope with the same state, in which gaps stay gaps and are flagged apart."""
-        return replace(self, impute=False, missing=None, _values={}, _variable=None)
-
-    def training(self, node: Node, values: Floats) -> Floats:
-        self.learnt.update(node.columns())
-        return values[(self.training_weights(node.text) > 0) & ~np.isnan(values)]
 
     def _typed(self, node: Node) -> pl.Series | None:
         """The value as a series with null for gaps, if the expression has a type of its own."""
@@ -304,6 +253,15 @@ def _computing(node: Node) -> Iterator[None]:
     except (TypeError, ValueError, ArithmeticError) as error:
         reason = re.sub(r"^\S+\(\) ", "it ", str(error))  # drop our own function's name
         raise GlmpyError(f"Cannot compute {node.text}: {reason}.") from None
+
+
+def _undefined(value: Any) -> Any:
+    # In text, NaN marks a row where the test of an ifelse() is undefined.
+    return value != value if is_text(value) else ~np.isfinite(value)
+
+
+def _as_numbers(node: Node, value: Any) -> Floats:
+    return to_floats(to_series(node.text, value)) if is_text(value) else value
 
 
 def _as_float(constant: Any) -> Any:

@@ -11,11 +11,12 @@ import numpy as np
 from glmpy.formula.syntax import Node
 
 Functions = Mapping[str, Callable[..., Any]]
+_LONGEST_RANGE = 10**6  # a longer a:b is a slip, which would fill the memory
 
 
 def is_text(value: Any) -> bool:
     """Text is a `str` or an array of objects; all else is numbers."""
-    return isinstance(value, str) or getattr(value, "dtype", None) == np.dtype(object)
+    return isinstance(value, str) or (isinstance(value, np.ndarray) and value.dtype.kind == "O")
 
 
 def _alike(*values: Any) -> None:
@@ -48,7 +49,7 @@ def _combine(*values: Any) -> Any:
 
 
 def _span(first: float, last: float) -> Any:
-    if not abs(last - first) <= 10**6:
+    if not abs(last - first) <= _LONGEST_RANGE:
         raise ValueError("the range is too long")
     return first + np.sign(last - first) * np.arange(int(abs(last - first)) + 1)
 
@@ -94,10 +95,7 @@ _RENAMED = {
 }
 _ORDER = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
 COMPARISONS: dict[str, Callable[..., Any]] = {**_ORDER, "==": np.equal, "!=": np.not_equal}
-_LOGICAL = {
-    **_ORDER,
-    **{"&": np.logical_and, "|": np.logical_or, "!": np.logical_not},
-}
+_LOGICAL = {**_ORDER, "&": np.logical_and, "|": np.logical_or, "!": np.logical_not}
 
 # Each row's result depends on that row alone.
 ELEMENTWISE: dict[str, Callable[..., Any]] = {

@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from glmpy.formula import exact
+from glmpy.formula.context import Context
 from glmpy.formula.functions import is_rowwise, is_text
 from glmpy.formula.syntax import Node
 from glmpy.formula.transforms import Training, truth, whole
 from glmpy.frames.convert import TEXT, to_series, unnamed
-from glmpy.frames.factors import Distinct, Levels, label
-from glmpy.frames.missing import missing_in
+from glmpy.frames.factors import Distinct, Levels, combinations
+from glmpy.frames.labels import label
+from glmpy.frames.missing import gaps_in
 from glmpy.frames.text import listed, not_numbers
-from glmpy.runtime.arrays import Codes, Floats, Mask
-
-if TYPE_CHECKING:
-    from glmpy.formula.evaluate import Scope
+from glmpy.runtime.arrays import Codes, Floats
 
 FACTORS = ("factor", "cut", "interaction")  # the calls whose value is a factor
 # The arguments after the column, in R's order, with their defaults.
@@ -96,15 +94,8 @@ def cut_codes(x: Floats, breaks: Floats, options: dict[str, Any]) -> Codes:
 def interaction(factors: Sequence[tuple[Levels, Codes]], sep: str) -> pl.Series:
     """A level for each combination that occurs. The first factor varies fastest."""
     present = np.logical_and.reduce([codes >= 0 for _, codes in factors])
-    combined = np.zeros(int(present.sum()), np.intp)
-    for levels, codes in reversed(factors):
-        # Numbering the combinations afresh at each step keeps the product from overflowing.
-        _, firsts, combined = np.unique(
-            combined * len(levels) + codes[present], return_index=True, return_inverse=True
-        )
-    rows = np.flatnonzero(present)[firsts]
-    parts = ([label(levels.values[c]) for c in codes[rows].tolist()] for levels, codes in factors)
-    labels = [sep.join(combination) for combination in zip(*parts, strict=True)]
+    cells, combined = combinations([(levels, codes[present]) for levels, codes in factors[::-1]])
+    labels = [sep.join(map(label, reversed(cell))) for cell in cells]
     if len(set(labels)) < len(labels):
         raise ValueError(f"joined by {sep!r}, two combinations read alike. Give another sep=")
     codes = np.full(len(present), -1)
@@ -125,16 +116,15 @@ def with_first(levels: Sequence[Any], ref: Any) -> list[Any]:
     return [levels[first], *levels[:first], *levels[first + 1 :]]
 
 
-def coded(scope: Scope, node: Node) -> tuple[Levels, Codes]:
+def coded(scope: Context, node: Node) -> tuple[Levels, Codes]:
     """The levels that a variable has in these rows, and each row's; negative if missing."""
     series = scope.labels(node)
-    order = None if scope.weights is None else scope.option(node, "levels")  # only a fit needs it
-    levels = Distinct.of(series, order).levels(node.text)
-    levels = replace(levels, values=tuple(v for v in levels.values if v is not None))
+    order = None if scope.weights is None else scope.given_levels(node)  # only a fit needs it
+    levels = Distinct.of(series, order).levels(node.text).present
     return levels, levels.codes(series, node.text) if len(levels) else np.full(len(series), -1)
 
 
-def as_numeric(scope: Scope, node: Node) -> pl.Series | None:
+def as_numeric(scope: Context, node: Node) -> pl.Series | None:
     """As in R, text is parsed and a factor gives its levels' positions. None for numbers."""
     (inner,), key = node.args, f"levels of {node.text}"
     if inner.kind != "column" and not inner.calls(*FACTORS):
@@ -142,27 +132,30 @@ def as_numeric(scope: Scope, node: Node) -> pl.Series | None:
     series = unnamed(scope.labels(inner))
     if key not in scope.state and (inner.kind != "column" or type(series.dtype) in TEXT):
         is_factor = inner.kind != "column" or series.dtype != pl.String
-        scope.state[key] = _all_levels(scope, inner, series) if is_factor else None
+        scope.state[key] = (
+            all_levels(scope, inner, scope.given_levels(inner)) if is_factor else None
+        )
     if (levels := scope.state.get(key)) is not None:
         codes = Levels(tuple(levels)).codes(series, inner.text)
-        strays = (codes < 0) & ~_gaps(series)
+        strays = (codes < 0) & ~gaps_in(series)
         scope.report(strays, node, "has a level that the fit never saw")
         return pl.Series(np.where(codes < 0, np.nan, codes + 1))
     if type(series.dtype) not in TEXT:
         return None
     numbers = series.cast(pl.String).str.strip_chars().cast(pl.Float64, strict=False)
-    scope.report(_gaps(numbers) & ~_gaps(series), node, "is not a number", "Clean the text")
+    scope.report(gaps_in(numbers) & ~gaps_in(series), node, "is not a number", "Clean the text")
     return numbers
 
 
-def _all_levels(scope: Scope, node: Node, series: pl.Series) -> list[Any]:
-    order = Distinct.of(series, scope.option(node, "levels")).order
-    if order is None:
+def all_levels(scope: Context, node: Node, order: list[Any] | None) -> list[Any]:
+    """A factor's levels: those declared, or else those that the training rows show."""
+    seen = Distinct.of(scope.labels(node), order)
+    if seen.order is None:
         scope.training_weights(node.text)  # one block of rows does not show all the levels
-    return list(coded(scope, node)[0].values if order is None else order)
+    return [v for v in seen.order or seen.levels(node.text).values if v is not None]
 
 
-def cut(scope: Scope, node: Node) -> pl.Series:
+def cut(scope: Context, node: Node) -> pl.Series:
     unfilled, key = scope.unfilled(), f"state of {node.text}"
     x, options = _cut_arguments(unfilled, node)
     if key not in scope.state:
@@ -187,7 +180,7 @@ def cut(scope: Scope, node: Node) -> pl.Series:
     return from_codes(codes, scope.state[key]["labels"])
 
 
-def _cut_arguments(scope: Scope, node: Node) -> tuple[Floats, dict[str, Any]]:
+def _cut_arguments(scope: Context, node: Node) -> tuple[Floats, dict[str, Any]]:
     (inner,) = node.args
     x = scope.evaluate(inner)
     if is_text(x):
@@ -195,8 +188,3 @@ def _cut_arguments(scope: Scope, node: Node) -> tuple[Floats, dict[str, Any]]:
     if np.ndim(x) != 1 or not is_rowwise(inner) or any(map(is_rowwise, node.children[1:])):
         raise ValueError("its first argument, and no other, must be a column")
     return x, CUT_OPTIONS | {k: scope.evaluate(v) for k, v in node.keywords}
-
-
-def _gaps(series: pl.Series) -> Mask:
-    absent = missing_in(series)
-    return np.zeros(len(series), bool) if absent is None else absent

@@ -33,11 +33,15 @@ def is_a(value: object, module: str, *classes: str) -> bool:
     return library is not None and any(isinstance(value, getattr(library, n, ())) for n in classes)
 
 
+def is_arrow(data: object) -> bool:
+    return is_a(data, "pyarrow", "Table", "RecordBatch")
+
+
 def is_frame(data: object) -> bool:
     return (
         (isinstance(data, pl.DataFrame | Mapping) and not scipy.sparse.issparse(data))  # as DOK is
         or is_a(data, "pandas", "DataFrame")
-        or is_a(data, "pyarrow", "Table", "RecordBatch")
+        or is_arrow(data)
     )
 
 
@@ -50,8 +54,7 @@ def column_names(data: Any) -> list[str]:
             "The data must be a frame with named columns (Polars, pandas, PyArrow, or a dict of "
             f"columns), got {type(data).__name__}."
         )
-    arrow = is_a(data, "pyarrow", "Table", "RecordBatch")
-    names = [str(name) for name in (data.column_names if arrow else data.keys())]
+    names = [str(name) for name in (data.column_names if is_arrow(data) else data.keys())]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise GlmpyError(f"The data has several columns named {listed(repeated)}. Rename them.")
     return names
@@ -68,7 +71,7 @@ def to_frame(
         return data, data.height
     names = column_names(data)
     keep = set(names if wanted is None else wanted)
-    if is_a(data, "pyarrow", "Table", "RecordBatch"):
+    if is_arrow(data):
         chosen = [(name, data.column(name)) for name in names if name in keep]
         n_rows = data.num_rows
     elif not isinstance(data, Mapping) and wanted is None and set(data.dtypes) == {_FLOAT}:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -22,6 +23,7 @@ CONTRASTS = ("treatment", "SAS", "sum", "helmert", "diff", "poly")
 ORDERED = ("helmert", "diff", "poly")
 
 _SHORT = 100  # below this many rows, a Python loop beats a call into Polars
+_LONG = 1000  # from this many, Polars finds the distinct values sooner than a set does
 _MOST_CONTRASTS = 2000  # these codings are dense, levels by levels
 
 
@@ -57,6 +59,15 @@ def label_codes(labels: NDArray[Any]) -> tuple[NDArray[Any], Codes]:
     return np.array(list(place), object), np.fromiter(map(place.__getitem__, items), np.intp)
 
 
+def combinations(factors: Sequence[tuple[Levels, Codes]]) -> tuple[list[list[Any]], Codes]:
+    """The combinations of levels that occur, the last factor varying fastest, and each row's."""
+    combined = np.zeros(len(factors[0][1]), np.intp)
+    for levels, codes in factors:
+        # Numbering the combinations afresh at each step keeps the product from overflowing.
+        _, firsts, combined = np.unique(combined * len(levels) + codes, True, True)
+    return [[levels.values[codes[row]] for levels, codes in factors] for row in firsts], combined
+
+
 @dataclass(frozen=True)
 class Distinct:
     """The values that a factor takes in some rows. Those of several blocks of rows add up."""
@@ -64,7 +75,7 @@ class Distinct:
     values: frozenset[Any]  # None stands for missing
     order: tuple[Any, ...] | None  # an Enum's, or as given to factor()
     free_text: bool  # a String column, which nobody declared to be a factor
-    weights: Counter[Any] = field(default_factory=Counter)  # of each value, once `weighed`
+    weights: Counter[Any] = field(default_factory=Counter)  # of each value, once surveyed
 
     @classmethod
     def of(cls, series: pl.Series, order: list[Any] | None = None) -> Distinct:
@@ -74,17 +85,9 @@ class Distinct:
         if labels.dtype.is_numeric():
             items = np.unique(exact_values(labels)).tolist() + [None] * bool(labels.null_count())
         else:
-            items = (labels.unique() if len(labels) >= 10 * _SHORT else labels).to_list()
+            items = (labels.unique() if len(labels) >= _LONG else labels).to_list()
         values = frozenset(items)
         return cls(values, None if order is None else tuple(order), series.dtype == pl.String)
-
-    def weighed(self, series: pl.Series, weights: Floats) -> Distinct:
-        """With the total weight of each value in the `series` that these came from."""
-        levels = replace(self, order=None).levels(series.name)
-        totals = np.bincount(levels.codes(series, series.name), weights, len(levels))
-        return replace(
-            self, weights=Counter(dict(zip(levels.values, totals.tolist(), strict=True)))
-        )
 
     def __add__(self, other: Distinct) -> Distinct:
         order = self.order if self.order == other.order else None
@@ -158,6 +161,10 @@ class Levels:
             values = [value_of(float(value)) for value in values]  # as format 1 holds them
         codes[rest] = np.array([self._code_of_value.get(v, UNSEEN) for v in values], int)[places]
         return codes
+
+    def codes_of(self, others: Levels) -> Codes:
+        """The position here of each of the `others`, which are the same values in any order."""
+        return np.array([self._code_of[level] for level in others.values], np.intp)
 
     def _same(self, labels: pl.Series) -> Codes:
         """The codes of labels that are of the levels' own type."""

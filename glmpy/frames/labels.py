@@ -17,13 +17,15 @@ _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?(e[-+]\d+)?")  # as Python writes o
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d(\.\d+)?([-+]\d\d:\d\d)?)?")
 _BOOLEANS = {"False": False, "True": True}
 UTC_MARK = "+00:00"
+_DIGITS_SURVIVE = 1e15  # float64 keeps any 15 decimal digits
+_SINGLE_WHOLE = 2**24  # from here up, a float32 has no fraction
 
 
 def label(level: Any) -> str:
     """A level as text, the same whether a whole number came as an integer or as a float."""
     if level is None:
         return "(missing)"
-    whole = isinstance(level, float) and level.is_integer() and abs(level) < 1e15
+    whole = isinstance(level, float) and level.is_integer() and abs(level) < _DIGITS_SURVIVE
     return str(int(level) if whole else level)
 
 
@@ -45,7 +47,7 @@ def long_numbers(series: pl.Series) -> NDArray[Any]:
     """Such a column without its nulls: whole numbers as exact integers, the rest as floats."""
     series = series.drop_nulls()
     floats = series.cast(pl.Float64).to_numpy()
-    if (np.abs(floats) < 1e15 / 10 ** getattr(series.dtype, "scale", 0)).all():  # 15 digits survive
+    if (np.abs(floats) < _DIGITS_SURVIVE / 10 ** getattr(series.dtype, "scale", 0)).all():
         return floats if (floats % 1).any() else floats.astype(np.int64)
     items = series.to_list()
     exact = {item: int(item) if item == int(item) else float(item) for item in set(items)}
@@ -68,7 +70,7 @@ def value_of(level: Any) -> Any:
             return _BOOLEANS.get(level, level)
     if isinstance(level, datetime):
         return level if level.tzinfo else level.replace(tzinfo=UTC)
-    if isinstance(level, float) and not level.is_integer() and abs(level) < 2**24:
+    if isinstance(level, float) and not level.is_integer() and abs(level) < _SINGLE_WHOLE:
         single = np.float32(level)  # whose 0.1 is not float64's
         return float(str(single)) if float(single) == level else level
     return level

@@ -10,7 +10,7 @@ import polars as pl
 
 from glmpy.errors import GlmpyError, warn
 from glmpy.frames.convert import null_rows
-from glmpy.frames.text import quote
+from glmpy.frames.text import listed, quote
 from glmpy.matrix.design import Block, Design
 from glmpy.runtime.arrays import Codes, Floats, Mask
 
@@ -37,6 +37,10 @@ def missing_in(series: pl.Series) -> Mask | None:
     if (infinite := np.isinf(values)).any():
         raise _infinity(series.name, int(infinite.argmax()))
     return ~finite
+
+
+def gaps_in(series: pl.Series) -> Mask:
+    return np.zeros(len(series), bool) if (absent := missing_in(series)) is None else absent
 
 
 def missing_cells(design: Design, names: Sequence[str]) -> Iterator[tuple[str, Codes]]:
@@ -143,3 +147,14 @@ def warn_of_dropped(n_input: int, n_kept: int, dropped: Mapping[str, int]) -> No
             f"Dropped {n_input - n_kept:,} of {n_input:,} rows with missing values "
             f"({_by_column(dropped)})."
         )
+
+
+def warn_of_infinities(found: Mapping[str, Mask]) -> Mask | None:
+    if not found:
+        return None
+    rows: Mask = np.logical_or.reduce(list(found.values()))
+    warn(
+        f"{rows.sum():,} row(s) hold an infinite value in {listed(found)}, such as row "
+        f"{rows.argmax()}. Their predictions are NaN."
+    )
+    return rows

@@ -21,6 +21,7 @@ from glmpy.runtime.arrays import Mask
 
 TALL = 10_000  # from this many rows, a view of each column beats a copy of them all
 _FEW = 24  # up to this many columns, fetching each beats a Polars selection
+_MOST = 0.9  # selecting this share of the columns costs more than converting them all
 _NOT_PLAIN = ~cs.by_dtype(*PLAIN)
 
 
@@ -119,10 +120,9 @@ class FrameTable:
         return [column[:, None] for column in columns] if tall else [np.array(columns).T]
 
     def _at_once(self, names: Sequence[str]) -> Block:
-        if len(names) < 0.9 * self.frame.width:
+        if len(names) < _MOST * self.frame.width:
             return FrameTable(self.frame[list(names)], self.n_rows)._at_once(names)
         if not self.special and self.has(names[0]):
-            # Selecting most columns costs more than converting the few others too.
             start = self.columns.index(names[0])
             if self.columns[start : start + len(names)] == names:
                 return self._whole[:, start : start + len(names)]

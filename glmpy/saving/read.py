@@ -33,6 +33,7 @@ from glmpy.model.tuning import Tuning
 from glmpy.penalty.spec import PenaltySpec
 from glmpy.runtime.arrays import Floats
 from glmpy.runtime.memory import machine_memory
+from glmpy.saving.spec import read_spec, with_level_weights
 from glmpy.saving.write import CUSTOM, FORMAT, MANIFEST, VERSION
 
 Record = dict[str, Any]
@@ -45,7 +46,7 @@ def read(
     """Each alpha's path, and the tuning if there was one."""
     with open(path, "rb") as file, _diagnosed(path), zipfile.ZipFile(file) as archive:
         manifest = _manifest(archive, path)
-        reader = _Reader(archive, Spec.from_dict(manifest["spec"], functions))
+        reader = _Reader(archive, read_spec(manifest["spec"], functions))
         if manifest["version"] == 1:
             reader = _from_format_1(manifest, reader)
         fits = reader.fits(manifest, _family(manifest["family"], family))
@@ -280,7 +281,7 @@ def _from_format_1(manifest: Record, reader: _Reader) -> _Reader:
         constant = reader.floats(training["sd"], spec.n_columns) == 0
         factors = reader.floats(manifest["penalties"]["factors"], spec.n_columns)
         manifest["penalties"]["factors"] = np.where(constant, np.inf, factors)
-    spec = spec.with_level_weights(reader.floats(training["mean"], spec.n_columns))
+    spec = with_level_weights(spec, reader.floats(training["mean"], spec.n_columns))
     return replace(reader, spec=replace(spec, outcome=outcome))
 
 

@@ -24,6 +24,7 @@ from glmpy.model.options import SAVED
 from glmpy.model.path import FittedPath
 from glmpy.model.selection import Curve
 from glmpy.model.tuning import Tuning
+from glmpy.saving.spec import write_spec
 
 FORMAT, VERSION, MANIFEST = "glmpy", 2, "manifest.json"
 CUSTOM = "custom"
@@ -93,7 +94,7 @@ def _shared(fit: FittedPath) -> dict[str, Any]:
     """What all the alphas of a tuning have in common."""
     training, penalties = fit.training, fit.penalties
     return {
-        "spec": fit.spec.to_dict(),
+        "spec": write_spec(fit.spec),
         "family": _family(fit.family),
         "options": {name: getattr(fit.options, name) for name in ("lambdas", *SAVED)},
         "penalties": {

@@ -9,8 +9,9 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
-from glmpy.design import Reading, Spec, read_data
+from glmpy.design import Reading, read_data
 from glmpy.errors import DataWarning, GlmpyError
+from glmpy.saving.spec import read_spec, write_spec
 
 X = np.array([0.3, 1.1, 1.9, 2.2, 3.5, 4.1, 5.8, 6.4, 7.7, 9.6])
 G = np.array(list("abcabcabca"))
@@ -228,9 +229,9 @@ def test_a_spec_survives_json_and_pickle_and_holds_no_rows():
     formula = "t > 0 ~ . + ns(x, 3):C(g, contr.sum) + pmin(y, Inf) + offset(y / 2)"
     data = read(formula, frame, "binary", na_action="impute")
     data.spec.new_rows(frame)
-    saved, pickled = json.dumps(data.spec.to_dict(), allow_nan=False), pickle.dumps(data.spec)
+    saved, pickled = json.dumps(write_spec(data.spec), allow_nan=False), pickle.dumps(data.spec)
     assert len(saved) < 5000 and len(pickled) < 5000
-    for spec in (Spec.from_dict(json.loads(saved)), pickle.loads(pickled)):
+    for spec in (read_spec(json.loads(saved)), pickle.loads(pickled)):
         assert_array_equal(spec.new_rows(frame).design.to_array(), data.design.to_array())
         assert spec.feature_names == data.spec.feature_names
 
@@ -239,11 +240,11 @@ def test_loading_takes_functions_only_from_its_argument():
     def twice(values):
         return 2 * values
 
-    saved = read_data("y ~ twice(x) + sqrt(x)", FRAME, Reading("numeric")).spec.to_dict()
+    saved = write_spec(read_data("y ~ twice(x) + sqrt(x)", FRAME, Reading("numeric")).spec)
     with pytest.raises(GlmpyError, match="your function 'twice'"):
-        Spec.from_dict(saved)
-    loaded = Spec.from_dict(saved, {"twice": twice})
+        read_spec(saved)
+    loaded = read_spec(saved, {"twice": twice})
     assert_array_equal(loaded.new_rows(FRAME).design.to_array()[:, 0], 2 * X)
     for damaged in (json.loads(json.dumps(saved).replace("sqrt", "print")), {"formula": "y ~ x"}):
         with pytest.raises(GlmpyError, match="damaged"):
-            Spec.from_dict(damaged, {"twice": twice})
+            read_spec(damaged, {"twice": twice})

@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose
 import glmpy
 from glmpy import DataWarning, GlmpyError, glmnet
 from glmpy.design import Reading, read_data
+from glmpy.saving.spec import with_level_weights
 
 N = 120
 RNG = np.random.default_rng(0)
@@ -96,7 +97,7 @@ def test_unseen_levels_of_a_large_factor_stay_sparse():
 @pytest.mark.parametrize("terms", ["g*x", "h + C(g, contr.helmert)", "C(g, contr.SAS)"])
 def test_level_weights_follow_from_the_means_of_the_columns(terms):
     fit = plain(f"y ~ {terms}", D, weights="w")
-    factor = fit.spec.with_level_weights(fit.training.mean).pieces[-1].variables[0]
+    factor = with_level_weights(fit.spec, fit.training.mean).pieces[-1].variables[0]
     assert_allclose(factor.weights, np.bincount(K, D["w"]) / D["w"].sum())
 
 

@@ -12,9 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import glmpy
 from glmpy import DataWarning, GlmpyError, glmnet
-from glmpy.design import Reading, Spec, read_data
+from glmpy.design import Reading, read_data
 from glmpy.formula.evaluate import Scope
 from glmpy.frames.tables import FrameTable
+from glmpy.saving.spec import read_spec, write_spec
 
 R = json.loads((Path(__file__).parents[1] / "r_results" / "terms.json").read_text())
 FRAME = pl.DataFrame(R["data"], strict=False).with_columns(y=pl.col("x").sin())
@@ -35,7 +36,7 @@ def column(term, frame, **options):
 
 
 def reloaded(spec, functions=None):
-    return Spec.from_dict(json.loads(json.dumps(spec.to_dict())), functions)
+    return read_spec(json.loads(json.dumps(write_spec(spec))), functions)
 
 
 @pytest.mark.parametrize("term", R["factors"])

@@ -1,0 +1,89 @@
+"""A term's rows as cells and values, and the kind of block that stores them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from glmpy.matrix.design import Block, Design
+from glmpy.runtime.arrays import Codes, Floats, Indices
+
+_TINY = 200_000  # entries; below this, sparsity and views cost more than they save
+_DENSE_ENOUGH = 8  # columns for each non-zero of a row
+_FIRST = np.zeros(1, np.intp)
+
+
+class Cells(NamedTuple):
+    """Row i holds `values[i]` in the columns `codes[i] + pattern`, of `width` in all."""
+
+    width: int
+    codes: Codes | None  # -1 for a row of zeros; None if there is no factor, as if all were 0
+    values: Floats | None = None  # None if there are only factors, as if all were 1
+    pattern: Indices = _FIRST
+
+    def times(self, other: Cells) -> Cells:
+        """The row-wise product, in which this one's columns vary fastest."""
+        codes, values = self.codes, self.values
+        if other.codes is not None:
+            own = 0 if codes is None else codes
+            codes = np.where((own < 0) | (other.codes < 0), -1, own + other.codes * self.width)
+        pattern = np.add.outer(other.pattern * self.width, self.pattern).ravel()
+        if values is None:
+            values = other.values
+        elif other.values is not None:
+            with np.errstate(over="ignore", invalid="ignore"):
+                values = (other.values[:, :, None] * values[:, None, :]).reshape(-1, len(pattern))
+        return Cells(self.width * other.width, codes, values, pattern)
+
+
+def stored(cells: Cells) -> Block:
+    """The block that suits these cells. A new kind of storage is chosen here."""
+    if cells.codes is None:
+        return cells.values
+    n_rows, width = len(cells.codes), cells.width
+    if cells.values is None and n_rows * width <= _TINY:
+        return np.equal.outer(cells.codes, np.arange(width)).astype(np.float64)
+    columns = np.maximum(cells.codes, 0)[:, None] + cells.pattern
+    present = (cells.codes >= 0)[:, None]
+    with np.errstate(invalid="ignore"):
+        values = present.astype(np.float64) if cells.values is None else present * cells.values
+    build = _dense if _is_dense(n_rows, width, len(cells.pattern)) else _sparse
+    return build(columns, values, width)
+
+
+def stored_bytes(n_rows: int, width: int, nonzeros: int) -> int:
+    """About the size of what `stored` gives, with so many non-zeros in each row."""
+    if _is_dense(n_rows, width, nonzeros):
+        return 8 * n_rows * width
+    # Even an empty column has a coefficient, a scale and a name.
+    return n_rows * (12 * nonzeros + 4) + 100 * width
+
+
+def _is_dense(n_rows: int, width: int, nonzeros: int) -> bool:
+    return width <= _DENSE_ENOUGH * nonzeros or n_rows * width <= _TINY
+
+
+def _dense(columns: Indices, values: Floats, width: int) -> Block:
+    block = np.zeros((len(values), width), order="F")
+    np.put_along_axis(block, columns, values, axis=1)
+    return block
+
+
+def _sparse(columns: Indices, values: Floats, width: int) -> Block:
+    index = np.int32 if max(columns.size, width) < 2**31 else np.int64
+    starts = np.arange(len(values) + 1, dtype=index) * columns.shape[1]
+    entries = (values.ravel(), columns.ravel().astype(index), starts)
+    block = scipy.sparse.csr_array(entries, shape=(len(values), width))
+    block.eliminate_zeros()
+    return block
+
+
+def join(n_rows: int, blocks: list[Block]) -> Design:
+    """A design of these blocks; of one block, if they are tiny."""
+    design = Design(n_rows, blocks)
+    tiny = len(blocks) > 1 and n_rows * design.n_columns <= _TINY
+    if tiny and all(isinstance(block, np.ndarray) for block in blocks):
+        return Design(n_rows, [np.asfortranarray(np.concatenate(blocks, axis=1))])
+    return design
