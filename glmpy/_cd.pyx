@@ -8,13 +8,26 @@ that face alternate with them.
 from libc.math cimport INFINITY, fabs, pow, sqrt
 
 from glmpy.runtime._kernels cimport axpy, carry_on, copy, difference, dot, hot, largest, unlikely
-from glmpy.quadratic._hessian cimport DenseModel, ImplicitModel, Lane, close_lane, implicit_add, implicit_slope
-from glmpy.quadratic._hessian cimport lane_add, lane_slope, open_lane
-from glmpy.penalty._penalty cimport CURVATURE, L1, L2, LOWER, RESIDUAL, STRICTNESS, UPPER, BETA, clip, shrink
+from glmpy.quadratic._hessian cimport DenseModel, ImplicitModel, Lane, close_lane, implicit_add
+from glmpy.quadratic._hessian cimport implicit_slope, lane_add, lane_slope, open_lane
+from glmpy.penalty._penalty cimport BETA, CURVATURE, L1, L2, LOWER, RESIDUAL, STRICTNESS, UPPER
+from glmpy.penalty._penalty cimport clip, rise, shrink
 from glmpy.quadratic._rounded cimport RoundedModel, rounded_move, rounded_slope
 from glmpy.quadratic._subset cimport column_dot
 
 cdef double RUNAWAY = 1e12  # a residual that grows so much shows a model broken by rounding error
+cdef double TINY = 0.1  # of the target: a solved face's residuals, not worth a product with H
+# What `mend` visits: a share of the worst residual, and half a tolerance. What it moves for.
+cdef double KINKED = 0.1, LEAST_KINKED = 0.5, WORTH_MENDING = 0.2
+cdef double LEADING = 0.9  # of the worst residual: the few groups that a cautious sweep moves
+cdef double NEAR = 0.985  # of lambda alpha: a group with a lower score seldom enters
+cdef double MOST_MOMENTUM = 0.75  # more would overshoot on all but the slowest problems
+cdef double HOPELESS = 3e4, IMPATIENCE = 0.7  # an outlook that calls for the face; its decay
+# A group's curvature: of a bound, just over the half that descends; then of what its last step
+# met, or of the one before. A step that meets nearly twice its own has gained little.
+cdef double OF_BOUND = 0.55, OF_MET = 1.1, OF_LAST = 0.7, OVERSHOT = 1.8
+cdef double SHORT = 0.1, SHORTEST = 0.01  # steps not worth cutting again: past a kink; before one
+cdef double PAST_KINK = 1 + 1e-14  # so that rounding error cannot stop a step just short of it
 
 # A sweep calls the next two for each coordinate, so they are chosen when it is compiled.
 ctypedef Lane* LanePointer
@@ -60,7 +73,7 @@ cdef inline double update_each(
     cdef double* x = v[BETA]
     cdef const double* gradient = self.gradient
     cdef const double* diagonal = model.diagonal
-    cdef double a1 = self.ws.a1, a2 = self.ws.a2, worst = 0, stiffness, updated, residual
+    cdef double worst = 0, stiffness, updated, residual
     cdef bint bounded = self.ws.penalty.bounded
     cdef size i, c
     for i in range(self._visits):
@@ -70,11 +83,11 @@ cdef inline double update_each(
                 worst = max(worst, self._update_group(model, &self.ws.group[c]))
                 continue
             c = self.ws.group[c].first
-        stiffness = diagonal[c] + a2 * v[L2][c]
+        stiffness = diagonal[c] + v[L2][c]
         if unlikely(not stiffness > 0):
             continue
         updated = diagonal[c] * x[c] - gradient[c] - slope_of(hessian, c)
-        updated = shrink(updated, a1 * v[L1][c]) * (1 / stiffness)
+        updated = shrink(updated, v[L1][c]) * (1 / stiffness)
         if unlikely(bounded):
             updated = clip(updated, v[LOWER][c], v[UPPER][c])
         residual = fabs(updated - x[c]) * (stiffness * v[STRICTNESS][c])
@@ -104,15 +117,7 @@ cdef hot sweep(Descent self, HessianModel model, double negligible, double* wors
 
 cdef class Descent(Owner):
     def __init__(self, WorkingSet ws, Team team):
-        self.ws, self.team, self._face = ws, team, Face(ws, team)
-
-    cdef int _make_room(self) except -1 nogil:
-        if self.ws.capacity > self._capacity:
-            self._capacity = self.ws.capacity
-            self.reserve(&self._visit, self._capacity, sizeof(size))
-            self.reserve(&self._a, 3 * self._capacity, sizeof(double))
-            self._b, self._c = self._a + self._capacity, self._a + 2 * self._capacity
-        return 0
+        self.ws, self.team, self.face = ws, team, Face(ws, team)
 
     cdef void _list_residuals(self, const double* residual, double least) noexcept nogil:
         """Visit the groups whose residual is over `least` tolerances."""
@@ -151,43 +156,42 @@ cdef class Descent(Owner):
             count += near & g.free
         self._visits = count
 
-    cdef int start(self, HessianModel model, const double* origin, const double* gradient) except -1 nogil:
-        """Centre the model at `origin`, where the loss has this gradient."""
-        self._make_room()
-        self.gradient = self._first_gradient = gradient
+    cdef int start(self, HessianModel model, int origin, int gradient) except -1 nogil:
+        """Centre the model at the set's vector `origin`, where the loss has this `gradient`."""
+        if self.ws.capacity > self._capacity:
+            self._capacity = self.ws.capacity
+            self.reserve(&self._visit, self._capacity, sizeof(size))
+            self.reserve(&self._a, 3 * self._capacity, sizeof(double))
+            self._b, self._c = self._a + self._capacity, self._a + 2 * self._capacity
+        self.gradient = self._first_gradient = self.ws.v[gradient]
         model.reset()
-        self._displace(model, origin)
+        self._displace(model, self.ws.v[origin])
         return 0
 
     cdef void _displace(self, HessianModel model, const double* start) noexcept nogil:
-        """Move the model from `start` to X."""
+        """Move the model from `start` to BETA."""
         difference(self.ws.count, self.ws.v[BETA], start, self._a)
         model.add(model.state, self.ws.every, self.ws.count, self._a)
 
-    cdef int mend(self, HessianModel model, double least) except -1 nogil:
-        """One sweep, over only the groups whose last measured residual is over `least`."""
-        self._list_residuals(self.ws.v[RESIDUAL], least)
-        self._sweep(model, 0.2)
+    cdef int mend(self, HessianModel model, double ratio) except -1 nogil:
+        """Sweep the few groups where a guess is worst, at the path's kinks. Sparse fits gain."""
+        self._list_residuals(self.ws.v[RESIDUAL], max(KINKED * ratio, LEAST_KINKED))
+        self._sweep(model, WORTH_MENDING)
         return 0
 
     cdef size solve(self, HessianModel model, double target, size budget) except -1 nogil:
-        """Improve X until its residual is `target` tolerances. Returns the sweeps made."""
+        """Improve BETA until its residual is `target` tolerances. Returns the sweeps made."""
         self._cautious = self._cautious and self._crawling > 1 and model.explicit
         self._crawling = max(self._crawling - 1, 0)
         if model.explicit:
             return self._solve_stored(model, target, budget)
         return self._solve_implicit(model, target, budget)
 
-    cdef double decrement(self, HessianModel model) except? -1 nogil:
-        """What the model would gain by one Newton step from X, as far as the first limit."""
-        return self._face.decrement(model, self.ws.v[BETA], self.gradient)
-
     cdef size _solve_stored(self, HessianModel model, double target, size budget) except -1 nogil:
         """Slopes are free here, and a face has a factor, so it soon takes over."""
         cdef size sweeps = 0, idle = 0
         cdef double worst = INFINITY, best = INFINITY, previous
-        # A solved face leaves tiny residuals, whose moves would cost a product with H.
-        cdef double negligible = 0 if self.ws.penalty.bounded else 0.1 * target
+        cdef double negligible = 0 if self.ws.penalty.bounded else TINY * target
         self._list_near(-INFINITY)
         while sweeps < budget and idle < (200 if self._cautious else 30):
             if self._crawling:
@@ -198,8 +202,8 @@ cdef class Descent(Owner):
                         break
             if self._cautious:
                 # On nearly equal columns a sweep lets in many that the face then expels one by one.
-                self._list_residuals(self._b, 0.9 * worst)
-            self._sweep(model, 0.9 * worst if self._cautious else negligible)
+                self._list_residuals(self._b, LEADING * worst)
+            self._sweep(model, LEADING * worst if self._cautious else negligible)
             sweeps += 1
             previous, worst = worst, self._worst(model)
             if not target < worst < RUNAWAY * best:
@@ -215,13 +219,13 @@ cdef class Descent(Owner):
         """
         cdef size sweeps = 0, idle = 0
         cdef double worst, best = INFINITY, rate, outlook
-        self._list_near(0.985 * self.ws.a1)
+        self._list_near(NEAR * self.ws.a1)
         # After many passes, the objective may prefer to store the model.
         while sweeps < budget and idle < 30 and not (sweeps and model.passes > 500):
             if self._crawling:
                 sweeps += self._solve_face(model, target) // 2
             elif sweeps:
-                self._coast(model, min((sweeps - 1.0) / (sweeps + 1), 0.75))
+                self._coast(model, min((sweeps - 1.0) / (sweeps + 1), MOST_MOMENTUM))
             if self._seed:
                 self._shuffle()
             worst = self._sweep(model, 0)
@@ -234,7 +238,7 @@ cdef class Descent(Owner):
             outlook = worst * pow(rate, 12) / target if sweeps > 3 else 0
             if outlook > (1 if sweeps > 12 else 30) and not self._seed:
                 self._seed = 1
-            elif outlook > 3e4 * pow(0.7, sweeps):
+            elif outlook > HOPELESS * pow(IMPATIENCE, sweeps):
                 # With no factor, the face's steps mostly do no better than momentum.
                 self._crawling = 2
         return sweeps
@@ -292,8 +296,8 @@ cdef class Descent(Owner):
             if model.tells_curvature:
                 curvature *= 2
             else:
-                curvature = max(0.55 * model.bound(g.first, count), curvature)
-        if not curvature + self.ws.a2 * self.ws.v[L2][g.first] > 0:
+                curvature = max(OF_BOUND * model.bound(g.first, count), curvature)
+        if not curvature + self.ws.v[L2][g.first] > 0:
             return 0
         for c in range(count):
             u[c] = curvature * x[c] - u[c]
@@ -301,8 +305,8 @@ cdef class Descent(Owner):
         for c in range(count):
             step[c], x[c] = u[c] - x[c], u[c]
         met = model.step(coordinates, count, step, u)
-        known[0] = max(1.1 * met, 0.7 * curvature) if met > 0 else 0
-        if met > 1.8 * curvature:
+        known[0] = max(OF_MET * met, OF_LAST * curvature) if met > 0 else 0
+        if met > OVERSHOT * curvature:
             for c in range(count):
                 step[c] *= curvature / met - 1
                 x[c] += step[c]
@@ -321,49 +325,59 @@ cdef class Descent(Owner):
         """
         cdef double* x = self.ws.v[BETA]
         cdef double kink, step
+        cdef bint arrived
         cdef size rounds = 0, smooth = 0, i
         for rounds in range(self.ws.count + 20 if model.explicit else 20):
-            self._cautious |= rounds > 8 and model.explicit and not self._face.curved
-            self._face.find(model, x, self.gradient)
-            if self._face.newton(model, x, target / 2) == 0:
+            self._cautious |= rounds > 8 and model.explicit and not self.face.curved
+            self.face.find(model, x, self.gradient)
+            if self.face.newton(model, x, target / 2) == 0:
                 break
-            kink = self._face.first_kink(x)
-            if kink > 1 and self._face.single_product and not self._face.curved:
-                for i in range(self._face.count):
-                    x[self._face.coordinate[i]] += self._face.direction[i]
-                model.commit(self._face.single_product)
+            kink = self.face.first_kink(x)
+            if kink > 1 and self.face.single_product and not self.face.curved:
+                # The whole step is exact, and the model has its product already.
+                for i in range(self.face.count):
+                    x[self.face.coordinate[i]] += self.face.direction[i]
+                model.commit(self.face.single_product)
                 break
+            step = self._backtrack(model, kink)
             smooth += kink >= 1
-            # Past a kink the step is projected, which may not descend; up to it, it must.
-            step = min(kink, 1) if self._cautious else 1
-            while not self._try_step(model, step):
-                if step > kink:
-                    step = step / 3 if step > 0.1 and step / 3 > kink else kink
-                elif self._face.curved and step > min(kink, 1) / 100:
-                    step /= 3
-                else:
-                    return rounds
-            if step == 1 and (kink > 1 or not model.explicit) or self._face.curved and smooth > 10:
+            arrived = step == 1 and (kink > 1 or not model.explicit)
+            if step < 0 or arrived or self.face.curved and smooth > 10:
                 break
         return rounds
+
+    cdef double _backtrack(self, HessianModel model, double kink) noexcept nogil:
+        """Take the longest step that descends, and return it, or -1 if none does.
+
+        Past a kink the step is projected, which may not descend; up to it, on a flat face, it must.
+        """
+        cdef double step = min(kink, 1) if self._cautious else 1
+        while not self._try_step(model, step):
+            if step > kink:
+                step = max(step / 3, kink) if step > SHORT else kink
+            elif self.face.curved and step > SHORTEST * min(kink, 1):
+                step /= 3
+            else:
+                return -1
+        return step
 
     cdef bint _try_step(self, HessianModel model, double step) noexcept nogil:
         """Move along the face's direction, stopping groups at zero, if that lowers the objective.
         """
-        cdef const size* face = self._face.coordinate
+        cdef const size* face = self.face.coordinate
         cdef double* x = self.ws.v[BETA]
         cdef double* moved = self._c
-        cdef double change = 0, before, after, growth, inner, l1
-        cdef size count = self._face.count, i, c
+        cdef double change = 0, before, after, both, growth, inner, l1
+        cdef size count = self.face.count, i, c
         cdef const Group* g
         copy(self.ws.count, x, moved)
         for i in range(count):
             c = face[i]
-            moved[c] = clip(x[c] + step * (1 + 1e-14) * self._face.direction[i],
+            moved[c] = clip(x[c] + step * PAST_KINK * self.face.direction[i],
                             self.ws.v[LOWER][c], self.ws.v[UPPER][c])
         for i in range(self.ws.groups):
             g = &self.ws.group[i]
-            l1 = self.ws.a1 * self.ws.v[L1][g.first]
+            l1 = self.ws.v[L1][g.first]
             before = after = growth = inner = 0
             for c in range(g.first, g.first + g.count):
                 inner += x[c] * moved[c]
@@ -374,12 +388,11 @@ cdef class Descent(Owner):
                 after += moved[c] * moved[c]
                 growth += (moved[c] - x[c]) * (moved[c] + x[c])  # after - before, but exact
             if growth != 0:
-                change += growth * (
-                    l1 / (sqrt(before) + sqrt(after)) + self.ws.a2 * self.ws.v[L2][g.first] / 2
-                )
+                both = sqrt(before) + sqrt(after)
+                change += rise(l1, self.ws.v[L2][g.first], growth / both, both)
         for i in range(count):
             self._a[i] = moved[face[i]] - x[face[i]]
-            change += self._a[i] * self._face.slope[i]
+            change += self._a[i] * self.face.slope[i]
         model.product(face, count, self._a, self._b)
         if not change + dot(count, self._a, self._b) / 2 < 0:
             return False

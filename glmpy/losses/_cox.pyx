@@ -22,6 +22,7 @@ cdef enum:
 
 # exp stops at e^-700 = 1e-304, which is below the rounding error of a risk set of this size.
 cdef double LEAST_RISK = 1e-280
+cdef double CANCELLED = 1e-6  # of the risk added so far: what is left has only 10 good digits
 
 
 cdef inline double bounded(double x) noexcept nogil:
@@ -138,7 +139,7 @@ cdef class CoxLoss(Loss):
                 present -= gone[t]
             if self.delayed:
                 for t in range(self.strata[s], self.strata[s + 1]):
-                    cancels |= out[t] < 1e-6 * seen
+                    cancels |= out[t] < CANCELLED * seen
         return cancels
 
     cdef void exposure(self, const double* hazard, double* out, double* work) noexcept nogil:
@@ -388,7 +389,8 @@ cdef class CoxLoss(Loss):
     def log_hazards(self, const double[:, ::1] eta, const double[::1] w):
         """For each eta[fit], the logs of the hazard's jumps at eta = 0."""
         cdef double[::1] work = np.empty(self.n + self.scratch_size)
-        cdef LossBuffers rows = LossBuffers(0, self.n, self.n, &w[0], NULL, &work[0], NULL, NULL, &work[self.n])
+        cdef LossBuffers rows = LossBuffers(0, self.n, self.n, &w[0], NULL, &work[0], NULL,
+                                            NULL, &work[self.n])
         cdef double[:, ::1] result = np.empty((eta.shape[0], self.times))
         cdef const double* jumps = rows.scratch + self.n
         cdef size fit, t

@@ -8,15 +8,24 @@ from glmpy.matrix._gram cimport Gram
 from glmpy.runtime._kernels cimport axpy, blend, copy, difference, fill, rotate, size, total
 from glmpy.losses._loss cimport Loss, LossBuffers
 from glmpy.matrix._matrix cimport Matrix, stored_dot
-from glmpy.quadratic._hessian cimport AppliedModel, ImplicitModel
-from glmpy.newton._objective cimport FIRST_STEP, LATER_STEP, SECOND_STEP, URGENT, Need, Objective, Point
-from glmpy.penalty._penalty cimport GRADIENT, ORIGIN, STEP, BETA
+from glmpy.quadratic._hessian cimport AppliedModel, ImplicitModel, centred
+from glmpy.newton._objective cimport FIRST_STEP, LATER_STEP, URGENT, Need, Objective, Point
+from glmpy.newton._objective cimport rent_for
+from glmpy.penalty._penalty cimport BETA, GRADIENT, ORIGIN, STEP
 from glmpy.quadratic._rounded cimport RoundedModel
 from glmpy.runtime._team cimport Team, share
 from glmpy.matrix._sketch cimport Sketch, Survey
 from glmpy.quadratic._subset cimport Column, Subset
 
-cdef size LARGEST_MODEL = 3000
+cdef size LARGEST_MODEL = 3000  # columns: two matrices of 72 MB
+cdef double STRIDE = 0.8  # a longer step in lambda swells the working set
+cdef double LEAST_SHARE = 1e5, SHARE_PER_ROW = 50  # entries that pay for a thread, and for its eta
+cdef double COLUMNS_PER_STEP = 40  # storing a Hessian costs about a step for so many columns
+cdef double ROUNDED_PASS = 0.4  # the cost of a pass in float32
+cdef double NEEDED_PASSES = 9  # at each lambda, which storing would not save
+cdef double FADE = 0.8, STORED_FADE = 0.97  # of the waste, for each lambda; stored, none is seen
+cdef double LOYALTY = 1.5  # to a stored Hessian, so that the choice does not flicker
+cdef double AFFORDABLE = 4e6  # entries, of which a Hessian is worth storing just to be exact
 
 
 cdef class ColumnObjective(Objective):
@@ -54,7 +63,7 @@ cdef class ColumnObjective(Objective):
         self.subset = Subset(x, point.ws, point.w)
         self.implicit = ImplicitModel(self.subset, loss.coupled)
         self.rounded = RoundedModel(self.subset, loss)
-        self.quadratic, self.stride = loss.quadratic, 0.8
+        self.quadratic, self.stride = loss.quadratic, STRIDE
         self.reserve(&self.eta, 5 * each + (1 + loss.coupled) * length + loss.scratch_size,
                      sizeof(double))
         fill(5 * each, 0, self.eta)
@@ -65,8 +74,8 @@ cdef class ColumnObjective(Objective):
         fill(x.p * loss.outputs, 0, self.bound)
         self.reserve(&self.held, x.p * loss.outputs, 1)
         cdef double* h = self.eta + 5 * each
-        self.rows = LossBuffers(0, x.n, x.n, &point.w[0], self.eta, self.eta + length, h, h + length,
-                         h + (1 + loss.coupled) * length)
+        self.rows = LossBuffers(0, x.n, x.n, &point.w[0], self.eta, self.eta + length,
+                                h, h + length, h + (1 + loss.coupled) * length)
 
     cdef int evaluate(self, void** points, size count) except -1 nogil:
         return self.evaluate_one(<Point>points[0])
@@ -80,7 +89,8 @@ cdef class ColumnObjective(Objective):
         for k in range(outputs):
             self.loss.start(0, n, k, 0, self.eta + k * n)
         self.shares = 1
-        while self.shares < 16 and self.subset.stored > self.shares * max(1e5, 50.0 * self.length):
+        cdef double least = max(LEAST_SHARE, SHARE_PER_ROW * self.length)
+        while self.shares < 16 and self.subset.stored > self.shares * least:
             self.shares *= 2
         self.reserve(&self.partial, (self.shares - 1) * self.length, sizeof(double))
         cdef int parts = min(self.shares, self.team.members)
@@ -168,24 +178,17 @@ cdef class ColumnObjective(Objective):
     cdef bint prepare(self, Point point, Need need) except -1 nogil:
         cdef size m = point.ws.count // self.loss.outputs
         self.subset.follow()
-        cdef bint fits = self.rounded.fits(self.rows.r), chained = self.loss.chain is not None
-        cdef bint resolves = fits and self.rounded.resolves()
-        self.exact |= self.loss.rank > 0 and need >= (
-            URGENT if resolves and chained else LATER_STEP
-        )
-        cdef bint store = self.worth_storing(m, point.model == <void*>point.dense, need)
-        cdef void* model = <void*>point.dense if store else <void*>self.implicit
-        # The implicit model has no chain, and is the rougher for it at any tolerance.
-        if not store and (resolves or fits and chained):
-            model = <void*>self.rounded
+        cdef void* model = self.choose(point, m, need)
+        cdef bint stored = model == <void*>point.dense, stale
         cdef bint renew = model != point.model or self.version != point.ws.version
+        point.model, self.version = model, point.ws.version
         if not self.quadratic:
-            self.rent += 0 if need == FIRST_STEP else 0.3 if need == SECOND_STEP else 1
-            renew |= need == URGENT or (self.rent >= m / 40.0 if store else need != FIRST_STEP)
+            self.rent += rent_for(need)
+            stale = self.rent >= m / COLUMNS_PER_STEP if stored else need != FIRST_STEP
+            renew |= stale or need == URGENT
         if renew:
             self.rent, self.known = 0, 0
-        point.model, self.version = model, point.ws.version
-        if store:
+        if stored:
             self.store(point, m)
         else:
             if renew:
@@ -193,23 +196,35 @@ cdef class ColumnObjective(Objective):
             (<AppliedModel>model).extend()
         return renew or self.quadratic
 
+    cdef void* choose(self, Point point, size m, Need need) except NULL nogil:
+        """The stored Hessian if it pays, else the rounded one if it serves, else the implicit."""
+        cdef bint fits = self.rounded.fits(self.rows.r), chained = self.loss.chain is not None
+        cdef bint resolves = fits and self.rounded.resolves()
+        if self.loss.rank > 0:
+            self.exact |= need >= (URGENT if resolves and chained else LATER_STEP)
+        if self.worth_storing(m, point.model == <void*>point.dense, need):
+            return <void*>point.dense
+        # The implicit model has no chain, and is the rougher for it at any tolerance.
+        return <void*>self.rounded if resolves or fits and chained else <void*>self.implicit
+
     cdef bint worth_storing(self, double m, bint stored_now, Need need) noexcept nogil:
         """Whether a sweep is little dearer that way, and the passes that it would have saved over
         the last few lambdas pay for it. That evidence fades, so the choice is tried again.
         """
         cdef double stored = self.subset.stored / self.loss.outputs
-        self.waste += self.implicit.passes + 0.4 * self.rounded.passes  # by their cost
+        self.waste += self.implicit.passes + ROUNDED_PASS * self.rounded.passes
         self.implicit.passes = self.rounded.passes = 0
         if need == FIRST_STEP:
-            self.waste = 0.97 * self.waste if stored_now else max(0.8 * (self.waste - 9), 0)
+            self.waste = self.waste if stored_now else max(self.waste - NEEDED_PASSES, 0)
+            self.waste *= STORED_FADE if stored_now else FADE
         if self.subset.ws.unpenalized:
             self.waste = max(self.waste, 100)  # such a fit is solved to rounding error
         if self.loss.coupled or m > LARGEST_MODEL:
             return False
-        if self.exact and m <= 1000 and self.x.n * m <= 4e6:
+        if self.exact and m <= 1000 and self.x.n * m <= AFFORDABLE:
             return True
         cdef double price = 25 + self.x.n * m * (4 + m / 16) / (2 * self.subset.stored)
-        return m * m <= 3 * stored and price <= self.waste * (1.5 if stored_now else 1)
+        return m * m <= 3 * stored and price <= self.waste * (LOYALTY if stored_now else 1)
 
     cdef int store(self, Point point, size m) except -1 nogil:
         """Extend the stored Hessian to the m columns of the working set.
@@ -240,10 +255,9 @@ cdef class ColumnObjective(Objective):
         for b in range(known, m):
             for a in range(b + 1):
                 point.hessian[a + b * ld] = point.hessian[b + a * ld] = (
-                    scale[column[a]] * scale[column[b]] * (
-                        raw[a + b * ld] - centre[column[a]] * self.raw[b + 1]
-                        - centre[column[b]] * (self.raw[a + 1] - centre[column[a]] * self.raw[0])
-                    )
+                    scale[column[a]] * scale[column[b]] * centred(
+                        raw[a + b * ld], self.raw[a + 1], self.raw[b + 1], self.raw[0],
+                        centre[column[a]], centre[column[b]])
                 )
         self.known = m
         return point.dense.use(point.hessian, ld, m, lanes, False)

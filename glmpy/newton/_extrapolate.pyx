@@ -9,25 +9,15 @@ from libc.math cimport INFINITY, fabs
 from libc.string cimport memset
 
 from glmpy.runtime._kernels cimport blend, copy, dot, fill, hot, rotate, size
-from glmpy.penalty._penalty cimport (
-    BASE,
-    GRADIENT,
-    ITERATE,
-    ITERATE_GRADIENT,
-    ITERATE_RESIDUAL,
-    L1,
-    L2,
-    LOWER,
-    ORIGIN,
-    ORIGIN_GRADIENT,
-    RESIDUAL,
-    SOLVED,
-    SOLVED_GRADIENT,
-    UPPER,
-    BETA,
-    Group,
-    length,
-)
+from glmpy.penalty._penalty cimport BASE, BETA, GRADIENT, ITERATE, ITERATE_GRADIENT
+from glmpy.penalty._penalty cimport ITERATE_RESIDUAL, L1, L2, LOWER, ORIGIN, ORIGIN_GRADIENT
+from glmpy.penalty._penalty cimport RESIDUAL, SOLVED, SOLVED_GRADIENT, UPPER, Group, length, pull
+
+cdef double MOST_WEIGHT = 1e3  # more would magnify the points' own errors past any gain
+cdef double SAME_PLACE = 1e-9  # relative; no polynomial passes through two points so close
+cdef double VERY_SMOOTH = 0.02  # of the line's squared error: a parabola so good warrants a cubic
+# The least share of its pivot that a point must keep. Iterates are rougher than solutions.
+cdef double NEW_SOLUTION = 1e-10, NEW_ITERATE = 1e-6
 
 
 cdef void push(WorkingSet ws, int source, int first, int depth) noexcept nogil:
@@ -71,7 +61,7 @@ cdef bint add_minimizer(System* s, int count, double least, double* weights) noe
             s.b[i] += s.a[i][j] * w[j]
         w[i] = -s.b[i] / s.a[i][i]
         moved += fabs(w[i])
-    if not moved < 1e3:
+    if not moved < MOST_WEIGHT:
         return False
     for i in range(count):
         weights[0] -= w[i]
@@ -80,13 +70,13 @@ cdef bint add_minimizer(System* s, int count, double least, double* weights) noe
 
 
 cdef hot project_objective(WorkingSet ws, System* out) noexcept nogil:
-    """Its Hessian and slope at ORIGIN, on BETA's face, from the last solution to the three before."""
+    """Its Hessian and slope at ORIGIN, on BETA's face, from the last solution to three more."""
     cdef double** v = ws.v
     cdef System s
     cdef double d[3]
     cdef double h[3]
     cdef double along[3]
-    cdef double norm, inverse, bend, pull, x, slope
+    cdef double norm, inverse, bend, inward, x, slope
     cdef bint bounded = ws.penalty.bounded
     cdef const Group* g
     cdef size group, c
@@ -97,18 +87,17 @@ cdef hot project_objective(WorkingSet ws, System* out) noexcept nogil:
         norm = length(g.count, v[BETA] + g.first)
         if norm == 0:
             continue
-        inverse = 1 / norm
-        bend = ws.a1 * v[L1][g.first] * inverse
-        pull = bend + ws.a2 * v[L2][g.first]
+        inverse, inward = 1 / norm, pull(v[L1][g.first], v[L2][g.first], norm)
+        bend = inward - v[L2][g.first]
         along[0] = along[1] = along[2] = 0
         for c in range(g.first, g.first + g.count):
             x = v[BETA][c]
             if bounded and not v[LOWER][c] < x < v[UPPER][c]:
                 continue
-            slope = v[ORIGIN_GRADIENT][c] + pull * x
+            slope = v[ORIGIN_GRADIENT][c] + inward * x
             for i in range(3):
                 d[i] = v[SOLVED + 1 + i][c] - v[SOLVED][c]
-                h[i] = v[SOLVED_GRADIENT + 1 + i][c] - v[SOLVED_GRADIENT][c] + pull * d[i]
+                h[i] = v[SOLVED_GRADIENT + 1 + i][c] - v[SOLVED_GRADIENT][c] + inward * d[i]
                 along[i] += d[i] * x * inverse
                 s.b[i] += d[i] * slope
             for i in range(3):
@@ -129,7 +118,7 @@ cdef class Extrapolator:
 
     cdef void add_solution(self, double t) noexcept nogil:
         """Remember BETA as the solution at position t of the path."""
-        if self.solutions and not fabs(t - self._t[0]) > 1e-9 * fabs(t):
+        if self.solutions and not fabs(t - self._t[0]) > SAME_PLACE * fabs(t):
             self.solutions = 0
         push(self.ws, BETA, SOLVED, 4)
         push(self.ws, GRADIENT, SOLVED_GRADIENT, 4)
@@ -152,7 +141,8 @@ cdef class Extrapolator:
             if not linear < flat:
                 return False
             curved = self._miss(3) if self.solutions > 3 else 10 * linear * (linear / flat)
-            count += (bends or curved < linear) + (self.solutions > 3 and curved < 0.02 * linear)
+            count += bends or curved < linear
+            count += self.solutions > 3 and curved < VERY_SMOOTH * linear
         fill(4, 0, self.weights)
         lagrange(self._t, count, t, self.weights)
         self._extrapolate(count)
@@ -162,7 +152,7 @@ cdef class Extrapolator:
         """After `predict` from BASE: change the weights by one Newton step on the objective."""
         cdef System system
         project_objective(self.ws, &system)
-        if add_minimizer(&system, self.solutions - 1, 1e-10, self.weights):
+        if add_minimizer(&system, self.solutions - 1, NEW_SOLUTION, self.weights):
             copy(self.ws.count, self.ws.v[BASE], self.ws.v[BETA])
             self._extrapolate(self.solutions)
 
@@ -200,7 +190,7 @@ cdef class Extrapolator:
             aa, ab, bb, ae, be = aa + a * a, ab + a * b, bb + b * b, ae + a * e[c], be + b * e[c]
         system.a[0][0], system.a[0][1], system.a[1][1] = aa, ab, bb
         system.b[0], system.b[1], weights[0], weights[1], weights[2] = ae, be, 1, 0, 0
-        if not add_minimizer(&system, 2, 1e-6, weights):
+        if not add_minimizer(&system, 2, NEW_ITERATE, weights):
             return False
         self._combine(ITERATE, self.iterates, weights, ORIGIN)
         self._combine(ITERATE_GRADIENT, self.iterates, weights, ORIGIN_GRADIENT)

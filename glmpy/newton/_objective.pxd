@@ -12,6 +12,11 @@ cdef enum Need:
     URGENT       # the last step failed, or gained little
 
 
+# In steps, what a stale Hessian has cost: a second one is often needed with a fresh one too.
+cdef inline double rent_for(Need need) noexcept nogil:
+    return 0 if need == FIRST_STEP else 0.3 if need == SECOND_STEP else 1
+
+
 cdef class Point(Owner):
     cdef Penalty penalty
     cdef WorkingSet ws

@@ -2,7 +2,9 @@
 """
 
 from glmpy.runtime._kernels cimport Combination, add_term, begin, fill, finish
-from glmpy.penalty._penalty cimport GRADIENT, BETA
+from glmpy.penalty._penalty cimport BETA, GRADIENT
+
+cdef double STRIDE = 0.5  # sweeps over stored sums are cheap, so their warm starts may be far
 
 
 cdef class Point(Owner):
@@ -60,7 +62,7 @@ cdef class Objective(Task):
         return 0
 
     cdef bint recentre(self, Point point, const double* weights) except -1 nogil:
-        """Centre the model at X, with the gradient inside its state, if that is cheap.
+        """Centre the model at BETA, with the gradient inside its state, if that is cheap.
 
         ORIGIN is the last points remembered, combined by these weights.
         """
@@ -119,7 +121,7 @@ cdef class GramObjective(Objective):
     """The objective of any GramPoints."""
 
     def __init__(self, Team team):
-        self.team, self.stride = team, 0.5
+        self.team, self.stride = team, STRIDE
         self.complete = self.quadratic = True
 
     cdef int evaluate(self, void** points, size count) except -1 nogil:

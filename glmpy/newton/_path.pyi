@@ -40,14 +40,15 @@ class Path(Sequence):
         objective: Objective,
         point: Point,
         start: Floats,
-        start_lambda: float,
+        *,
         lambdas: Floats,
         alpha: float,
-        lambda_max: float,
         certificate: Certificate,
         ending: Ending | None,
-        dfmax: int,
         maxit: int,
+        start_lambda: float = ...,
+        lambda_max: float = ...,
+        dfmax: int = ...,
         links: Floats | None = None,
     ) -> None: ...
 

@@ -1,13 +1,15 @@
 """Sequences of fits, each started from the last: over lambdas, or over sets of free columns."""
 
-from libc.math cimport fabs, isnan, log
+from libc.math cimport INFINITY, fabs, isnan, log
+from libc.limits cimport INT_MAX
 from libc.string cimport memset
 
 from glmpy.newton._certificate cimport Certificate
 from glmpy.runtime._kernels cimport axpy, copy, dot, fill, size
 from glmpy.newton._newton cimport NO_FINITE_FIT, OK, RUNNING, Newton
 from glmpy.newton._objective cimport Objective, Point
-from glmpy.penalty._penalty cimport GRADIENT, LOWER, RESIDUAL, SOLVED, STEP, UPPER, Group, WorkingSet, BETA, clip
+from glmpy.penalty._penalty cimport BETA, GRADIENT, LOWER, RESIDUAL, SOLVED, STEP, UPPER
+from glmpy.penalty._penalty cimport Group, WorkingSet, block_start, clip, member
 from glmpy.runtime._team cimport Owner
 from glmpy.newton._screen cimport Screen
 
@@ -18,6 +20,12 @@ NEARLY_PERFECT = 1e-3  # of the null loss
 cdef double UNEXPLAINED = NEARLY_PERFECT
 cdef double STALLED = 1e-5  # of the loss explained so far, in one step
 cdef size FEWEST_FITS = 5
+
+# Stepping stones are no use for nearly a ridge, far down the path, or just above the goal.
+cdef double NEARLY_RIDGE = 1e-3, LAST_STONE = 1e-5, LEAST_STRIDE = 1.05
+cdef double LEAST_CUTOFF = 0.7  # of lambda: after a long step, the strong rule would admit all
+cdef double AT_TOP = 1 - 1e-12  # of lambda_max, to rounding error
+cdef double LEAST_LAMBDA = 1e-300  # so that its log is finite
 
 
 cdef struct Use:
@@ -44,7 +52,7 @@ cdef class Sequence(Owner):
     cdef double[:, :, ::1] links
     cdef Record* records
     cdef Use* uses
-    cdef double* log  # X[fit, slot, output], with the slots that each fit knew
+    cdef double* log  # BETA[fit, slot, output], with the slots that each fit knew
     cdef double* speed
 
     def __init__(self, Objective objective, Point point, const double[:, ::1] start, size planned,
@@ -63,16 +71,11 @@ cdef class Sequence(Owner):
         for block in range(blocks):
             if self.objective.complete or self.point.penalty.l1[block] == 0:
                 self.add_block(block)
-            elif self.point.penalty.singles:
+            for i in range(block_start(self.point.penalty, block),
+                           block_start(self.point.penalty, block + 1)):
                 for k in range(start.shape[0]):
-                    if start[k, block] != 0:
+                    if start[k, member(self.point.penalty, i)] != 0:
                         self.add_block(block)
-            else:
-                for i in range(self.point.penalty.start[block],
-                               self.point.penalty.start[block + 1]):
-                    for k in range(start.shape[0]):
-                        if start[k, self.point.penalty.members[i]] != 0:
-                            self.add_block(block)
         x = self.ws.v[BETA]
         for c in range(self.ws.count):
             j, k = self.ws.column[c], self.ws.output[c]
@@ -93,7 +96,7 @@ cdef class Sequence(Owner):
         raise NotImplementedError
 
     cdef int record(self, int status) except -1 nogil:
-        """Log X as the next fit."""
+        """Log BETA as the next fit."""
         cdef size fit = self.done
         if fit < self.first and status == OK:
             self.objective.link(self.point, &self.links[fit, 0, 0])
@@ -228,7 +231,7 @@ cdef class Refits(Sequence):
                  Certificate certificate, double null_loss):
         """`supports[fit, b]` says whether `blocks[b]` is free."""
         Sequence.__init__(self, objective, point, start, len(supports), maxit, certificate)
-        self.blocks, self.supports, self.ws.unpenalized = blocks, supports, True
+        self.blocks, self.supports = blocks, supports
         self.ws.all_free, self.null_loss = False, null_loss
         copy(self.ws.count, self.ws.v[BETA], self.ws.v[SOLVED])
         copy(self.ws.count, self.ws.v[BETA], self.ws.v[SOLVED + 1])
@@ -243,7 +246,7 @@ cdef class Refits(Sequence):
                 self.add_block(self.blocks[i])
         for i in range(self.ws.groups):
             g = &self.ws.group[i]
-            block, low, high = g.id % self.point.penalty.blocks, 0, count
+            block, low, high = g.block, 0, count
             while low < high:
                 if self.blocks[(low + high) // 2] < block:
                     low = (low + high) // 2 + 1
@@ -255,7 +258,7 @@ cdef class Refits(Sequence):
             for c in range(g.first, g.first + g.count):
                 self.ws.v[BETA][c] = self.ws.v[SOLVED + (not warm)][c] if g.free else 0
         self.warm = warm
-        self.newton.restart(0, True)
+        self.newton.restart(0, 1, True)
         return 0
 
     cdef bint advance(self) except -1 nogil:
@@ -316,7 +319,7 @@ cdef class Ending:
 
 
 cdef class Path(Sequence):
-    """The elastic net at decreasing lambdas. It ends at the first fit that fails.
+    """Fits at decreasing lambdas. It ends at the first fit that fails.
 
     `start` solves `start_lambda`, and nothing is penalized away below `lambda_max`. An `ending`
     may end it early. Given `links[fit, output, row]`, it fills them, and keeps only the last fit's
@@ -328,9 +331,9 @@ cdef class Path(Sequence):
     cdef size dfmax
     cdef Ending ending
 
-    def __init__(self, Objective objective, Point point, start, double start_lambda,
-                 const double[::1] lambdas, double alpha, double lambda_max,
-                 Certificate certificate, Ending ending, size dfmax, size maxit,
+    def __init__(self, Objective objective, Point point, start, *, const double[::1] lambdas,
+                 double alpha, Certificate certificate, Ending ending, size maxit,
+                 double start_lambda=INFINITY, double lambda_max=INFINITY, size dfmax=INT_MAX,
                  double[:, :, ::1] links=None):
         Sequence.__init__(self, objective, point, start, len(lambdas), maxit, certificate)
         self.links, self.first = links, 0 if links is None else self.planned
@@ -345,15 +348,16 @@ cdef class Path(Sequence):
         cdef double stone = self.objective.stride * min(self.current, self.lambda_max)
         if index == self.planned:
             return self.current
-        if self.alpha < 1e-3 or self.lambdas[index] == 0 or stone < 1e-5 * self.lambda_max:
-            return self.lambdas[index]
-        return stone if stone > 1.05 * self.lambdas[index] else self.lambdas[index]
+        cdef double goal = self.lambdas[index]
+        if self.alpha < NEARLY_RIDGE or goal == 0 or stone < LAST_STONE * self.lambda_max:
+            return goal
+        return stone if stone > LEAST_STRIDE * goal else goal
 
     cdef double position(self) noexcept nogil:
         """Where the path is, on a scale along which solutions are nearly straight."""
         if self.alpha == 1 and self.objective.quadratic:
             return self.current
-        return log(max(self.current, 1e-300))
+        return log(max(self.current, LEAST_LAMBDA))
 
     cdef void aim(self) noexcept nogil:
         """Set up the next lambda. The sequential strong rule looks one further ahead.
@@ -366,11 +370,9 @@ cdef class Path(Sequence):
         ahead = self.next_lambda(self.done + (lam == self.lambdas[self.done]))
         if self.newton.screen is not None:
             self.newton.screen.cutoff = self.alpha * max(
-                ahead - self.ws.scalar * (lam - ahead) / 2, 0.7 * ahead
+                ahead - self.ws.scalar * (lam - ahead) / 2, LEAST_CUTOFF * ahead
             )
-        self.ws.a1, self.ws.a2 = lam * self.alpha, lam * (1 - self.alpha)
-        self.ws.unpenalized = lam == 0
-        self.newton.restart(lam, lam >= self.lambda_max * (1 - 1e-12) and lam > 0)
+        self.newton.restart(lam, self.alpha, lam >= AT_TOP * self.lambda_max and lam > 0)
 
     cdef bint advance(self) except -1 nogil:
         cdef int status = self.newton.advance()

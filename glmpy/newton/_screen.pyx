@@ -1,13 +1,16 @@
-"""Which groups belong in the working set. A group's score is its gradient's norm over its l1.
+"""Which groups belong in the working set. A group's score is its gradient's norm over its factor.
 
 The strong rule wants those whose score passes `cutoff`. On correlated columns that is nearly all,
 so only the best are taken: about as many as are non-zero already.
 """
 
-from libc.math cimport INFINITY, fabs, sqrt
+from libc.math cimport INFINITY, fabs
 
 from glmpy.runtime._kernels cimport hot
-from glmpy.penalty._penalty cimport GRADIENT, SOLVED, SOLVED_GRADIENT, WorkingSet, BETA
+from glmpy.penalty._penalty cimport BETA, GRADIENT, SOLVED, SOLVED_GRADIENT, WorkingSet
+from glmpy.penalty._penalty cimport block_start, group_score, member
+
+cdef double STAYS = 0.95  # of the cutoff: a member so near it would soon be back
 
 
 cdef hot mark_used(WorkingSet ws, double* score) noexcept nogil:
@@ -23,26 +26,10 @@ cdef hot mark_used(WorkingSet ws, double* score) noexcept nogil:
             score[i] = INFINITY if x[c] != 0 or earlier[c] != 0 else score[i]
 
 
-cdef inline double norm(Screen s, size lane, size block, const double* bounds) noexcept nogil:
-    """Of a group's bounds or, without them, of its gradient."""
-    cdef size count = 1, p = s.point.penalty.p, i, k
-    cdef const size* columns = &block
-    cdef double result = 0, g
-    if not s.point.penalty.singles:
-        columns = &s.point.penalty.members[0] + s.point.penalty.start[block]
-        count = s.point.penalty.start[block + 1] - s.point.penalty.start[block]
-    for k in range(lane, lane + (s.point.penalty.outputs if s.point.penalty.tied else 1)):
-        for i in range(count):
-            g = bounds[k * p + columns[i]] if bounds else s.objective.slope(
-                s.point, columns[i], k, 0
-            )
-            result += g * g
-    return sqrt(result)
-
-
 cdef class Screen(Owner):
     def __init__(self, Objective objective, Point point):
         self.objective, self.point = objective, point
+        self.reserve(&self._slopes, point.penalty.p * point.penalty.outputs, sizeof(double))
 
     cdef size admit(self, bint limited) except -1 nogil:
         """Check every group outside the set, at the last evaluation. Returns how many came in.
@@ -91,18 +78,23 @@ cdef class Screen(Owner):
                 # One test, which seldom fails and so is seldom mispredicted.
                 if held[lane * blocks + block] | (
                     simple and bounds[lane * p + block] <= cutoff * l1[block]
-                ):
+                ) or l1[block] == 0:
                     continue
-                score = norm(self, lane, block, bounds)
-                if score <= cutoff * l1[block]:
-                    continue
-                score /= l1[block]
-                if not score <= self.point.ws.a1:
-                    score = norm(self, lane, block, NULL) / l1[block]
+                score = group_score(self.point.penalty, lane, block, bounds)
+                if not (score <= cutoff or score <= self.point.ws.a1):
+                    score = self._exact_score(lane, block)
                 if score > cutoff:
                     self._candidates[count] = Candidate(lane * blocks + block, score)
                     count += 1
         return count
+
+    cdef double _exact_score(self, size lane, size block) noexcept nogil:
+        cdef size first = block_start(self.point.penalty, block), p = self.point.penalty.p, i, j, k
+        for k in range(lane, lane + self.point.penalty.width):
+            for i in range(first, block_start(self.point.penalty, block + 1)):
+                j = member(self.point.penalty, i)
+                self._slopes[k * p + j] = self.objective.slope(self.point, j, k, 0)
+        return group_score(self.point.penalty, lane, block, self._slopes)
 
     cdef const double* _idle_scores(self) noexcept nogil:
         """Each member's score, or infinity if it is unpenalized or has lately been non-zero."""
@@ -126,7 +118,7 @@ cdef class Screen(Owner):
     cdef int prune(self) except -1 nogil:
         """Drop the members that would not be admitted now, if they are many."""
         cdef size groups = self.point.ws.groups, idle = 0, i
-        cdef double least = max(0.95 * self.cutoff, min(self._bar, self.point.ws.a1))
+        cdef double least = max(STAYS * self.cutoff, min(self._bar, self.point.ws.a1))
         cdef const double* score = self._idle_scores()
         cdef char* wanted
         self.reserve(&self._wanted, self.point.ws.capacity, 1)

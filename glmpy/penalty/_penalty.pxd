@@ -1,4 +1,4 @@
-from libc.math cimport sqrt
+from libc.math cimport INFINITY, sqrt
 
 from glmpy.runtime._kernels cimport size
 from glmpy.runtime._team cimport Owner
@@ -22,16 +22,28 @@ cdef enum:
     ITERATE_RESIDUAL = 24
     UNIT = 27              # the root mean square of the group's columns
     STRICTNESS = 28        # 1 / the group's tolerance
-    L1 = 29                # the group's factor of lambda alpha
-    L2 = 30                # and of lambda (1 - alpha)
-    NOTHING = 31           # zeros
-    CURVATURE = 32         # for the group's next step, or 0 if that is unknown
-    RELEASE = 33           # where an unpenalized fit's slight ridge was let go
-    VECTORS = 34
+    L1 = 29                # the group's weights, at this lambda and alpha
+    L2 = 30
+    FACTOR = 31            # of lambda alpha, in L1 at zero
+    NOTHING = 32           # zeros
+    CURVATURE = 33         # for the group's next step, or 0 if that is unknown
+    RELEASE = 34           # where an unpenalized fit's tether was let go
+    VECTORS = 35
+
+
+cdef struct Weights:
+    double l1, l2
+
+
+cdef class PenaltyKind:
+    cdef bint adapts  # its weights depend on the norm
+    cdef Weights weights(self, size block, Weights net, double norm) noexcept nogil
 
 
 cdef class Penalty:
+    cdef PenaltyKind kind
     cdef readonly size p, outputs, blocks, groups
+    cdef size width  # the outputs in a group
     cdef readonly bint tied, bounded
     cdef readonly bint floating  # the loss ignores a shift that is common to all outputs
     cdef const double[::1] centre, scale, unit, l1, l2
@@ -41,7 +53,7 @@ cdef class Penalty:
 
 
 cdef struct Group:
-    int id, first, count
+    int id, block, first, count
     bint free
 
 
@@ -51,6 +63,7 @@ cdef class WorkingSet(Owner):
     cdef bint scalar    # each group is one coordinate
     cdef bint all_free, unpenalized
     cdef double a1, a2  # lambda alpha, lambda (1 - alpha)
+    cdef double tether  # a further ridge weight, for columns of unit size
     cdef Group* group
     cdef size* every    # 0, 1, 2, ...
     cdef size* column
@@ -61,6 +74,8 @@ cdef class WorkingSet(Owner):
     cdef int* _lanes  # [block, output]: the place of each group
     cdef int grow(self, size capacity) except -1 nogil
     cdef int add(self, size id) except -1 nogil
+    cdef void weigh(self, size first=*) noexcept nogil
+    cdef void go(self, double distance, bint limited) noexcept nogil
     cdef void keep(self, const char* wanted) noexcept nogil
     cdef double value(self, const double* x) noexcept nogil
     cdef double residual(
@@ -90,3 +105,41 @@ cdef inline double clip(double u, double lower, double upper) noexcept nogil:
 
 cdef inline double shrink(double u, double threshold) noexcept nogil:
     return u - clip(u, -threshold, threshold)
+
+
+# The penalty's value at a norm r is (l1 + l2 r / 2) r. This is its rise from one norm to another,
+# given their difference and their sum.
+cdef inline double rise(double l1, double l2, double gap, double both) noexcept nogil:
+    return gap * (l1 + l2 / 2 * both)
+
+
+# Its slope is pull b. In the group, its Hessian is pull I less (pull - l2) uu', with u = b / r.
+cdef inline double pull(double l1, double l2, double norm) noexcept nogil:
+    return l2 + l1 / norm if norm > 0 else l2
+
+
+# The lambda alpha above which a gradient of this norm leaves a group at zero
+cdef inline double entry_score(double norm, double factor) noexcept nogil:
+    cdef double score = norm / factor
+    return score if factor > 0 else INFINITY
+
+
+# Block b holds the columns member(i) for i from block_start(b) up to block_start(b + 1).
+cdef inline size block_start(Penalty penalty, size block) noexcept nogil:
+    return block if penalty.singles else penalty.start[block]
+
+
+cdef inline size member(Penalty penalty, size i) noexcept nogil:
+    return i if penalty.singles else penalty.members[i]
+
+
+# The score of any group, from gradient[output, column]
+cdef inline double group_score(
+    Penalty penalty, size lane, size block, const double* gradient
+) noexcept nogil:
+    cdef double squares = 0
+    cdef size i, k
+    for k in range(lane, lane + penalty.width):
+        for i in range(block_start(penalty, block), block_start(penalty, block + 1)):
+            squares += gradient[k * penalty.p + member(penalty, i)] ** 2
+    return entry_score(sqrt(squares), penalty.l1[block])

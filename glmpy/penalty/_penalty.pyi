@@ -2,6 +2,8 @@ from typing import Any
 
 from glmpy.runtime.arrays import Floats
 
+class PenaltyKind: ...
+
 class Penalty:
     def __init__(
         self,
@@ -17,4 +19,6 @@ class Penalty:
         start: Any = None,
         members: Any = None,
         floating: bool = False,
+        kind: PenaltyKind | None = None,
     ) -> None: ...
+    def lasso_max(self, gradient: Floats) -> float: ...

@@ -1,10 +1,24 @@
-"""The penalty sum_g (a1 l1_g |b_g| + a2 l2_g |b_g|^2 / 2), with limits. The lasso is groups of one.
-"""
+"""The penalty sum_g (L1_g |b_g| + L2_g |b_g|^2 / 2), with limits. The lasso is groups of one."""
 
 from libc.math cimport INFINITY, fabs, isfinite, sqrt
 from libc.string cimport memcmp, memset
 
-from glmpy.runtime._kernels cimport axpy, fill, hot, largest, total
+from glmpy.runtime._kernels cimport axpy, copy, fill, hot, largest, total
+
+cdef double HUGE = 1e300  # twice over, it takes any non-zero double past any weight
+cdef size BISECTIONS = 60  # exhaust a double's digits
+
+
+cdef class PenaltyKind:
+    """The elastic net. Any other penalty is a subclass, which changes the weights.
+
+    A concave one `adapts`: its weights are its tangent's, and are renewed after each convex step,
+    so that the KKT check of the weighted problem is its own.
+    """
+
+    cdef Weights weights(self, size block, Weights net, double norm) noexcept nogil:
+        """For a group of this block and norm. `net` includes lambda, alpha and the factors."""
+        return net
 
 
 cdef class Penalty:
@@ -16,23 +30,33 @@ cdef class Penalty:
     """
 
     def __init__(self, size outputs, bint tied, centre, scale, unit, l1, l2,
-                 lower=None, upper=None, start=None, members=None, bint floating=False):
-        self.floating = floating
+                 lower=None, upper=None, start=None, members=None, bint floating=False,
+                 PenaltyKind kind=None):
+        self.floating, self.kind = floating, kind or PenaltyKind()
         self.outputs, self.tied = outputs, tied and outputs > 1
         self.centre, self.scale, self.unit, self.l1, self.l2 = centre, scale, unit, l1, l2
         self.lower, self.upper, self.bounded = lower, upper, lower is not None
         self.start, self.members, self.singles = start, members, start is None
-        self.p, self.blocks = len(scale), len(l1)
-        self.groups = self.blocks * (1 if self.tied else outputs)
+        self.p, self.blocks, self.width = len(scale), len(l1), outputs if self.tied else 1
+        self.groups = self.blocks * outputs // self.width
+
+    def lasso_max(self, const double[:, ::1] gradient):
+        """The largest score of a penalized group, given gradient[output, column]."""
+        cdef double result = 0
+        cdef size lane, block
+        for lane in range(self.groups // self.blocks):
+            for block in range(self.blocks):
+                if self.l1[block] > 0:
+                    result = max(result, group_score(self, lane, block, &gradient[0, 0]))
+        return result
 
 
 cdef hot scalar_values(WorkingSet ws, const double* x, double* out) noexcept nogil:
     cdef const double* l1 = ws.v[L1]
     cdef const double* l2 = ws.v[L2]
-    cdef double a1 = ws.a1, half = ws.a2 / 2
     cdef size c
     for c in range(ws.count):
-        out[c] = a1 * l1[c] * fabs(x[c]) + half * l2[c] * x[c] * x[c]
+        out[c] = rise(l1[c], l2[c], fabs(x[c]), fabs(x[c]))
 
 
 # `WorkingSet.residual` for groups of one without limits, with no branch on x == 0
@@ -41,28 +65,23 @@ cdef hot scalar_residuals(
 ) noexcept nogil:
     cdef const double* l1 = ws.v[L1]
     cdef const double* l2 = ws.v[L2]
-    cdef double a1 = ws.a1, a2 = ws.a2, nearest
     cdef size c
     for c in range(ws.count):
-        nearest = clip(x[c] * 1e300 * 1e300 - slope[c], -a1 * l1[c], a1 * l1[c])
-        out[c] = slope[c] + a2 * l2[c] * x[c] + nearest
+        out[c] = slope[c] + l2[c] * x[c] + clip(x[c] * HUGE * HUGE - slope[c], -l1[c], l1[c])
 
 
-cdef hot scalar_scores(size n, const double* slope, const double* l1, double* out) noexcept nogil:
-    cdef double score
+cdef hot scalar_scores(size n, const double* slope, const double* by, double* out) noexcept nogil:
     cdef size c
     for c in range(n):
-        score = fabs(slope[c]) / l1[c]
-        out[c] = score if l1[c] > 0 else INFINITY
+        out[c] = entry_score(fabs(slope[c]), by[c])
 
 
 cdef hot scalar_approach(WorkingSet ws, const double* goal) noexcept nogil:
     cdef const double* l1 = ws.v[L1]
     cdef double* x = ws.v[BETA]
-    cdef double a1 = ws.a1
     cdef size c
     for c in range(ws.count):
-        x[c] = goal[c] if (goal[c] * x[c] > 0) | (a1 * l1[c] == 0) else 0
+        x[c] = goal[c] if (goal[c] * x[c] > 0) | (l1[c] == 0) else 0
 
 
 cdef bint holds_all_lanes(WorkingSet ws, size block) noexcept nogil:
@@ -100,19 +119,16 @@ cdef class WorkingSet(Owner):
     cdef int add(self, size id) except -1 nogil:
         """Append a group, at zero, unless it is here already or has no column left."""
         cdef size block = id % self.penalty.blocks, first = self.count, c, i, j, k
-        cdef size left = block, right = block + 1, outputs = 1, lane = id // self.penalty.blocks
+        cdef size outputs = self.penalty.width, lane = id // self.penalty.blocks
+        cdef size left = block_start(self.penalty, block)
+        cdef size right = block_start(self.penalty, block + 1)
         cdef double squares = 0
         if self.holds[id]:
             return 0
-        if not self.penalty.singles:
-            left, right = self.penalty.start[block], self.penalty.start[block + 1]
-        if self.penalty.tied:
-            outputs = self.penalty.outputs
         if first + (right - left) * outputs > self.capacity:
             self.grow(max(first + (right - left) * outputs, 2 * self.capacity))
         for j in range(left, right):
-            if not self.penalty.singles:
-                j = self.penalty.members[j]
+            j = member(self.penalty, j)
             for k in range(outputs if self.penalty.scale[j] != 0 else 0):
                 c = self.count
                 self.count += 1
@@ -120,17 +136,43 @@ cdef class WorkingSet(Owner):
                 for i in range(VECTORS):
                     self.v[i][c] = 0
                 self.v[LOWER][c], self.v[UPPER][c] = -INFINITY, INFINITY
-                self.v[L1][c], self.v[L2][c] = self.penalty.l1[block], self.penalty.l2[block]
+                self.v[FACTOR][c] = self.penalty.l1[block]
                 if self.penalty.bounded:
                     self.v[LOWER][c] = self.penalty.lower[lane + k, j]
                     self.v[UPPER][c] = self.penalty.upper[lane + k, j]
                 squares += self.penalty.unit[j] * self.penalty.unit[j]
         if self.count > first:
             self.holds[id] = True
-            self.group[self.groups] = Group(id, first, self.count - first, True)
+            self.group[self.groups] = Group(id, block, first, self.count - first, True)
             fill(self.count - first, sqrt(squares / (self.count - first)), self.v[UNIT] + first)
             self.groups += 1
+            self.weigh(self.groups - 1)
         return 0
+
+    cdef void weigh(self, size first=0) noexcept nogil:
+        """Set L1 and L2, from the `first` group on, for a1, a2, the tether and BETA."""
+        cdef const Group* g
+        cdef Weights w
+        cdef double norm
+        cdef size i, c
+        for i in range(first, self.groups):
+            g = &self.group[i]
+            norm = length(g.count, self.v[BETA] + g.first) if self.penalty.kind.adapts else 0
+            w = Weights(self.a1 * self.penalty.l1[g.block], self.a2 * self.penalty.l2[g.block])
+            w = self.penalty.kind.weights(g.block, w, norm)
+            if self.tether and g.block:
+                w.l2 += self.tether * self.v[UNIT][g.first] ** 2
+            for c in range(g.first, g.first + g.count):
+                self.v[L1][c], self.v[L2][c] = w.l1, w.l2
+
+    cdef void go(self, double distance, bint limited) noexcept nogil:
+        """BETA = BASE + distance STEP."""
+        cdef double* x = self.v[BETA]
+        cdef size c
+        copy(self.count, self.v[BASE], x)
+        for c in range(self.count if distance else 0):
+            x[c] += distance * self.v[STEP][c]
+            x[c] = clip(x[c], self.v[LOWER][c], self.v[UPPER][c]) if limited else x[c]
 
     cdef void keep(self, const char* wanted) noexcept nogil:
         """Drop each group that is not wanted. This renumbers the coordinates."""
@@ -161,21 +203,19 @@ cdef class WorkingSet(Owner):
         for i in range(self.groups):
             c = self.group[i].first
             norm = length(self.group[i].count, x + c)
-            result += norm * (self.a1 * self.v[L1][c] + self.a2 / 2 * self.v[L2][c] * norm)
+            result += rise(self.v[L1][c], self.v[L2][c], norm, norm)
         return result
 
     cdef double residual(
         self, const Group* g, const double* x, const double* slope, double* out
     ) noexcept nogil:
         """The norm of the group's smallest subgradient of loss + penalty, which goes to `out`."""
-        cdef double l1 = self.a1 * self.v[L1][g.first], pull = self.a2 * self.v[L2][g.first]
-        cdef double norm = length(g.count, x + g.first), squares = 0, e
+        cdef double l1 = self.v[L1][g.first], norm = length(g.count, x + g.first), squares = 0, e
+        cdef double inward = pull(l1, self.v[L2][g.first], norm)
         cdef bint bounded = self.penalty.bounded
         cdef size c
-        if norm > 0:
-            pull += l1 / norm
         for c in range(g.first, g.first + g.count):
-            e = slope[c] + pull * x[c]
+            e = slope[c] + inward * x[c]
             if bounded and (x[c] <= self.v[LOWER][c] if e > 0 else x[c] >= self.v[UPPER][c]):
                 e = 0
             out[c] = e
@@ -217,16 +257,14 @@ cdef class WorkingSet(Owner):
         """For each group, the a1 above which these slopes would hold it at zero."""
         cdef size i, c
         if self.scalar:
-            scalar_scores(self.count, slope, self.v[L1], self._work)
+            scalar_scores(self.count, slope, self.v[FACTOR], self._work)
         for i in range(0 if self.scalar else self.groups):
             c = self.group[i].first
-            self._work[i] = INFINITY
-            if self.v[L1][c] > 0:
-                self._work[i] = length(self.group[i].count, slope + c) / self.v[L1][c]
+            self._work[i] = entry_score(length(self.group[i].count, slope + c), self.v[FACTOR][c])
         return self._work
 
     cdef bint approach(self, const double* goal) noexcept nogil:
-        """Move BETA to the goal, but stop at limits, and at a group's kink. True if it fell short."""
+        """Move BETA to the goal, but stop at limits and at kinks. True if it fell short."""
         cdef double* x = self.v[BETA]
         cdef size first, end, i, c
         cdef double inner
@@ -237,7 +275,7 @@ cdef class WorkingSet(Owner):
             for c in range(first, end):
                 inner += goal[c] * x[c]
             for c in range(first, end):
-                x[c] = goal[c] if inner > 0 or self.a1 * self.v[L1][c] == 0 else 0
+                x[c] = goal[c] if inner > 0 or self.v[L1][c] == 0 else 0
         for c in range(self.count if self.penalty.bounded else 0):
             x[c] = clip(x[c], self.v[LOWER][c], self.v[UPPER][c])
         return memcmp(x, goal, self.count * sizeof(double)) != 0
@@ -250,9 +288,11 @@ cdef class WorkingSet(Owner):
         cdef bint moved = False
         if not (self.penalty.floating and outputs % 2 == 0 and self.a1 > 0 and self.a2 == 0):
             return False
+        if self.penalty.kind.adapts:  # the classes' weights differ
+            return False
         self.reserve(&self._lanes, blocks * outputs, sizeof(int))
         for i in range(self.groups):
-            self._lanes[self.group[i].id % blocks * outputs + self.group[i].id // blocks] = i
+            self._lanes[self.group[i].block * outputs + self.group[i].id // blocks] = i
         for i in range(self.groups):
             block = self.group[i].id
             if block < blocks and self.penalty.l1[block] > 0 and holds_all_lanes(self, block):
@@ -297,8 +337,7 @@ cdef class WorkingSet(Owner):
         """
         cdef const double* lower = self.v[LOWER] + g.first
         cdef const double* upper = self.v[UPPER] + g.first
-        cdef double l1 = self.a1 * self.v[L1][g.first]
-        cdef double stiffness = curvature + self.a2 * self.v[L2][g.first]
+        cdef double l1 = self.v[L1][g.first], stiffness = curvature + self.v[L2][g.first]
         cdef double norm, t = 0, low = 0, high = 0
         cdef size limited = g.count if self.penalty.bounded else 0, c, _
         for c in range(limited):
@@ -310,7 +349,7 @@ cdef class WorkingSet(Owner):
             for c in range(limited):
                 if not lower[c] <= t * u[c] <= upper[c]:
                     low = 0
-        for _ in range(60 if low < high else 0):
+        for _ in range(BISECTIONS if low < high else 0):
             t, norm = (low + high) / 2, 0
             for c in range(g.count):
                 norm += clip(t * u[c], lower[c], upper[c]) ** 2

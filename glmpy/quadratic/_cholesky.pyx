@@ -5,6 +5,8 @@ from libc.math cimport sqrt
 from glmpy.runtime._blas cimport potrf
 from glmpy.runtime._kernels cimport Combination, add_term, begin, dot, fill, finish, hot
 
+cdef double INDEFINITE = -100  # dampings: a pivot below this is not rounding error
+
 
 cdef hot rotate(size n, double c, double s, double* x, double* y) noexcept nogil:
     cdef size i
@@ -46,7 +48,7 @@ cdef class Cholesky(Owner):
         cdef size k = self.order, j
         forward(k, self.l, self.capacity, column)
         cdef double pivot = column[k] - dot(k, column, column)
-        if not pivot > -100 * damping * column[k]:
+        if not pivot > INDEFINITE * damping * column[k]:
             return False
         column[k] = sqrt(max(pivot, damping * column[k]))
         for j in range(k + 1):

@@ -30,7 +30,7 @@ cdef class Face(Owner):
     cdef bint _factored
     cdef size _version
     cdef double _rent, _damping
-    cdef int find(self, HessianModel model, const double* x, const double* gradient) except -1 nogil
+    cdef int find(self, HessianModel model, const double* x, const double* linear) except -1 nogil
     cdef int newton(self, HessianModel model, const double* x, double target) except -1 nogil
     cdef double decrement(
         self, HessianModel model, const double* x, const double* gradient

@@ -9,10 +9,11 @@ which follows the face and is renewed each time that its staleness has cost as m
 from libc.math cimport INFINITY, fabs, sqrt
 
 from glmpy.runtime._kernels cimport axpy, copy, dot, fill, largest
-from glmpy.penalty._penalty cimport L1, L2, LOWER, STRICTNESS, UPPER, Group, length
+from glmpy.penalty._penalty cimport L1, L2, LOWER, STRICTNESS, UPPER, Group, length, pull
 
-cdef size LARGEST_FACTOR = 3000
-cdef double DAMPING = 1e-12
+cdef size LARGEST_FACTOR = 3000  # rows: 72 MB
+cdef double DAMPING = 1e-12  # of the diagonal: just above rounding error
+cdef double PROGRESS = 0.3  # of the first residual: enough to tell where the step will go
 # A direction of little curvature can hold most of the gain, and little of the slope.
 cdef double FAINT = 1e-5  # of the steepest slope
 
@@ -22,7 +23,7 @@ cdef class Face(Owner):
         self.ws, self.team, self._factor = ws, team, Cholesky()
         self._patience = 25
 
-    cdef int find(self, HessianModel model, const double* x, const double* gradient) except -1 nogil:
+    cdef int find(self, HessianModel model, const double* x, const double* linear) except -1 nogil:
         """List the face of x, and the objective's slope along each of its coordinates."""
         cdef size capacity = self.ws.capacity, i, c, f = 0
         cdef const Group* g
@@ -43,7 +44,7 @@ cdef class Face(Owner):
         self.curved = False
         for i in range(self.ws.groups):
             g = &self.ws.group[i]
-            l1 = self.ws.a1 * self.ws.v[L1][g.first]
+            l1 = self.ws.v[L1][g.first]
             norm = fabs(x[g.first]) if g.count == 1 else length(g.count, x + g.first)
             if not g.free or norm == 0 and l1 > 0:
                 continue
@@ -51,17 +52,17 @@ cdef class Face(Owner):
                 if not self.ws.v[LOWER][c] < x[c] < self.ws.v[UPPER][c]:
                     continue
                 self.coordinate[f], self._group[f] = c, i
-                self._ridge[f] = self.ws.a2 * self.ws.v[L2][c]
+                self._ridge[f] = self.ws.v[L2][c]
                 self._radial[f] = x[c] / norm if l1 > 0 else 0
-                self._bend[f] = l1 / norm if l1 > 0 and g.count > 1 else 0
+                self._bend[f] = pull(l1, 0, norm) if g.count > 1 else 0
                 self.curved |= self._bend[f] > 0
                 self._strictness[f] = self.ws.v[STRICTNESS][c] * sqrt(g.count)
-                self._residual[f] = -(self._ridge[f] * x[c] + l1 * self._radial[f])
+                self._residual[f] = -pull(l1, self._ridge[f], norm) * x[c]
                 f += model.diagonal[c] + self._ridge[f] > 0
         self.count = f
         model.read(model.state, self.coordinate, f, self.slope)
         for i in range(f):
-            self.slope[i] += gradient[self.coordinate[i]]
+            self.slope[i] += linear[self.coordinate[i]]
             self._residual[i] -= self.slope[i]
         return 0
 
@@ -81,7 +82,7 @@ cdef class Face(Owner):
                 first = worst
                 self._update_factor(model)
             # Precision is wasted on a face that the step will leave.
-            elif (worst < 0.3 * first or iterations >= 8) and self.first_kink(x) < 1:
+            elif (worst < PROGRESS * first or iterations >= 8) and self.first_kink(x) < 1:
                 break
             elif self._factored and iterations >= 25:
                 break  # what a factor leaves for so long is rounding error

@@ -2,7 +2,8 @@ from glmpy.runtime._kernels cimport size
 from glmpy.losses._loss cimport LossBuffers
 from glmpy.penalty._penalty cimport WorkingSet
 from glmpy.runtime._team cimport Owner
-from glmpy.quadratic._subset cimport Column, Quad, Subset, column_dot, column_weighted_axpy, column_weighted_dot
+from glmpy.quadratic._subset cimport Column, Quad, Subset
+from glmpy.quadratic._subset cimport column_weighted_axpy, column_weighted_dot
 
 
 cdef class HessianModel(Owner):
@@ -64,6 +65,13 @@ cdef class ImplicitModel(AppliedModel):
     cdef double* _cross
     cdef bint _sums_first(self, size count) noexcept nogil
     cdef const double* _pair(self, size k, size t) noexcept nogil
+
+
+# (x - a)'W(y - b), from the sums x'Wy, x'W1, y'W1 and 1'W1
+cdef inline double centred(
+    double xy, double x1, double y1, double corner, double a, double b
+) noexcept nogil:
+    return xy - a * y1 - b * (x1 - a * corner)
 
 
 # One output of an uncoupled implicit model, copied out so that a loop keeps it in registers

@@ -5,23 +5,11 @@ A model tracks H d for a displacement d that changes one coordinate at a time.
 
 from libc.math cimport fabs
 
-from glmpy.runtime._kernels cimport (
-    Combination,
-    add_term,
-    axpy,
-    begin,
-    carry_on,
-    copy,
-    dot,
-    fill,
-    finish,
-    hot,
-    multiply,
-    total,
-    weighted_axpy,
-    weighted_dot,
-)
+from glmpy.runtime._kernels cimport Combination, add_term, axpy, begin, carry_on, copy, dot, fill
+from glmpy.runtime._kernels cimport finish, hot, multiply, total, weighted_axpy, weighted_dot
 from glmpy.quadratic._subset cimport Column, column_dot, column_moments
+
+cdef double CANCELLED = 1e-14  # of a sum of squares: the least that centring can be said to leave
 
 
 cdef class HessianModel(Owner):
@@ -171,8 +159,8 @@ cdef hot learn_diagonal(ImplicitModel m) noexcept nogil:
         z = &m.x.column[c]
         column_moments(n, m.x.quad, z, m._h + z.output * n, sums)
         m._cross[c * outputs + z.output] = sums[0]
-        m.diagonal[c] = z.scale * z.scale * max(1e-14 * sums[1], sums[1] - z.centre * (
-            2 * sums[0] - z.centre * m._corner[z.output * (outputs + 1)]
+        m.diagonal[c] = z.scale * z.scale * max(CANCELLED * sums[1], centred(
+            sums[1], sums[0], sums[0], m._corner[z.output * (outputs + 1)], z.centre, z.centre
         ))
 
 

@@ -13,6 +13,10 @@ from glmpy.quadratic._subset cimport Column, Subset
 
 cdef double RESOLUTION = 1e-6  # of a slope, relative to the largest that its column could have
 cdef double MOST_ENTRIES = 8e6  # or a quarter of the design's, if that is more
+cdef double SMALLEST = 1e-300, LARGEST = 1e150  # scales whose reciprocal, or square, is finite
+cdef double LEAST_WEIGHT = 1e-18  # smaller products would be subnormal in float32, and slow
+# Where a diagonal is a difference, rounding error in a slope must not move its coordinate.
+cdef double LEAST_DIAGONAL = 1e-8
 
 
 cdef hot read_slopes(
@@ -136,8 +140,7 @@ cdef hot learn_diagonal(RoundedModel m) noexcept nogil:
     cdef const singles* h
     cdef singles even, odd
     cdef float coupled = m._coupled
-    # Where a diagonal is a difference, rounding error in a slope must not move its coordinate.
-    cdef double least = 1e-8 if m._coupled or m._memory != NULL else 0
+    cdef double least = LEAST_DIAGONAL if m._coupled or m._memory != NULL else 0
     cdef size c, i
     for c in range(m._known, m.x.count):
         z, h = <const singles*>m.term[c].z, <const singles*>(m.h + m.ws.output[c] * m.n)
@@ -177,7 +180,7 @@ cdef class RoundedModel(AppliedModel):
             for i in range(self._rows):
                 squares += (r[k * self.x.n + self._row[i]] / self._root[i]) ** 2
         self._size = sqrt(squares)
-        return 0 < self._size < 1e150
+        return 0 < self._size < LARGEST
 
     cdef bint resolves(self) noexcept nogil:
         """After `fits`: whether the tolerance is well above the rounding error in a slope."""
@@ -207,7 +210,7 @@ cdef class RoundedModel(AppliedModel):
         cdef const double* h = rows.h
         cdef size i, k, row
         cdef double ratio
-        self._known, self.steepest, self.scale = 0, 1e-300, self._size
+        self._known, self.steepest, self.scale = 0, SMALLEST, self._size
         if self._coupled:
             self.steepest = 1
         for k in range(0 if self._coupled else self._outputs):
@@ -221,7 +224,7 @@ cdef class RoundedModel(AppliedModel):
                     ratio = rows.q[k * self.x.n + row] / self._root[i]
                 else:
                     ratio = h[k * self.x.n + row] / (self.x.w[row] * self.steepest)
-                self.h[k * self.n + i] = max(ratio, 1e-18)  # smaller products would be slow
+                self.h[k * self.n + i] = max(ratio, LEAST_WEIGHT)
         self.gain = self.steepest / self.scale
         if self._memory != NULL:
             self._loss.memories(rows.scratch, self._buffer)

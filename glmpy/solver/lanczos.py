@@ -17,6 +17,8 @@ from glmpy.solver.problem import PathJob
 from glmpy.solver.route import ending
 from glmpy.solver.training_set import TrainingSet
 
+_MOST_ENTRIES = 4e6  # in a basis and its links, or a quarter of the design's if that is more
+
 
 class _Krylov:
     """One space for each output, grown in step. Arrays are [output, ...]."""
@@ -82,7 +84,7 @@ def ridge_path(
     if not certificate.resolves(job.lambdas[-1]):
         return None
     stored = problem.dataset.design.stored
-    room = max(4e6, stored / 4) / (problem.outputs * (layout.p + layout.n))
+    room = max(_MOST_ENTRIES, stored / 4) / (problem.outputs * (layout.p + layout.n))
     with np.errstate(all="ignore"):  # an overflow fails the check
         space = _Krylov(sample, layout, job.lambdas[:, None] / sample.ridge_divisor)
         for _ in range(int(min(steps, room))):

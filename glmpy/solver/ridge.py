@@ -18,12 +18,13 @@ from glmpy.newton._columns import ColumnObjective
 from glmpy.newton._objective import Point
 from glmpy.penalty._penalty import Penalty
 from glmpy.runtime._team import Team
-from glmpy.runtime.arrays import Floats
+from glmpy.runtime.arrays import Floats, Indices
 from glmpy.solver.problem import PathJob
 from glmpy.solver.route import ending
 from glmpy.solver.training_set import TrainingSet
 
-_MOST_ROWS = 2500
+_MOST_ROWS = 2500  # AA' and its factor then take 100 MB
+_JITTER = 1e-11  # of the diagonal of AA', which centring made singular
 
 
 def pays(job: PathJob, sample: TrainingSet, x: Matrix) -> bool:
@@ -37,102 +38,130 @@ def in_row_space(
     job: PathJob, sample: TrainingSet, layout: Layout, team: Team
 ) -> Coefficients | None:
     """The path, or None unless every fit passes the KKT check over the original columns."""
-    from scipy.linalg import solve_triangular
-
-    assert sample.w is not None
-    problem, n, train = sample.problem, layout.n, np.flatnonzero(sample.w)
-    factors, free, weight = sample.column_l2, sample.free_columns, sample.ridge_scale
-
-    def chunks() -> Iterator[tuple[slice, Floats]]:
-        width = max(40_000 // n, 256)
-        for first in range(1, layout.p, width):
-            part = slice(first, min(first + width, layout.p))
-            yield part, layout.dense_copy(first, part.stop)
-            team.check(n * n * width / 16)
-
-    kernel = np.zeros((n, n))
-    for part, x in chunks():
-        a = x - sample.centre[part]
-        a *= weight[part]
-        kernel += a @ a.T
-    square = kernel[np.ix_(train, train)]
-    square.flat[:: len(train) + 1] *= 1 + 1e-11  # centring made it singular
     try:
-        factor = np.linalg.cholesky(square)
+        space = _RowSpace(sample, layout, team)
     except np.linalg.LinAlgError:
         return None
-
-    edge = 1 + len(free)
-    z = np.zeros((n, len(free) + len(train)), order="F")
-    z[train, len(free) :] = factor
-    for k, j in enumerate(free.tolist()):
-        z[:, k] = (layout.dense_copy(j, j + 1)[:, 0] - sample.centre[j]) * sample.scale[j]
-    scale, l2 = np.ones(z.shape[1] + 1), np.full(z.shape[1] + 1, 1 / sample.ridge_divisor)
-    scale[0], l2[:edge] = problem.intercept, 0
-    unit = np.sqrt(np.concatenate([[1], sample.w @ z**2]))
-    point = Point(
-        Penalty(problem.outputs, problem.family.tied, 0 * scale, scale, unit, l2, l2), sample.w
-    )
-    objective = ColumnObjective(Matrix(n, [z]), sample.data, None, point, team)
-    start = np.zeros((problem.outputs, len(scale)))
-    start[:, 0] = sample.null[:, 0] + sample.null @ sample.centre
-    start[:, 1:edge] = sample.null[:, free] / sample.scale[free]
-    # A residual of r in each of n coordinates is at most sqrt(n) r in any original one.
-    certificate = sample.certificate()
-    tighter = certificate.tightened(np.sqrt(len(train) * problem.outputs * max(factors.max(), 1)))
-    path = _path.Path(
-        objective, point, start, np.inf, job.lambdas, 0, np.inf, tighter, ending(job, sample),
-        len(scale), problem.options.maxit,
-    )  # fmt: skip
-    _path.run(objective, [path])
-    used, values, loss, _, status = path.results()
+    used, values, loss, _, status = space.path(job).results()
     if status.any():
         return None
-
-    shape = values.shape[1:]
-    t = np.zeros((len(scale), values[0].size))
-    t[used] = values.reshape(len(used), -1)
-    c = np.zeros((n, t.shape[1]))
-    c[train] = solve_triangular(factor, t[edge:], trans="T", lower=True, check_finite=False)
-    eta = np.ascontiguousarray((t[0] + z[:, : len(free)] @ t[1:edge] + kernel @ c).T)
-    eta = eta.reshape(*shape, n)
-    r = _loss_gradient(sample, eta).reshape(-1, n).T
-    lambdas = job.lambdas[: shape[0]]
+    fits, outputs = values.shape[1:]
+    lambdas, first = job.lambdas[:fits], fits - 1 if job.links_suffice else 0
+    t, c, eta = space.expand(used, values)
+    r = _loss_gradient(sample, eta).reshape(-1, layout.n).T
     # A penalized column's KKT residual is its product with r + lambda c.
-    pulled = r + c * np.repeat(lambdas / sample.ridge_divisor, shape[1])
-    kkt = np.abs(np.vstack([r.sum(axis=0) * problem.intercept, z[:, : len(free)].T @ r]))
-    per_unit = (kkt / sample.unit[np.r_[0, free], None]).max(axis=0)
-    kkt = kkt.max(axis=0)
+    pulled = r + c * np.repeat(lambdas / sample.ridge_divisor, outputs)
 
-    # Where only links are wanted, the norm of those products stands in for the largest.
-    first = shape[0] - 1 if job.links_suffice else 0
-    bounded, exact = slice(first * shape[1]), slice(first * shape[1], None)
-    squares = (pulled[:, bounded] * (kernel @ pulled[:, bounded])).sum(axis=0)
-    kkt[bounded] = np.maximum(kkt[bounded], np.sqrt(np.abs(squares) * factors.max()))
-    by_norm = np.sqrt(np.abs(squares)) * (np.sqrt(factors) / sample.unit).max()
-    by_rows = np.sqrt((1 / sample.w[train]) @ pulled[train, bounded] ** 2)
-    per_unit[bounded] = np.maximum(per_unit[bounded], np.minimum(by_norm, by_rows))
-    b, c, t = np.empty((layout.p, t[0, exact].size)), c[:, exact], t[:, exact]
-    both = np.hstack([c, pulled[:, exact]])
-    sums, penalized = both.sum(axis=0), sample.usable_scale * (factors > 0)
-    for part, x in chunks():
-        products = x.T @ both
-        products -= sample.centre[part, None] * sums
-        np.multiply(products[:, : c.shape[1]], weight[part, None], out=b[part])
-        b[part] *= weight[part, None]  # its square could overflow
-        residual = np.abs(products[:, c.shape[1] :] * penalized[part, None])
-        kkt[exact] = np.maximum(kkt[exact], residual.max(axis=0))
-        residual /= sample.unit[part, None]
-        per_unit[exact] = np.maximum(per_unit[exact], residual.max(axis=0))
-    kkt[exact] *= sample.widest
-    kkt, per_unit = (np.linalg.norm(v.reshape(shape), axis=1) for v in (kkt, per_unit))
-    if not certificate.passes(lambdas, kkt, per_unit * sample.widest):
+    # Where only links are wanted, a bound on those products stands in for the largest.
+    bounded, exact = slice(first * outputs), slice(first * outputs, None)
+    b, residuals = space.in_columns(t[:, exact], c[:, exact], pulled[:, exact])
+    residuals = np.hstack([space.bound(pulled[:, bounded]), residuals])
+    residuals = np.maximum(residuals, space.free_residuals(r))
+    residuals[0, exact] *= sample.widest
+    kkt, per_unit = np.linalg.norm(residuals.reshape(2, fits, outputs), axis=2)
+    if not sample.certificate().passes(lambdas, kkt, per_unit * sample.widest):
         return None
-    b[free] = t[1:edge] * sample.scale[free, None]
-    b[0] = t[0] - sample.centre[1:] @ b[1:]
     records = loss[first:], kkt[first:], status[first:]
-    fits = sample.to_user((np.arange(layout.p), b.reshape(layout.p, -1, shape[1]), *records), False)
-    return sample.with_links(fits, eta) if job.links_suffice else fits
+    path = sample.to_user((np.arange(layout.p), b.reshape(layout.p, -1, outputs), *records), False)
+    return sample.with_links(path, eta) if job.links_suffice else path
+
+
+class _RowSpace:
+    """Arrays have a column for each fit and output. KKT residuals have two rows: the largest, and
+    the largest for a column of unit size.
+    """
+
+    def __init__(self, sample: TrainingSet, layout: Layout, team: Team) -> None:
+        assert sample.w is not None
+        self.sample, self.layout, self.team, self.w = sample, layout, team, sample.w
+        self.train, self.free = np.flatnonzero(sample.w), sample.free_columns
+        self.weight, self.kernel = sample.ridge_scale, np.zeros((layout.n, layout.n))
+        for part, x in self._chunks():
+            a = x - sample.centre[part]
+            a *= self.weight[part]
+            self.kernel += a @ a.T
+        square = self.kernel[np.ix_(self.train, self.train)]
+        square.flat[:: len(square) + 1] *= 1 + _JITTER
+        self.factor = np.linalg.cholesky(square)
+        self.z = np.zeros((layout.n, len(self.free)), order="F")  # the free columns
+        for k, j in enumerate(self.free.tolist()):
+            self.z[:, k] = (layout.dense_copy(j, j + 1)[:, 0] - sample.centre[j]) * sample.scale[j]
+
+    def _chunks(self) -> Iterator[tuple[slice, Floats]]:
+        n, p = self.layout.n, self.layout.p
+        width = max(40_000 // n, 256)
+        for first in range(1, p, width):
+            part = slice(first, min(first + width, p))
+            yield part, self.layout.dense_copy(first, part.stop)
+            self.team.check(n * n * width / 16)
+
+    def path(self, job: PathJob) -> _path.Path:
+        """Ridge on the intercept, the free columns and L, solved."""
+        sample, problem, free = self.sample, self.sample.problem, self.free
+        z = np.zeros((self.layout.n, len(free) + len(self.train)), order="F")
+        z[:, : len(free)], z[self.train, len(free) :] = self.z, self.factor
+        scale, l2 = np.ones(z.shape[1] + 1), np.full(z.shape[1] + 1, 1 / sample.ridge_divisor)
+        scale[0], l2[: 1 + len(free)] = problem.intercept, 0
+        unit = np.sqrt(np.concatenate([[1], self.w @ z**2]))
+        penalty = Penalty(problem.outputs, problem.family.tied, 0 * scale, scale, unit, l2, l2)
+        point = Point(penalty, self.w)
+        objective = ColumnObjective(Matrix(len(z), [z]), sample.data, None, point, self.team)
+        start = np.zeros((problem.outputs, len(scale)))
+        start[:, 0] = sample.null[:, 0] + sample.null @ sample.centre
+        start[:, 1 : 1 + len(free)] = sample.null[:, free] / sample.scale[free]
+        # A residual of r in each of n coordinates is at most sqrt(n) r in any original one.
+        growth = np.sqrt(len(self.train) * problem.outputs * max(sample.column_l2.max(), 1))
+        path = _path.Path(
+            objective, point, start, lambdas=job.lambdas, alpha=0, ending=ending(job, sample),
+            certificate=sample.certificate().tightened(growth), maxit=problem.options.maxit,
+        )  # fmt: skip
+        _path.run(objective, [path])
+        return path
+
+    def expand(self, used: Indices, values: Floats) -> tuple[Floats, Floats, Floats]:
+        """From that path: the unpenalized coefficients, c, and eta[fit, output, row]."""
+        from scipy.linalg import solve_triangular
+
+        edge = 1 + len(self.free)
+        t = np.zeros((edge + len(self.train), values[0].size))
+        t[used] = values.reshape(len(used), -1)
+        c = np.zeros((self.layout.n, t.shape[1]))
+        c[self.train] = solve_triangular(self.factor, t[edge:], "T", lower=True, check_finite=False)
+        eta = np.ascontiguousarray((t[0] + self.z @ t[1:edge] + self.kernel @ c).T)
+        return t[:edge], c, eta.reshape(*values.shape[1:], -1)
+
+    def free_residuals(self, r: Floats) -> Floats:
+        slopes = np.vstack([r.sum(axis=0) * self.sample.problem.intercept, self.z.T @ r])
+        return _largest(slopes, self.sample.unit[np.r_[0, self.free]])
+
+    def bound(self, pulled: Floats) -> Floats:
+        """On the penalized columns' residuals, from their norm or from the rows'."""
+        roots = np.sqrt(self.sample.column_l2)
+        norm = np.sqrt(np.abs((pulled * (self.kernel @ pulled)).sum(axis=0)))
+        by_rows = np.sqrt((1 / self.w[self.train]) @ pulled[self.train] ** 2)
+        per_unit = np.minimum(norm * (roots / self.sample.unit).max(), by_rows)
+        return np.array([norm * roots.max(), per_unit])
+
+    def in_columns(self, t: Floats, c: Floats, pulled: Floats) -> tuple[Floats, Floats]:
+        """The coefficients, and the penalized columns' residuals, in one pass over X."""
+        sample, count, both = self.sample, c.shape[1], np.hstack([c, pulled])
+        b, residuals = np.empty((self.layout.p, count)), np.zeros((2, count))
+        sums, penalized = both.sum(axis=0), sample.usable_scale * (sample.column_l2 > 0)
+        for part, x in self._chunks():
+            products = x.T @ both
+            products -= sample.centre[part, None] * sums
+            np.multiply(products[:, :count], self.weight[part, None], out=b[part])
+            b[part] *= self.weight[part, None]  # its square could overflow
+            slopes = products[:, count:] * penalized[part, None]
+            residuals = np.maximum(residuals, _largest(slopes, sample.unit[part]))
+        b[self.free] = t[1:] * sample.scale[self.free, None]
+        b[0] = t[0] - sample.centre[1:] @ b[1:]
+        return b, residuals
+
+
+def _largest(slopes: Floats, units: Floats) -> Floats:
+    sizes = np.abs(slopes)
+    return np.array([sizes.max(axis=0), (sizes / units[:, None]).max(axis=0)])
 
 
 def _loss_gradient(sample: TrainingSet, eta: Floats) -> Floats:
