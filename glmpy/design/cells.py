@@ -45,7 +45,9 @@ def stored(cells: Cells) -> Block:
     n_rows, width = len(cells.codes), cells.width
     if cells.values is None and n_rows * width <= _TINY:
         return np.equal.outer(cells.codes, np.arange(width)).astype(np.float64)
-    columns = np.maximum(cells.codes, 0)[:, None] + cells.pattern
+    columns = np.maximum(cells.codes, 0)[:, None]
+    if cells.values is not None:
+        columns = columns + cells.pattern
     present = (cells.codes >= 0)[:, None]
     with np.errstate(invalid="ignore"):
         values = present.astype(np.float64) if cells.values is None else present * cells.values
@@ -82,8 +84,7 @@ def _sparse(columns: Indices, values: Floats, width: int) -> Block:
 
 def join(n_rows: int, blocks: list[Block]) -> Design:
     """A design of these blocks; of one block, if they are tiny."""
-    design = Design(n_rows, blocks)
-    tiny = len(blocks) > 1 and n_rows * design.n_columns <= _TINY
+    tiny = len(blocks) > 1 and n_rows * sum([block.shape[1] for block in blocks]) <= _TINY
     if tiny and all(isinstance(block, np.ndarray) for block in blocks):
-        return Design(n_rows, [np.asfortranarray(np.concatenate(blocks, axis=1))])
-    return design
+        blocks = [np.asfortranarray(np.concatenate(blocks, axis=1))]
+    return Design(n_rows, blocks)

@@ -45,7 +45,7 @@ def read_data(first: Any, second: Any, reading: Reading) -> Dataset:
 def response_order(plan: BoundFormula, source: Any) -> list[Any] | None:
     """The order of a categorical response of numbers, which no Polars column can carry."""
     if plan.formula is None:
-        return category_order(source)
+        return None if isinstance(source, np.ndarray) else category_order(source)
     names = columns_of(plan.roles.response)
     node = plan.roles.response[0]
     as_it_is = (node.args[0] if node.calls("factor") else node).kind == "column"

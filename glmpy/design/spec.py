@@ -106,13 +106,15 @@ class Spec(Columns):
         functions, state = self.roles.functions, self.state
         scope = Scope(table, functions, state, impute=self.impute, missing=missing, lenient=True)
         design = build_for_prediction(self.pieces, scope)
+        scope.warn_of_unseen()
+        if not (given or need_strata or self.roles.offsets):
+            return NewRows(design, None, scope.missing, None)
         others = Scope(table, functions, state, missing=scope.missing, lenient=True)
         total = self._offset(others, given)
         codes = self._strata(others, given) if need_strata else None
         if codes is not None and (absent := codes == MISSING).any():
             others.flag(absent)
             codes[absent] = 0
-        scope.warn_of_unseen()
         return NewRows(design, total, others.missing, codes)
 
     def infinite_rows(self, newdata: Any) -> Mask | None:

@@ -220,11 +220,9 @@ class Term:
             parts.append(part)
         return reduce(lambda a, b: scipy.sparse.kron(a, b, format="csr"), parts)
 
-    def cells(self, scope: Scope) -> Cells:
-        return reduce(Cells.times, [variable.cells(scope) for variable in self.variables])
-
     def blocks(self, scope: Scope) -> list[Block]:
-        return [stored(self.cells(scope))]
+        cells = reduce(Cells.times, [variable.cells(scope) for variable in self.variables])
+        return [stored(cells)]
 
 
 Piece = Run | Term

@@ -201,6 +201,8 @@ def category_order(values: Any) -> list[Any] | None:
 
 def to_columns(name: str, values: Any) -> list[pl.Series]:
     """The columns of a vector, a matrix or a frame. Those without names are numbered."""
+    if type(values) is np.ndarray and values.ndim == 1 and values.dtype == _FLOAT:
+        return [pl.Series(name, values)]  # the usual y, spared a dozen tests of its type
     if is_frame(values):
         return to_frame(values, outcomes=column_names(values))[0].get_columns()
     if isinstance(values, np.ndarray) and values.dtype.names:  # as scikit-survival's y is

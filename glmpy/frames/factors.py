@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -22,17 +23,18 @@ MISSING, UNSEEN = -1, -2  # the codes of values that are no level
 CONTRASTS = ("treatment", "SAS", "sum", "helmert", "diff", "poly")
 ORDERED = ("helmert", "diff", "poly")
 
-_SHORT = 100  # below this many rows, a Python loop beats a call into Polars
-_LONG = 1000  # from this many, Polars finds the distinct values sooner than a set does
+_SHORT = 1000  # below this many rows, a Python loop beats a call into Polars
 _MOST_CONTRASTS = 2000  # these codings are dense, levels by levels
 
 
 def _as_labels(series: pl.Series) -> pl.Series:
     """A column as text, Booleans or numbers, with null for NaN."""
     dtype = series.dtype
+    if type(dtype) in TEXT:
+        return unnamed(series)
     if is_long(dtype):
         return series
-    if type(dtype) in TEXT or dtype.is_integer() or dtype == pl.Boolean:
+    if dtype.is_integer() or dtype == pl.Boolean:
         return unnamed(series)
     if dtype == pl.Date or dtype == pl.Datetime:
         return moment_labels(unnamed(series))
@@ -85,7 +87,7 @@ class Distinct:
         if labels.dtype.is_numeric():
             items = np.unique(exact_values(labels)).tolist() + [None] * bool(labels.null_count())
         else:
-            items = (labels.unique() if len(labels) >= _LONG else labels).to_list()
+            items = (labels.unique() if len(labels) >= _SHORT else labels).to_list()
         values = frozenset(items)
         return cls(values, None if order is None else tuple(order), series.dtype == pl.String)
 
@@ -149,7 +151,7 @@ class Levels:
         else:
             self._check_comparable(series, labels, name)
             codes = np.where(null_rows(labels), self._code_of[None], UNSEEN)
-        if series.dtype == pl.String or codes[codes.argmin()] != UNSEEN:
+        if codes[codes.argmin()] != UNSEEN or series.dtype == pl.String:
             return codes
         if of_text and getattr(series.dtype, "time_zone", None) and UTC_MARK not in self.values[0]:
             # Levels with no zone are read off the clock, and failing that as UTC.
@@ -170,7 +172,7 @@ class Levels:
         """The codes of labels that are of the levels' own type."""
         code_of = self._code_of
         if len(labels) < _SHORT and not is_long(labels.dtype):
-            return np.array([code_of.get(v, UNSEEN) for v in labels.to_list()], dtype=np.intp)
+            return np.array(list(map(code_of.get, labels.to_list(), repeat(UNSEEN))), np.intp)
         if type(labels.dtype) in TEXT:
             found = labels.cast(pl.String).cast(self._enum, strict=False).to_physical()
             codes = found.fill_null(strategy="zero").to_numpy().astype(np.intp)

@@ -40,7 +40,7 @@ def moment_labels(series: pl.Series) -> pl.Series:
 
 def is_long(dtype: pl.DataType) -> bool:
     """Whether a type holds numbers that no NumPy type can tell apart."""
-    return dtype.is_decimal() or dtype in (pl.Int128, pl.UInt128)
+    return type(dtype) in (pl.Decimal, pl.Int128, pl.UInt128)
 
 
 def long_numbers(series: pl.Series) -> NDArray[Any]:

@@ -81,6 +81,9 @@ class FrameTable:
         if len(names) > _FEW:
             wanted = set(names) if self.special else ()
             return {name: dtype for name, dtype in self.special.items() if name in wanted}
+        if self.frame.width <= _FEW:
+            dtypes = zip(self.frame.columns, self.frame.dtypes, strict=True)
+            return {n: dtype for n, dtype in dtypes if type(dtype) not in PLAIN and n in names}
         found = (self.frame.get_column(name, default=None) for name in names)
         return {c.name: c.dtype for c in found if c is not None and type(c.dtype) not in PLAIN}
 

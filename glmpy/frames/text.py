@@ -29,7 +29,9 @@ _DATE = (
 _MEASUREMENT = (
     r"^[-+\u2212<>~]?\s*(?:\d[\d,.]*|[.,]\d+)\s*([\p{L}°/'\"][\p{L}°/^²³23.%'\" ]{0,11})$"
 )
+_MAY_BE_UNPARSED = re.compile(rf"(?i)\W*(\d|{_MONTH} \d)")  # how all of those begin
 _ORDINALS = ["st", "nd", "rd", "th"]
+_MOSTLY = 0.8  # of the distinct values; the rest may be notes and markers
 _MANY = 10  # this many distinct values of one shape are no coincidence
 
 
@@ -72,7 +74,7 @@ def _unparsed(name: str, values: pl.Series, n_rows: int = 0) -> str | None:
 
     def mostly(matches: pl.Series) -> bool:
         count = int(matches.sum())
-        return count == n_words > 0 or count >= max(_MANY, 0.8 * n_words)
+        return count == n_words > 0 or count >= max(_MANY, _MOSTLY * n_words)
 
     is_date = folded.str.contains(_DATE)
     if mostly(is_date):
@@ -127,8 +129,10 @@ def not_numbers(name: str, series: pl.Series) -> GlmpyError:
 
 def check_not_unparsed(name: str, levels: Sequence[str], n_rows: int) -> None:
     """Refuse a String column that should have been read as numbers or dates."""
+    if not any(map(_MAY_BE_UNPARSED.match, levels)):
+        return
     values = pl.Series(levels, dtype=pl.String)
-    if not values.str.contains(r"\d").any() or not (cause := _unparsed(name, values, n_rows)):
+    if not (cause := _unparsed(name, values, n_rows)):
         return
     message = f"{cause}. To use it as a factor, write factor({quote(name)})."
     # Plain whole numbers that recur may be codes, made text on purpose.
