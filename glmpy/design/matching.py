@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -11,7 +11,7 @@ import polars as pl
 from glmpy.design.records import Surv
 from glmpy.errors import GlmpyError
 from glmpy.frames.convert import TEXT, is_a
-from glmpy.frames.tables import FrameTable, Table
+from glmpy.frames.tables import Table
 
 _KINDS: dict[Any, str] = {
     **{pl.Date: "dates", pl.Datetime: "dates", pl.Duration: "durations", pl.Time: "times of day"},
@@ -41,23 +41,32 @@ def _indexes(inputs: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             yield name, value.index
 
 
-def column_kinds(table: Table, names: Collection[str]) -> dict[str, str]:
+def column_kinds(table: Table, names: Any) -> dict[str, str]:
     """What each of these columns holds, leaving out those of numbers."""
-    dtypes = table.special_among(names) if isinstance(table, FrameTable) else {}
+    dtypes = table.special_among(names)
     return {name: _KINDS[type(dtype)] for name, dtype in dtypes.items() if type(dtype) in _KINDS}
 
 
-def check_kinds(table: Table, names: Collection[str], fitted: Mapping[str, str]) -> None:
-    """Times count as days, so they would pass unnoticed for numbers in another unit."""
-    if not isinstance(table, FrameTable):
+def check_kinds(
+    table: Table, names: Sequence[str], fitted: Mapping[str, str], others: str = "numbers"
+) -> None:
+    """Times count as days, so they would pass unnoticed for numbers in another unit.
+
+    `others` is what the columns that are not in `fitted` held.
+    """
+    if (now := column_kinds(table, names)) == fitted:
         return
-    now = column_kinds(table, names)
-    for name in {**fitted, **now} if now != fitted else ():
-        kinds = fitted.get(name, "numbers"), now.get(name, "numbers")
-        if kinds[0] == kinds[1] or "text" in kinds or name not in names or not table.has(name):
+    # Plain numbers in a matrix may well be days.
+    for name in {**fitted, **now} if table.has_names else now:
+        kinds = fitted.get(name, others), now.get(name, "numbers")
+        if kinds[0] == kinds[1] or "text" in kinds or "unknown" in kinds or name not in names:
             continue
-        if table.series(name).null_count() < table.n_rows:
-            raise GlmpyError(
-                f"{name!r} held {kinds[0]} in the fit, but now holds {kinds[1]} "
-                f"({table.series(name).dtype}). Give it the type that it had then."
-            )
+        if table.has_names and (
+            not table.has(name) or table.series(name).null_count() == table.n_rows
+        ):
+            continue
+        dtype = table.series(name).dtype if table.has_names else table.special_among(names)[name]
+        raise GlmpyError(
+            f"{name!r} held {kinds[0]} in the fit, but now holds {kinds[1]} ({dtype}). "
+            "Give it the type that it had then."
+        )

@@ -29,7 +29,7 @@ from glmpy.design.terms import Piece, Run
 from glmpy.errors import GlmpyError, NoFiniteFitError
 from glmpy.frames.convert import category_order, is_arrow, is_frame
 from glmpy.frames.missing import check_rows_left, warn_of_dropped
-from glmpy.frames.tables import MatrixTable, Table
+from glmpy.frames.tables import MatrixTable, Numbered, Table
 from glmpy.runtime.size import check_size
 
 
@@ -133,9 +133,13 @@ def make_spec(
         weights_column=reading.weights if isinstance(reading.weights, str) else None,
         offset_option=offset if isinstance(offset, str) else offset is not None,
         strata_labels=strata_labels,
-        kinds=column_kinds(table, plan.columns(reading) if table.has_names else ()),
+        kinds=column_kinds(table, plan.columns(reading) if table.has_names else _numbered(pieces)),
         offset_names=offset_names,
     )
+
+
+def _numbered(pieces: Sequence[Piece]) -> Numbered:
+    return Numbered(sum(piece.width for piece in pieces))
 
 
 def _plan(first: Any, second: Any, reading: Reading) -> tuple[BoundFormula, Table, dict[str, Any]]:

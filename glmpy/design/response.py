@@ -17,7 +17,7 @@ from glmpy.errors import GlmpyError, NoFiniteFitError, warn
 from glmpy.formula.evaluate import Scope
 from glmpy.frames.convert import TEXT, to_floats, unnamed
 from glmpy.frames.factors import Distinct, Levels
-from glmpy.frames.labels import label
+from glmpy.frames.labels import as_in_format_1, label
 from glmpy.frames.text import listed, near_duplicates, warn_of_odd_levels
 from glmpy.runtime.arrays import Floats
 
@@ -102,7 +102,7 @@ class Outcome:
     event_code: int = 1
     columns: tuple[str, ...] = ()  # of (failures, successes), or of a survival response
     successes_first: bool = False  # as the fit was given its counts
-    literal: bool = False  # of a format 1 file: it took times as they were, and counts by position
+    literal: bool = False  # of a format 1 file, whose times, counts and formula keep their meaning
 
     @classmethod
     def learn(
@@ -165,7 +165,7 @@ class Outcome:
             y = np.array(to_floats(column))
             if ((y >= 0) & (y <= 1)).all():
                 return y, None
-        codes = self.classes.codes(column, column.name)
+        codes = self.classes.codes(as_in_format_1(column) if self.literal else column, column.name)
         if (codes < 0).any():
             strays = unnamed(column).filter(codes < 0).unique()
             raise GlmpyError(

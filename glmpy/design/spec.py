@@ -26,6 +26,7 @@ from glmpy.errors import GlmpyError
 from glmpy.formula.evaluate import Scope
 from glmpy.frames.convert import is_frame
 from glmpy.frames.factors import MISSING
+from glmpy.frames.labels import as_in_format_1
 from glmpy.frames.missing import InfinityError, check_rows_left, warn_of_dropped, warn_of_infinities
 from glmpy.frames.tables import FrameTable, MatrixTable, Table
 from glmpy.matrix.design import Design
@@ -45,7 +46,7 @@ class Spec(Columns):
     weights_column: str | None
     offset_option: str | bool  # a column's name, True for an array, False for none
     strata_labels: list[str] | None
-    kinds: dict[str, str] | None = None  # of the columns that were not numbers; None if unknown
+    kinds: dict[str, str] | None = None  # what columns held, where not numbers; see `check_kinds`
     offset_names: list[str] | None = None  # if the offset was a frame
 
     def __repr__(self) -> str:
@@ -103,13 +104,12 @@ class Spec(Columns):
     def _new_rows(
         self, table: Table, given: Given, need_strata: bool, missing: Mask | None = None
     ) -> NewRows:
-        functions, state = self.roles.functions, self.state
-        scope = Scope(table, functions, state, impute=self.impute, missing=missing, lenient=True)
+        scope = Scope(table, impute=self.impute, missing=missing, lenient=True, **self._kept)
         design = build_for_prediction(self.pieces, scope)
         scope.warn_of_unseen()
         if not (given or need_strata or self.roles.offsets):
             return NewRows(design, None, scope.missing, None)
-        others = Scope(table, functions, state, missing=scope.missing, lenient=True)
+        others = Scope(table, missing=scope.missing, lenient=True, **self._kept)
         total = self._offset(others, given)
         codes = self._strata(others, given) if need_strata else None
         if codes is not None and (absent := codes == MISSING).any():
@@ -149,7 +149,7 @@ class Spec(Columns):
         arguments |= {key: value for key, value in named.items() if value is not None}
         rows = spec.complete_rows(table, arguments)
         check_rows_left(rows.n_input, rows.table.n_rows, rows.dropped, {}, refuse=False)
-        scope = self._scope(rows)
+        scope = rows.scope(impute=self.impute, **self._kept)
         data = spec.dataset(rows, scope, *spec.response(rows, isinstance(y, Surv)))
         check_weights(data.weights.sum())
         scope.warn_of_unseen()
@@ -161,14 +161,16 @@ class Spec(Columns):
         rows = self.complete_rows(table, arguments)
         if not rows.table.n_rows:
             return None
-        return self.dataset(rows, self._scope(rows), *self.response(rows), fitting=True)
+        return self.dataset(
+            rows, rows.scope(impute=self.impute, **self._kept), *self.response(rows), fitting=True
+        )
 
     def complete_rows(self, table: Table, arguments: dict[str, Any]) -> CompleteRows:
         nodes = [v.node for p in self.pieces if isinstance(p, Term) for v in p.variables]
         return complete_rows(table, self.runs, nodes, self.roles, arguments, self.impute)
 
     def response(self, rows: CompleteRows, surv: bool = False) -> tuple[Floats, Floats | None]:
-        scope = rows.scope(self.roles.functions, self.state)
+        scope = rows.scope(**self._kept)
         return self.outcome.read(RawResponse.of(self.roles, scope, rows.given, surv))
 
     def dataset(
@@ -182,9 +184,7 @@ class Spec(Columns):
     ) -> Dataset:
         """Build the design of complete rows, and put it with the rest."""
         design, parts = build(self.pieces, scope, rows.ready, n_jobs)
-        others = rows.scope(
-            self.roles.functions, self.state, weights=scope.weights, first=scope.first
-        )
+        others = rows.scope(weights=scope.weights, first=scope.first, **self._kept)
         weights = rows.weights()
         weights = weights if totals is None else weights * totals
         learns = scope.first and bool(scope.learnt)
@@ -206,17 +206,21 @@ class Spec(Columns):
             _source=Source(rows.table, parts, scope.learnt) if learns else None,
         )
 
-    def _scope(self, rows: CompleteRows) -> Scope:
-        return rows.scope(self.roles.functions, self.state, impute=self.impute)
+    @property
+    def _kept(self) -> dict[str, Any]:
+        """What every evaluation takes from the fit."""
+        functions, literal = self.roles.functions, self.outcome.literal
+        return {"functions": functions, "state": self.state, "literal": literal}
 
     def _table(
         self, newdata: Any, arguments: dict[str, Any], outcomes: Sequence[str] = ()
     ) -> Table:
         check_indexes({"newdata": newdata, **arguments})
         table = self._converted(newdata, arguments, outcomes)
-        if self.kinds is not None and self.columns_used is not None:
-            names = [*self.columns_used, *outcomes] if outcomes else self.columns_used
-            check_kinds(table, names, self.kinds)
+        if self.kinds is not None:
+            used = (self.columns_used or ()) if table.has_names else self.feature_names
+            names = [*used, *outcomes] if outcomes else used
+            check_kinds(table, names, self.kinds, "unknown" if self.outcome.literal else "numbers")
         return table
 
     def _converted(self, newdata: Any, arguments: dict[str, Any], outcomes: Sequence[str]) -> Table:
@@ -256,7 +260,9 @@ class Spec(Columns):
     def _strata(self, scope: Scope, given: Given) -> Codes | None:
         if self.strata_labels is None:
             return None
-        return strata_codes(strata_columns(self.roles, scope, given), self.strata_labels)
+        columns = strata_columns(self.roles, scope, given)
+        columns = list(map(as_in_format_1, columns)) if scope.literal else columns
+        return strata_codes(columns, self.strata_labels)
 
 
 @dataclass(frozen=True, eq=False)

@@ -40,6 +40,7 @@ class Context(ABC):
     lenient: bool = False  # whether a row that is not finite counts as missing, with a warning
     idle: Mask | None = None  # the rows that have no weight in the whole fit
     fitted: dict[str, Any] = field(default_factory=dict)  # in a fold, the whole fit's state
+    literal: bool = False  # as in format 1: all is float64, and times are read off the clock
     coded: dict[Node, tuple[Levels, Codes]] = field(default_factory=dict)  # by the survey
     _values: dict[Node, Any] = field(default_factory=dict)
     _variable: Node | None = None  # being computed; it may handle some columns' gaps itself

@@ -31,6 +31,7 @@ from glmpy.formula.functions import (
 from glmpy.formula.syntax import LONG, Node
 from glmpy.formula.transforms import TRANSFORMS, n_columns
 from glmpy.frames.convert import TEXT, to_columns, to_floats, to_series
+from glmpy.frames.labels import as_in_format_1
 from glmpy.frames.missing import InfinityError, missing_in, observed_mean, with_stand_ins
 from glmpy.frames.text import not_numbers
 from glmpy.runtime.arrays import Floats, Mask
@@ -82,7 +83,15 @@ class Scope(Context):
         first, *others = self.columns(node)
         if others:
             raise GlmpyError(f"{node.text} must give one value for each row.")
-        return first
+        if self.literal:
+            return as_in_format_1(first)
+        inner = node.args[0] if node.calls("factor") else node
+        if inner.kind == "column" or first.dtype != pl.Float64:
+            return first
+        with np.errstate(all="ignore"), _computing(inner):
+            again = replace(self, first=False, _variable=inner)  # its gaps are flagged already
+            digits = exact.long_labels(inner, first.to_numpy(), again)
+        return first if digits is None else digits
 
     def given_levels(self, node: Node) -> list[Any] | None:
         options = dict(node.keywords) if node.calls("factor") else {}
@@ -202,13 +211,16 @@ class Scope(Context):
         of_vectors = all(np.ndim(value) <= 1 for value in args)
         if not of_vectors and name != "%in%":
             args = [value[:, None] if np.ndim(value) == 1 else value for value in args]
-        compares = node.calls(*COMPARISONS, "%in%") and of_vectors and not any(map(is_text, args))
+        typed = of_vectors and not self.literal and not any(map(is_text, args))
+        compares = typed and (name in COMPARISONS or name == "%in%")
         if compares and exact.all_single(node.args, self.table):
             args = [exact.in_single(arg, self.evaluate) for arg in node.args]
         result = ELEMENTWISE[name](*args, **keywords)
-        if compares:
-            by_digits = exact.compare_long(node, args, self.table, self.evaluate)
-            result = result if by_digits is None else np.where(np.isnan(result), np.nan, by_digits)
+        if compares and (by_digits := exact.compare_long(node, args, self)) is not None:
+            result = np.where(np.isnan(result), np.nan, by_digits)
+        elif typed and name in exact.REMAINDERS:
+            by_digits = exact.from_long(node, args, result, self)
+            result = result if by_digits is None else by_digits.astype(np.float64)
         return result if is_text(result) else np.asarray(result, dtype=np.float64)[()]
 
     def _learning(self, node: Node, args: list[Any], keywords: dict[str, Any]) -> Any:

@@ -38,6 +38,13 @@ def moment_labels(series: pl.Series) -> pl.Series:
     return series.dt.convert_time_zone("UTC").dt.to_string(f"%F %T%.f{UTC_MARK}")
 
 
+def as_in_format_1(series: pl.Series) -> pl.Series:
+    """A column as files of format 1 labelled it: times by their own clocks, decimals as floats."""
+    if getattr(series.dtype, "time_zone", None):
+        return series.alias("").dt.replace_time_zone(None).alias(series.name)
+    return series.cast(pl.Float64) if series.dtype.is_decimal() else series
+
+
 def is_long(dtype: pl.DataType) -> bool:
     """Whether a type holds numbers that no NumPy type can tell apart."""
     return type(dtype) in (pl.Decimal, pl.Int128, pl.UInt128)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, overload
@@ -153,17 +153,21 @@ class MatrixTable:
 
     has_names = False
 
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: Block, times: dict[int, pl.DataType] | None = None) -> None:
         self.block = block
+        self.times = times or {}  # the types of the columns that came as dates or times
         self.n_rows: int = block.shape[0]
 
     @classmethod
     def of(cls, values: Any, name: str, n_columns: int | None = None) -> MatrixTable:
         """Read `values` without a copy where possible, and check its width if one is given."""
+        times: dict[int, pl.DataType] = {}
         if is_frame(values):
             table = FrameTable.of(values)
+            special = table.special_among(table.columns)
+            times = _times((table.frame.get_column_index(n), table.series(n)) for n in special)
             values = np.hstack([np.empty((table.n_rows, 0)), *table.blocks(table.columns)])
-        block = values if scipy.sparse.issparse(values) else _dense(values, name)
+        block = values if scipy.sparse.issparse(values) else _array(values, name)
         if block.ndim == 1:
             one_row = n_columns is not None and n_columns != 1 and block.shape[0] == n_columns
             block = block.reshape((1, -1) if one_row else (-1, 1))
@@ -173,7 +177,17 @@ class MatrixTable:
             raise GlmpyError(f"{name} has {block.shape[1]} columns, but the fit has {n_columns}.")
         if block.dtype.kind == "c":
             raise GlmpyError(f"{name} must hold real numbers, got {block.dtype}.")
-        return cls(block if isinstance(block, np.ndarray) else _canonical(block))
+        if not isinstance(block, np.ndarray):
+            return cls(_canonical(block))
+        if block.dtype.kind != "f":
+            columns = [to_series(f"x{j}", column) for j, column in enumerate(block.T)]
+            block = np.array(list(map(to_floats, columns))).T.reshape(block.shape)
+            times = _times(enumerate(columns))
+        return cls(block, times)
+
+    def special_among(self, names: Sequence[str]) -> dict[str, pl.DataType]:
+        """The types of the columns that came as dates or times. `names` are those of all."""
+        return {names[j]: dtype for j, dtype in self.times.items()}
 
     def has(self, name: str) -> bool:
         return False
@@ -190,7 +204,7 @@ class MatrixTable:
         rows, columns = self._infinite_cells()
         block = self.block.copy()
         block[rows[spare[rows]], columns[spare[rows]]] = 0
-        return MatrixTable(block)
+        return MatrixTable(block, self.times)
 
     def _infinite_cells(self) -> Any:
         return (abs(self.block) == np.inf).nonzero()
@@ -208,7 +222,11 @@ class MatrixTable:
 Table = FrameTable | MatrixTable
 
 
-def _dense(values: Any, name: str) -> Block:
+def _times(columns: Iterable[tuple[int, pl.Series]]) -> dict[int, pl.DataType]:
+    return {j: c.dtype for j, c in columns if c.dtype.is_temporal() and c.null_count() < len(c)}
+
+
+def _array(values: Any, name: str) -> Block:
     if isinstance(values, np.ma.MaskedArray):
         values = np.ma.filled(values.astype(np.float64), np.nan)
     try:
@@ -217,13 +235,7 @@ def _dense(values: Any, name: str) -> Block:
         raise GlmpyError(f"The rows of {name} differ in length.") from None
     if array.dtype in (np.float64, np.float32):
         return np.require(array, requirements="A")
-    if array.dtype.kind in "biuf":
-        return array.astype(np.float64)
-    if array.dtype.kind == "c" or array.ndim not in (1, 2):
-        return array
-    columns = array.T if array.ndim == 2 else [array]
-    floats = [to_floats(to_series(f"x{j}", column)) for j, column in enumerate(columns)]
-    return np.array(floats).T.reshape(array.shape)
+    return array.astype(np.float64) if array.dtype.kind in "biuf" else array
 
 
 def _canonical(matrix: Any) -> Block:

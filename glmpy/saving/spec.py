@@ -6,6 +6,8 @@ import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from glmpy.design.plan import Roles
 from glmpy.design.response import Outcome
 from glmpy.design.spec import Spec
@@ -63,6 +65,7 @@ STATE["means from "] = "means from "
 # What transforms and cut() learn. A transform's `apply` takes these as its parameters.
 PARAMETERS = _keys("center scale degree mean a b knots intercept width breaks labels")
 
+_LAST_DAY = 2_932_896  # of the year 9999, counted from 1970
 _NAME_OF = {record.cls: name for name, record in RECORDS.items()}
 _WRAPPED = {"numbered": Numbered, "float": float, "tuple": tuple}
 
@@ -153,7 +156,7 @@ def _passed(name: str, functions: Functions) -> Any:
 
 
 def with_level_weights(spec: Spec, mean: Floats) -> Spec:
-    """For a file that lacks them: each factor's weights, from the means of its main effect."""
+    """For format 1, from its columns' means: each factor's weights, and what held no dates."""
     weights, start = {}, 0
     for piece in spec.pieces:
         if isinstance(piece, Term) and len(piece.variables) == 1:
@@ -170,4 +173,7 @@ def with_level_weights(spec: Spec, mean: Floats) -> Spec:
         return Term(tuple(variables))
 
     pieces = tuple(weighed(p) if isinstance(p, Term) else p for p in spec.pieces)
-    return replace(spec, pieces=pieces)
+    large = np.flatnonzero(np.abs(mean) > _LAST_DAY).tolist()
+    names = [n for p in pieces for n in (p.names if isinstance(p, Run) else [""] * p.width)]
+    kinds = {names[j]: "numbers" for j in large if names[j]}
+    return replace(spec, pieces=pieces, kinds=kinds)
