@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from glmpy.design import Dataset, Response
 from glmpy.design.census import Census, Tally, strata_with_weight
-from glmpy.design.factors import label_codes
 from glmpy.errors import GlmpyError
+from glmpy.frames.factors import label_codes
 from glmpy.runtime.arrays import Indices
 
 _WINDOW = 2**12  # rows of a stratum that are shuffled together, where there are too many to list

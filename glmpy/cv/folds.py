@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from glmpy.cv.dealing import Dealer, dealt, places, shuffle
 from glmpy.design import Dataset, Response, Stream
 from glmpy.design.census import Tally
-from glmpy.design.factors import label_codes
 from glmpy.errors import GlmpyError
 from glmpy.families.base import BaseFamily
+from glmpy.frames.factors import label_codes
 from glmpy.runtime.arrays import Indices
 from glmpy.solver.problem import Partition, Problem, Split
 

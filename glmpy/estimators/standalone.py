@@ -9,9 +9,9 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike, NDArray
 
-from glmpy.design.convert import column_names, is_frame
-from glmpy.design.tables import MatrixTable
 from glmpy.errors import GlmpyError
+from glmpy.frames.convert import column_names, is_frame
+from glmpy.frames.tables import MatrixTable
 from glmpy.runtime.checks import choice
 
 

@@ -16,8 +16,8 @@ import scipy.sparse
 
 from glmpy.design import Spec
 from glmpy.design.records import Mask
-from glmpy.design.syntax import Node
 from glmpy.design.terms import Factor, Numbers, Run, Term
+from glmpy.formula.syntax import Node
 from glmpy.model.coefficients import OK, Coefficients
 from glmpy.runtime.arrays import Floats, Indices
 from glmpy.solver.training_set import TrainingSet

@@ -1,3 +1,0 @@
-"""Moved to glmpy.frames.tables."""
-
-from glmpy.frames.tables import MatrixTable  # noqa: F401
