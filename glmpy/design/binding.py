@@ -1,3 +1,0 @@
-"""Moved to glmpy.formula.binding."""
-
-from glmpy.formula.binding import variables_in  # noqa: F401

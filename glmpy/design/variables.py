@@ -1,3 +1,0 @@
-"""Moved to glmpy.formula.variables."""
-
-from glmpy.formula.variables import remembering  # noqa: F401
