@@ -90,6 +90,7 @@ def problem_of(case, options):
     """The problem that `glmnet` would solve."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(glmpy.api, "fit_path", lambda problem, alpha: problem)
+        patch.setattr(glmpy.GlmnetFit, "of", lambda problem: problem)
         return case.fit(**options)
 
 
