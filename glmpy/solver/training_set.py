@@ -13,6 +13,7 @@ from glmpy.matrix.layout import Columns
 from glmpy.model.coefficients import OK, Coefficients, Links
 from glmpy.newton._certificate import Certificate
 from glmpy.penalty._penalty import Penalty
+from glmpy.penalty.kinds import KINDS
 from glmpy.penalty.spec import PenaltySpec
 from glmpy.runtime.arrays import Floats, Indices
 from glmpy.solver.problem import Problem, Split
@@ -129,13 +130,18 @@ class TrainingSet:
         self.blocks = np.searchsorted(self.block_of[members], np.arange(len(self.l1) + 1)), members
 
     def penalty_with(
-        self, l1: Floats, l2: Floats, tied: bool, blocks: tuple[Indices, ...] = ()
+        self,
+        l1: Floats,
+        l2: Floats,
+        tied: bool,
+        blocks: tuple[Indices, ...] = (),
+        kind: str = "elastic_net",
     ) -> Penalty:
         standardization = self.centre, self.usable_scale, self.unit
         limits = self.limits or (None, None)
         floating = self.problem.family.response_kind == "classes" and not tied
         arguments: Any = *standardization, l1, l2, *limits, *(blocks or (None, None)), floating
-        return Penalty(self.problem.outputs, tied, *arguments)
+        return Penalty(self.problem.outputs, tied, *arguments, KINDS[kind]())
 
     def take_gradient(self, gradient: Floats) -> None:
         """From the gradient at the null fit: the size of tolerances, and lambda_max."""
@@ -152,12 +158,7 @@ class TrainingSet:
         if self.unit_gradient < noise:
             self.largest_gradient = self.unit_gradient = 0
             return  # only rounding error is left to explain
-        squares = size**2
-        if self.problem.family.tied:
-            squares = squares.sum(axis=0, keepdims=True)
-        if self.blocks:
-            squares = np.array([np.bincount(self.block_of, s, len(self.l1)) for s in squares])
-        self.lasso_max = float((np.sqrt(squares) / np.where(self.l1 > 0, self.l1, 1)).max())
+        self.lasso_max = self.penalty.lasso_max(np.ascontiguousarray(size))
 
     @property
     def column_l2(self) -> Floats:
