@@ -12,7 +12,7 @@ from glmpy.design import Stream
 from glmpy.errors import ConvergenceWarning, GlmpyError, warn
 from glmpy.model.coefficients import Coefficients, failure
 from glmpy.model.path import FittedPath
-from glmpy.model.tables import terms_used
+from glmpy.model.tuning import terms_used
 from glmpy.penalty.spec import PenaltySpec
 from glmpy.runtime.checks import number, whole
 from glmpy.runtime.parallel import Workers

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -11,11 +11,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from glmpy.design import Spec
 from glmpy.errors import GlmpyError
-from glmpy.model import tables
+from glmpy.model.coefficients import STATUS_NAMES, Coefficients
 from glmpy.model.fitted import FittedModel
-from glmpy.model.path import FittedPath, Record
-from glmpy.model.selection import Choice, Curve, select
+from glmpy.model.path import RIDGE_ALPHA, FittedPath, Record
+from glmpy.model.selection import CLEAR, TIE, Choice, Curve, pooled, select
 from glmpy.penalty.spec import PenaltySpec
 from glmpy.runtime.arrays import Floats, Indices
 from glmpy.runtime.checks import choice, fraction
@@ -103,12 +104,43 @@ class Tuning(Record):
 
     @property
     def results(self) -> pl.DataFrame:
-        return tables.candidates(self.curves, self.fits)
+        frames = []
+        for curve in self.curves:
+            fit, first = self.fits[curve.alpha], curve.lambdas[:1].sum()
+            top = fit.training.lasso_max / max(curve.alpha, RIDGE_ALPHA) or first or 1
+            columns = {
+                "alpha": curve.alpha,
+                "lambda": curve.lambdas,
+                **({} if fit.refits is None else {"gamma": np.array(curve.gammas)[:, None]}),
+                "lambda_fraction": curve.lambdas / top,
+                "cvm": curve.estimates[0],
+                "cvsd": curve.estimates[1],
+                "nonzero": np.append(fit.df, np.full(len(curve.lambdas) - len(fit.df), np.nan)),
+                "status": curve.status,
+            }
+            frames.append(_frame(curve.status.shape, columns))
+        return pl.concat(frames).cast({"nonzero": pl.Int64})
 
     @property
     def fold_results(self) -> pl.DataFrame:
-        return tables.by_fold(
-            self.curves, self.fold_labels, self.fold_repeats, self.fit.refits is not None
+        # No Polars query makes this frame, since one can hang in a forked process.
+        frames, repeats, relaxed = [], self.fold_repeats, self.fit.refits is not None
+        for curve in self.curves:
+            used = np.flatnonzero(curve.weights)
+            columns = {
+                "alpha": curve.alpha,
+                "lambda": curve.lambdas[:, None],
+                **({"gamma": np.array(curve.gammas)[:, None, None]} if relaxed else {}),
+                **({"repeat": np.array(repeats)[used]} if max(repeats) else {}),
+                "fold": used,
+                "weight": curve.weights[used],
+                "loss": curve.losses[used].transpose(1, 2, 0),
+                "status": curve.statuses[used].transpose(1, 2, 0),
+            }
+            frames.append(_frame((*curve.status.shape, len(used)), columns))
+        frame = pl.concat(frames)
+        return pl.DataFrame(
+            frame.to_dict() | {"fold": pl.Series(self.fold_labels).gather(frame["fold"])}
         )
 
     @property
@@ -154,7 +186,18 @@ class Tuning(Record):
         limit = curve.one_se_limit(curve.best)
         if rule == "1se":
             return curve.largest_within(limit)
-        return tables.sparsest(self.curves if alpha is None else [curve], self.fits, limit)
+        return self._sparsest(self.curves if alpha is None else [curve], limit)
+
+    def _sparsest(self, curves: Sequence[Curve], limit: float) -> Choice:
+        """Of the candidates that cost at most `limit`, the best of those with the fewest terms."""
+        found = []
+        for curve in curves:
+            fit = self.fits[curve.alpha]
+            counts = terms_used(fit.spec, fit.path)[1].sum(axis=0)
+            for blend, index in np.argwhere(curve.cost <= limit).tolist():
+                rank = counts[index], curve.cost[blend, index], -curve.alpha, index, -blend
+                found.append((rank, curve.choice(blend, index)))
+        return min(found, key=lambda pair: pair[0])[1]
 
     def model_of(self, chosen: Choice) -> FittedModel:
         return self.fits[chosen.alpha].model_at([chosen.index], chosen.gamma)
@@ -172,7 +215,19 @@ class Tuning(Record):
         >>> cv.compare_alphas().columns
         ['alpha', 'lambda', 'nonzero', 'cvm', 'cvsd', 'difference', 'se', 'distinguishable']
         """
-        return tables.against_winner(self.curves, self.fits, self._curve(None))
+        baseline, rows = self._curve(None).losses[:, self.best.blend, self.best.index], []
+        relaxed = self.fit.refits is not None
+        for curve in self.curves:
+            row: dict[str, Any] = {"alpha": curve.alpha}
+            if (best := curve.best) is not None:
+                gaps = curve.losses[:, best.blend, best.index] - baseline
+                difference, error = map(float, pooled(gaps, curve.weights, curve.overlap))
+                row |= {"lambda": best.lambda_, **({"gamma": best.gamma} if relaxed else {})}
+                row |= {"nonzero": int(self.fits[curve.alpha].df[best.index]), "cvm": best.cvm}
+                row |= {"cvsd": best.cvsd, "difference": difference, "se": error}
+                row["distinguishable"] = abs(difference) > CLEAR * error + TIE * abs(best.cvm)
+            rows.append(row)
+        return pl.DataFrame(rows, infer_schema_length=None)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -185,3 +240,15 @@ class Nesting:
     s: str
     results: pl.DataFrame
     tuned: Tuning
+
+
+def _frame(shape: tuple[int, ...], columns: dict[str, Any]) -> pl.DataFrame:
+    flat = {name: np.broadcast_to(values, shape).ravel() for name, values in columns.items()}
+    status = pl.Series(STATUS_NAMES).gather(flat["status"])
+    return pl.DataFrame(flat | {"status": status}, nan_to_null=True)
+
+
+def terms_used(spec: Spec, fits: Coefficients) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
+    """The terms that some fit uses, and used[term, fit]."""
+    terms, first = np.unique(spec.term_of[fits.columns], return_index=True)
+    return terms, np.logical_or.reduceat(fits.used, first) if len(terms) else fits.used

@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from glmpy.design import Dataset
 from glmpy.errors import GlmpyError
 from glmpy.model.fitted import FittedModel
 from glmpy.model.metrics import Measure, auc, dense_ranks
+from glmpy.model.path import FittedPath
 from glmpy.results.base import Default, Fit, Which
 from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats
@@ -131,10 +131,9 @@ class Assessment(Fit):
         >>> glmpy.cv_glmnet("sex ~ .", birds, family="binomial").confusion(birds)["count"].sum()
         333
         """
-        model, data, eta = self._classified(
-            "confusion", s, alpha, gamma, newdata, y, weights, offset
-        )
-        p = model.family.mean(eta)
+        model = _classifier("confusion", *self._resolve(s, alpha, gamma))
+        data = model.spec.read(newdata, y, weights=weights, offset=offset)
+        p = model.family.mean(model.fits.eta(data.design, data.offset, None, Team())[0])
         return _confusion_table(data.response.y, data.weights, p, model.spec.output_labels)
 
     def roc(
@@ -160,22 +159,19 @@ class Assessment(Fit):
         >>> glmpy.cv_glmnet("sex ~ .", birds, family="binomial").roc(birds).auc > 0.95
         True
         """
-        model, data, eta = self._classified("roc", s, alpha, gamma, newdata, y, weights, offset)
+        model = _classifier("roc", *self._resolve(s, alpha, gamma))
+        data = model.spec.read(newdata, y, weights=weights, offset=offset)
+        eta = model.fits.eta(data.design, data.offset, None, Team())[0]
         return Roc.of(data.response.y, data.weights, eta[0], model.family.mean(eta)[0])
 
-    def _classified(
-        self, purpose: str, s: Which, alpha: float | None, gamma: float | None, *given: Any
-    ) -> tuple[FittedModel, Dataset, Floats]:
-        """The model, the new data, and its eta[output, row]."""
-        (fit, at, gamma), (newdata, y, weights, offset) = self._resolve(s, alpha, gamma), given
-        if fit.classes is None or (purpose == "roc" and fit.spec.outcome.n_outputs):
-            kinds = "binomial" if purpose == "roc" else "binomial or multinomial"
-            raise GlmpyError(f"{purpose} needs a {kinds} fit, and this one is {fit.family.label}.")
-        if not is_one(at):
-            raise GlmpyError(f"{purpose} needs one lambda as s, got {at!r}.")
-        data = fit.spec.read(newdata, y, weights=weights, offset=offset)
-        model = model_at(fit, at, gamma)
-        return model, data, model.fits.eta(data.design, data.offset, None, Team())[0]
+
+def _classifier(purpose: str, fit: FittedPath, s: Any, gamma: float) -> FittedModel:
+    if fit.classes is None or (purpose == "roc" and fit.spec.outcome.n_outputs):
+        kinds = "binomial" if purpose == "roc" else "binomial or multinomial"
+        raise GlmpyError(f"{purpose} needs a {kinds} fit, and this one is {fit.family.label}.")
+    if not is_one(s):
+        raise GlmpyError(f"{purpose} needs one lambda as s, got {s!r}.")
+    return model_at(fit, s, gamma)
 
 
 def _confusion_table(y: Floats, w: Floats, p: Floats, classes: list[Any]) -> pl.DataFrame:

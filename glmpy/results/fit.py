@@ -24,7 +24,7 @@ class GlmnetFit(FittedPath, Methods):
     Wherever a method takes `s`, that is one lambda, several, or None for the whole grid. A lambda
     off the grid is solved exactly, from the data that the fit refers to, and `inf` is the model
     with no penalized feature. `gamma` blends a relaxed fit: 1 is the penalized fit and 0 its
-    unpenalized refit.
+    unpenalized refit. By default `s` is the whole grid and `gamma` is 1.
 
     Attributes
     ----------

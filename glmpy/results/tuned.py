@@ -37,7 +37,8 @@ class CVGlmnetFit(Tuning, Methods):
     Wherever a method takes `s`, that is "min" (the best model), "1se" (its alpha's largest lambda
     within one standard error), "sparsest" (the fewest terms within one standard error, over all
     alphas), R's "lambda.min" or "lambda.1se", or lambdas as `GlmnetFit` takes them. `alpha`
-    picks another alpha of the grid, and `gamma` another blend of a relaxed fit.
+    picks another alpha of the grid, and `gamma` another blend of a relaxed fit. By default `s`
+    is "min", and `alpha` and `gamma` are those that it selects.
 
     Attributes
     ----------

@@ -12,8 +12,9 @@ from glmpy.design import Stream
 from glmpy.errors import ConvergenceWarning, GlmpyError, warn
 from glmpy.frames.scratch import removes_scratch
 from glmpy.model.coefficients import NO_FINITE_FIT, OK, failure
+from glmpy.model.hazards import Hazards
 from glmpy.model.path import RIDGE_ALPHA, FittedPath
-from glmpy.model.training import Training, changed_data
+from glmpy.model.training import Training, changed_data, checksum_of, offset_mean
 from glmpy.newton._certificate import DEFAULT_TOL
 from glmpy.newton._path import NEARLY_PERFECT, Ending
 from glmpy.runtime._team import Team
@@ -23,7 +24,7 @@ from glmpy.solver.engine import Solved
 from glmpy.solver.entry import Solver
 from glmpy.solver.plateau import on_plateau
 from glmpy.solver.problem import ALL_ROWS, PathJob, Problem
-from glmpy.solver.records import path_of, training_of
+from glmpy.solver.references import referenced
 from glmpy.solver.route import ending
 from glmpy.solver.training_set import TrainingSet
 
@@ -45,6 +46,47 @@ def grid(sample: TrainingSet, alpha: float) -> Floats:
     return sample.lasso_max / max(alpha, RIDGE_ALPHA) * ratio**steps
 
 
+def _training_of(sample: TrainingSet) -> Training:
+    data, given = sample.problem.data, sample.columns.given
+    return Training(
+        nobs=data.nobs if isinstance(data, Stream) else len(data.weights),
+        n_input=data.n_input,
+        dropped=data.dropped,
+        imputed=data.imputed,
+        weight=sample.weight,
+        null_loss=sample.null_loss,
+        null=referenced(sample.null_fit(), np.array([np.inf]), sample),
+        lasso_max=sample.lasso_max,
+        mean=given(sample.mean + sample.columns.shift),
+        sd=given(sample.sd),
+        offset_mean=0.0 if sample.problem.family.has_intercept else offset_mean(data),
+        checksum=checksum_of(data),
+    )
+
+
+def _path_of(solved: Solved, training: Training, team: Team) -> FittedPath:
+    """The fits of a job on all rows, up to its first failure."""
+    problem, good = solved.sample.problem, slice(solved.fits.converged)
+    path, hazards = solved.fits[good], None
+    if problem.family.has_baseline:
+        hazards = Hazards.of(problem.dataset, problem.family, path, team)
+    return FittedPath(
+        problem.data.spec,
+        problem.family,
+        problem.options,
+        solved.sample.penalties,
+        training,
+        solved.job.alpha,
+        solved.sample.lambda_max(solved.job.alpha),
+        solved.job.lambdas[good],
+        path,
+        None if solved.refits is None else solved.refits[good],
+        hazards,
+        {},
+        problem.data,
+    )
+
+
 @dataclass(frozen=True)
 class Attempt:
     """A path on all rows. `fit` has the lambdas before the first failure, if there was one."""
@@ -58,7 +100,7 @@ class Attempt:
     @classmethod
     def of(cls, solved: Solved, training: Training, team: Team) -> Attempt:
         job, fits = solved.job, solved.fits
-        status, fit = int(fits.status.max(initial=OK)), path_of(solved, training, team)
+        status, fit = int(fits.status.max(initial=OK)), _path_of(solved, training, team)
         rule = ending(job, solved.sample)
         ended = len(fits) > 1 and rule is not None and rule.ends(len(fits) - 1, *fits.loss[-2:])
         capped = len(fits) < len(job.lambdas) and not ended
@@ -95,7 +137,7 @@ def fit_all_rows(solver: Solver, alphas: Sequence[float]) -> list[Attempt]:
     sample, options = solver.all_rows(), solver.problem.options
     if sample.status != OK:
         raise failure(sample.status, sample.cause)
-    finish, default = partial(_attempts, training_of(sample)), options.lambdas is None
+    finish, default = partial(_attempts, _training_of(sample)), options.lambdas is None
     # Under a loose tolerance the gains are mostly noise, which must not pass for a stall.
     patience = np.inf if options.tol <= DEFAULT_TOL else -np.inf
     rules = (patience if default else None), options.dfmax
@@ -170,7 +212,7 @@ def fit_off_grid(fit: FittedPath, lambdas: Floats) -> FittedPath:
         if isinstance(data, Stream) or not len(fit.training.checksum):
             if (sample := solver.all_rows()).status != OK:
                 raise changed_data()
-            fit.training.require_same_moments(training_of(sample))
+            fit.training.require_same_moments(_training_of(sample))
         (attempt,) = solver.solve([job], partial(_attempts, fit.training), _OFF_GRID_EFFORT)
     if attempt.status != OK:
         raise failure(attempt.status, attempt.fit.path.cause)

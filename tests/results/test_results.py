@@ -296,3 +296,20 @@ def test_stability_under_ridge_uses_the_best_other_alpha_or_is_refused():
     for ask in (ridge.stability, lambda: ridge.plot("stability"), lambda: cv.stability(alpha=0)):
         with pytest.raises(GlmpyError, match="alpha above 0"):
             ask()
+
+
+def test_a_path_takes_its_own_alpha_and_no_other():
+    fit = glmpy.glmnet([1, 2, 3], [2, 4, 5], alpha=0.5)
+    assert_array_equal(fit.predict([4], alpha=0.5), fit.predict([4], None))
+    with pytest.raises(GlmpyError, match="alpha=1 was not fitted"):
+        fit.coef(alpha=1)
+
+
+def test_a_pickled_tuning_has_no_row_and_stays_frozen(birds):
+    cv = glmpy.cv_glmnet("body_mass_g ~ .", birds, alpha=1, nfolds=3, keep=True)
+    again = pickle.loads(pickle.dumps(cv))
+    assert again.foldid is again.held_out is again.penalties is again.fit.data is None
+    assert_array_equal(again.predict(birds), cv.predict(birds, "min"))
+    assert not again.fit.lambdas.flags.writeable
+    with pytest.raises(AttributeError):
+        again.fit.anything = 1
