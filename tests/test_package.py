@@ -1,6 +1,7 @@
 """The docstrings' examples, and the shape of the imports."""
 
 import doctest
+import graphlib
 import importlib
 import re
 import subprocess
@@ -76,6 +77,7 @@ def test_imports_run_one_way():
         if LAYERS.index(layer[other]) > LAYERS.index(layer[name])
     ]
     assert graph["glmpy.api"] and graph["glmpy._cd"] and not upward
+    graphlib.TopologicalSorter(graph).prepare()  # raises on a cycle
 
 
 def test_importing_glmpy_loads_no_heavy_library():
