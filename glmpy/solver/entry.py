@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -45,12 +46,18 @@ class Solver:
         workers.expect(sum(len(job.lambdas) for job in jobs))
         tasks, work = engine.tasks(jobs, workers)
         local = engine.streamed or all(job.split is ALL_ROWS for job in jobs)
-        shared = self._shared.setdefault(finish, (engine, finish))
-        done = (workers.map if local else workers.spread)(_run, shared, tasks, effort * work)
+        shared = self._shared.setdefault(finish, _Shared(engine, finish))
+        done = (workers.map if local else workers.spread)(_Shared.run, shared, tasks, effort * work)
         results = dict(zip(chain(*tasks), chain(*done), strict=True))
         return [results[job] for job in jobs]
 
 
-def _run(shared: tuple[Engine, Finish[T]], jobs: Sequence[PathJob], team: Team) -> list[T]:
-    engine, finish = shared
-    return finish(engine.solve(jobs, team), team)
+@dataclass(frozen=True)
+class _Shared:
+    """Not a tuple, whose items Dask would pickle apart, each with its own copy of the data."""
+
+    engine: Engine
+    finish: Finish[Any]
+
+    def run(self, jobs: Sequence[PathJob], team: Team) -> list[Any]:
+        return self.finish(self.engine.solve(jobs, team), team)
