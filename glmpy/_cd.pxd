@@ -25,7 +25,7 @@ cdef class Descent(Owner):
     cdef void _list_near(self, double least) noexcept nogil
     cdef int start(self, HessianModel model, int origin, int gradient) except -1 nogil
     cdef void _displace(self, HessianModel model, const double* start) noexcept nogil
-    cdef int mend(self, HessianModel model, double ratio) except -1 nogil
+    cdef int mend(self, HessianModel model, double least) except -1 nogil
     cdef size solve(self, HessianModel model, double target, size budget) except -1 nogil
     cdef size _solve_stored(self, HessianModel model, double target, size budget) except -1 nogil
     cdef size _solve_implicit(self, HessianModel model, double target, size budget) except -1 nogil

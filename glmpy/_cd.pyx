@@ -17,8 +17,7 @@ from glmpy.quadratic._subset cimport column_dot
 
 cdef double RUNAWAY = 1e12  # a residual that grows so much shows a model broken by rounding error
 cdef double TINY = 0.1  # of the target: a solved face's residuals, not worth a product with H
-# What `mend` visits: a share of the worst residual, and half a tolerance. What it moves for.
-cdef double KINKED = 0.1, LEAST_KINKED = 0.5, WORTH_MENDING = 0.2
+cdef double WORTH_MENDING = 0.2  # tolerances: a smaller residual passes with room to spare
 cdef double LEADING = 0.9  # of the worst residual: the few groups that a cautious sweep moves
 cdef double NEAR = 0.985  # of lambda alpha: a group with a lower score seldom enters
 cdef double MOST_MOMENTUM = 0.75  # more would overshoot on all but the slowest problems
@@ -173,9 +172,9 @@ cdef class Descent(Owner):
         difference(self.ws.count, self.ws.v[BETA], start, self._a)
         model.add(model.state, self.ws.every, self.ws.count, self._a)
 
-    cdef int mend(self, HessianModel model, double ratio) except -1 nogil:
-        """Sweep the few groups where a guess is worst, at the path's kinks. Sparse fits gain."""
-        self._list_residuals(self.ws.v[RESIDUAL], max(KINKED * ratio, LEAST_KINKED))
+    cdef int mend(self, HessianModel model, double least) except -1 nogil:
+        """One sweep, over only the groups whose last measured residual is over `least`."""
+        self._list_residuals(self.ws.v[RESIDUAL], least)
         self._sweep(model, WORTH_MENDING)
         return 0
 

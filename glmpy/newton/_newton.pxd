@@ -36,7 +36,7 @@ cdef class Newton(Owner):
     cdef double _lambda
     cdef Trial _trial
     cdef size _steps, _sweeps, _stale, _idle, _overflows
-    cdef bint _moved, _urgent, _failed
+    cdef bint _moved, _urgent, _touched, _failed
     cdef double _value, _ratio, _best, _length, _noise, _slack
     cdef void restart(self, double lam, double alpha, bint may_stay) noexcept nogil
     cdef int leap(self, double t) except -1 nogil
@@ -50,7 +50,7 @@ cdef class Newton(Owner):
     cdef int _step(self, double ratio) except -1 nogil
     cdef int _propose(self) noexcept nogil
     cdef double _largest(self, int vector) noexcept nogil
-    cdef int _prepare(self, int origin, int gradient) except -1 nogil
+    cdef int _prepare(self) except -1 nogil
     cdef int _descend(self, double ratio) except -1 nogil
     cdef int _retreat(self, double rise) noexcept nogil
     cdef int _conclude(self, bint failed) noexcept nogil

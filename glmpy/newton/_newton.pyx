@@ -17,6 +17,8 @@ cdef double NOISE = 1e-13  # in a loss, as a share of the sizes of its terms
 cdef double SQUARES_NOISE = 1e-3  # of least squares, which rises a little only by rounding error
 cdef double FAINTEST = 1e-9  # of the null fit's gradient; to follow a fainter one, digits run out
 cdef double GOOD_GUESS = 0.8  # tolerances: a guess so close is evaluated as it stands
+cdef double KINKED = 0.1, LEAST_KINKED = 0.5  # of its worst residual, and in tolerances: at a kink
+cdef double NEAR_MISS = 3, MISSED = 0.2  # tolerances: the worst residual; any with a part in it
 cdef double PROGRESS = 0.99, BRISK = 0.5  # of a residual: any gain; what a sound Hessian gains
 # A descent's target, in tolerances. Sweeps through X are as dear as evaluations, so they leave less
 # margin, at first. A model that is not exact is solved only to a share of the residual.
@@ -49,7 +51,7 @@ cdef class Newton(Owner):
         self._lambda, self.point.gauged = lam, self.certificate.needs_floor(lam)
         self._trial, self._moved = START, may_stay
         self._steps = self._sweeps = self._stale = self._idle = self.history.iterates = 0
-        self._urgent = self._overflows = 0
+        self._urgent = self._touched = self._overflows = 0
         self._value = self._ratio = self._best = INFINITY
         self.ws.a1, self.ws.a2, self.ws.unpenalized = lam * alpha, lam * (1 - alpha), lam == 0
         self.separation.restart(lam == 0 and not self.objective.quadratic)
@@ -70,9 +72,10 @@ cdef class Newton(Owner):
             self.history.correct()
         self._trial, ratio = GUESS, self._measure(ORIGIN_GRADIENT)
         if ratio > GOOD_GUESS or self.history.clipped:
-            self._prepare(ORIGIN, ORIGIN_GRADIENT)
+            self._prepare()
+            self.descent.start(<HessianModel>self.point.model, ORIGIN, ORIGIN_GRADIENT)
             if not (<HessianModel>self.point.model).explicit:
-                self.descent.mend(<HessianModel>self.point.model, ratio)
+                self.descent.mend(<HessianModel>self.point.model, max(KINKED * ratio, LEAST_KINKED))
             if self.objective.recentre(self.point, self.history.weights):
                 # The model is now exact to second order, and holds the gradient.
                 self.descent.gradient, ratio = self.ws.v[NOTHING], 0
@@ -184,13 +187,22 @@ cdef class Newton(Owner):
         cdef bint slow = ratio > BRISK * self._ratio and (self._stale >= 3 or self._steps >= 4)
         self._urgent |= slow or self._idle >= 3
         self._ratio = ratio
+        self._prepare()
+        cdef bint implicit = not (<HessianModel>self.point.model).explicit
+        self._touched = implicit and ratio < NEAR_MISS and self._moved and not self._touched
+        if self._touched:
+            # Sweeps through X are dear, and a near miss is mostly in a few coordinates.
+            self._trial = NEWTON
+            self.descent.start(<HessianModel>self.point.model, BASE, GRADIENT)
+            self.descent.mend(<HessianModel>self.point.model, MISSED)
+            return self._propose()
         self.history.add_iterate()
         if not self.objective.quadratic and self.history.mix():
             self._trial = GUESS
-            self._prepare(ORIGIN, ORIGIN_GRADIENT)
+            self.descent.start(<HessianModel>self.point.model, ORIGIN, ORIGIN_GRADIENT)
         else:
             self._trial = NEWTON
-            self._prepare(BASE, GRADIENT)
+            self.descent.start(<HessianModel>self.point.model, BASE, GRADIENT)
         self._descend(ratio)
         return self._propose()
 
@@ -212,8 +224,7 @@ cdef class Newton(Owner):
         """The most that one of its coordinates adds to eta's root mean square."""
         return largest(self.ws.count, self.ws.v[vector], self.ws.v[UNIT])
 
-    cdef int _prepare(self, int origin, int gradient) except -1 nogil:
-        """Get a model, and centre it at one of the set's vectors."""
+    cdef int _prepare(self) except -1 nogil:
         cdef Need need = LATER_STEP
         if self._urgent:
             need = URGENT
@@ -221,7 +232,7 @@ cdef class Newton(Owner):
             need = SECOND_STEP if self._steps else FIRST_STEP
         self._urgent = False
         self._stale = 0 if self.objective.prepare(self.point, need) else self._stale + 1
-        return self.descent.start(<HessianModel>self.point.model, origin, gradient)
+        return 0
 
     cdef int _descend(self, double ratio) except -1 nogil:
         cdef bint explicit = (<HessianModel>self.point.model).explicit
