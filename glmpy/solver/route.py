@@ -20,6 +20,7 @@ from glmpy.newton._objective import Objective, Point
 from glmpy.penalty._penalty import Penalty
 from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats, Indices
+from glmpy.solver import pilot
 from glmpy.solver.plateau import by_chance, is_slow
 from glmpy.solver.problem import PathJob, Problem, Split
 from glmpy.solver.training_set import TrainingSet
@@ -84,8 +85,8 @@ class Route(ABC):
                 w = sample.split.weights(data)
                 sample.penalize(penalties.excluding(data, self.design, w, limit))
         self._fit_nulls([sample for sample in samples if sample.status == OK], team)
-        if penalties.adaptive:
-            self._adapt([sample for sample in samples if sample.status == OK], team)
+        if pilot.is_needed(self.problem):
+            pilot.learn([sample for sample in samples if sample.status == OK], self.paths, team)
             self._fit_nulls([sample for sample in samples if sample.status == OK], team)
 
     def begin(self, sample: TrainingSet, sums: Floats) -> TrainingSet:
@@ -129,23 +130,6 @@ class Route(ABC):
                 eta = sample.rounding + np.abs(values[0, 0]).max()
                 sample.null_loss *= bool(sample.null_loss > 1e-14 * sample.stiffness * eta**2)
             sample.take_gradient(sequence.gradient())
-
-    def _adapt(self, samples: list[TrainingSet], team: Team) -> None:
-        """The first fit is ridge under a prior that gives eta a variance of 1 / stiffness."""
-        jobs = []
-        for sample in samples:
-            variance = (sample.unit[1:] ** 2 * (sample.usable_scale[1:] > 0)).sum()
-            strength = sample.stiffness * max(variance, 1e-300) / sample.rows * sample.ridge_divisor
-            jobs.append(PathJob(sample.split, 0.0, np.array([strength])))
-        for sample, ridge in zip(samples, list(self.paths(jobs, samples, team)), strict=True):
-            if not ridge.converged:
-                sample.status, sample.cause = NOT_CONVERGED, "The first ridge fit did not converge."
-                continue
-            scale = self.columns.given(sample.scale)[ridge.columns]
-            sizes = np.zeros(self.columns.n_columns)
-            beta = ridge.beta[:, 0] / (1 if sample.y_scale is None else sample.y_scale)
-            sizes[ridge.columns] = np.linalg.norm(beta, axis=1) / np.where(scale > 0, scale, 1)
-            sample.penalize(sample.penalties.adapted(sizes))
 
     def path(
         self, job: PathJob, sample: TrainingSet, kin: Any, links: Floats | None = None
