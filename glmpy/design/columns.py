@@ -64,6 +64,16 @@ class Columns:
         ]
 
     @cached_property
+    def fused(self) -> list[tuple[slice, Term]]:
+        """The columns of each term that holds a fuse()."""
+        stops = itertools.accumulate(piece.width for piece in self.pieces)
+        return [
+            (slice(stop - piece.width, stop), piece)
+            for piece, stop in zip(self.pieces, stops, strict=True)
+            if isinstance(piece, Term) and piece.steps
+        ]
+
+    @cached_property
     def predictors(self) -> list[str]:
         return list(dict.fromkeys(name for piece in self.pieces for name in piece.columns()))
 

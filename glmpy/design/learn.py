@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from glmpy.design.plan import BoundFormula
-from glmpy.design.terms import Numbers
+from glmpy.design.terms import Numbers, Steps
+from glmpy.formula.breaks import breaks_of
 from glmpy.formula.evaluate import Scope
 from glmpy.formula.functions import is_text
 from glmpy.formula.grouping import FACTORS
@@ -17,11 +18,16 @@ from glmpy.frames.factors import Distinct, Levels
 from glmpy.frames.text import check_not_id, check_not_unparsed, warn_of_odd_levels
 from glmpy.runtime.arrays import Floats
 
-Seen = Distinct | Numbers
+Seen = Distinct | Numbers | Steps
 
 
 def observe(node: Node, scope: Scope) -> Seen:
-    """The values of a factor, or the width of a numeric variable."""
+    """The values of a factor, or the columns of a numeric variable."""
+    if node.calls("fuse"):
+        seen = observe(node.args[0], scope)
+        if isinstance(seen, Distinct):
+            return seen
+        return Steps(node, tuple(breaks_of(scope, node).tolist()))
     if node.kind == "column":
         is_factor = type(scope.table.series(node.value).dtype) in TEXT
     else:
@@ -35,8 +41,9 @@ def observe(node: Node, scope: Scope) -> Seen:
 def survey_variables(plan: BoundFormula, scope: Scope, weights: Floats) -> tuple[Seen, ...]:
     """What some rows show of each of the plan's variables, with the weight of each level."""
     found = [observe(node, scope) for node in plan.variables]
-    for node, seen in zip(plan.variables, found, strict=True):
+    for variable, seen in zip(plan.variables, found, strict=True):
         if isinstance(seen, Distinct):
+            node = variable.args[0] if variable.calls("fuse") else variable
             levels = replace(seen, order=None).levels(node.text)
             codes = levels.codes(scope.labels(node), node.text)
             scope.coded[node] = levels, codes  # so that the design need not look them up again

@@ -168,7 +168,7 @@ def _bind(parsed: Formula, binder: Binder, kind: ResponseKind) -> tuple[Roles, S
         if not isinstance(item, Node) or item.kind in ("dot", "nothing"):
             return item
         if alone or not item.calls("strata"):
-            return binder.variable(item)
+            return binder.predictor(item)
         if added:
             add(item)
         return binder.interaction(replace(item, keywords=(("sep", _STRATA_SEP),)))

@@ -11,7 +11,7 @@ import polars as pl
 
 from glmpy.design.learn import Seen, checked_levels
 from glmpy.design.plan import BoundFormula, Product
-from glmpy.design.terms import Factor, Numbers, Piece, Run, Term
+from glmpy.design.terms import Factor, Numbers, Piece, Run, Steps, Term, Variable
 from glmpy.errors import GlmpyError
 from glmpy.formula.syntax import Node
 from glmpy.frames.factors import ORDERED, Distinct
@@ -38,7 +38,7 @@ def settle(
     margin, is spanned by what comes before. A `baseline` spans the margin of a main effect.
     """
     variables = {
-        node: _factor(node, found, plan, n_rows) if isinstance(found, Distinct) else found
+        node: _of_levels(node, found, plan, n_rows) if isinstance(found, Distinct) else found
         for node, found in zip(plan.variables, seen, strict=True)
     }
     before: list[frozenset[Node]] = [frozenset()] if baseline else []
@@ -57,9 +57,12 @@ def settle(
         # Summing a term over the levels of some factors leaves the product of its other variables.
         return any(margin <= term and all(map(has_levels, term - margin)) for term in before)
 
-    def coded(node: Node, term: Product) -> Numbers | Factor:
+    def coded(node: Node, term: Product) -> Variable:
         variable = variables.get(node, Numbers(node, None))
         margin = frozenset(term) - {node}
+        if isinstance(variable, Steps):
+            indicators = all(has_levels(other) or other.calls("fuse") for other in margin)
+            return replace(variable, indicators=indicators)
         if isinstance(variable, Numbers):
             both = variable.count is None and _is_boolean(node, table) and not spanned(margin)
             return replace(variable, both=True) if both else variable
@@ -77,7 +80,7 @@ def settle(
                 pieces.append(term)
                 in_runs.update(term.names if interacts else ())
             else:
-                pieces.append(Term(tuple(coded(node, term) for node in term)))
+                pieces.append(_checked(Term(tuple(coded(node, term) for node in term))))
                 before.append(frozenset(term))
     return tuple(pieces)
 
@@ -101,6 +104,41 @@ def _is_boolean(node: Node, table: Table) -> bool:
     if node.kind == "column":
         return table.series(node.value).dtype == pl.Boolean
     return _is_boolean(node.args[0], table) if node.calls("I") else node.calls(*_TESTS)
+
+
+def _checked(term: Term) -> Term:
+    signs = {steps.sign for steps in term.steps} - {0}
+    if len(signs) > 1:
+        raise GlmpyError(f"The jumps of {term.name} cannot both increase and decrease.")
+    if signs and any(isinstance(v, Factor) and v.contrasts for v in term.variables):
+        raise GlmpyError(
+            f"{term.name} cannot be held monotone under contrasts. Leave the contrasts out."
+        )
+    return term
+
+
+def _of_levels(node: Node, seen: Distinct, plan: BoundFormula, n_rows: int) -> Factor | Steps:
+    return _steps(node, seen) if node.calls("fuse") else _factor(node, seen, plan, n_rows)
+
+
+def _steps(node: Node, seen: Distinct) -> Steps:
+    """A step after each level that has rows. One that is only declared joins the next."""
+    (inner,), values = node.args, seen.values
+    if dict(node.keywords).keys() & {"bins", "breaks"}:
+        raise GlmpyError(f"{node.text} steps between levels, so it takes no bins= or breaks=.")
+    if any(isinstance(value, str) for value in values):
+        if seen.order is None:
+            raise GlmpyError(
+                f"{node.text} needs numbers or ordered levels, but {inner.text} is text with no "
+                "order. Cast it to a pl.Enum, or write fuse(factor(..., levels=c(...)))."
+            )
+        values |= {level for level in seen.order if isinstance(level, str)}
+    levels = replace(seen, values=values).levels(inner.text)
+    weights = tuple(float(seen.weights[level]) for level in levels.values)
+    places = [k for k in range(len(levels.present)) if weights[k] > 0]
+    if len(places) < 2:
+        raise GlmpyError(f"{inner.text} is constant, so {node.text} has no steps. Leave it out.")
+    return Steps(node, tuple(places[:-1]), Factor(inner, levels, weights=weights))
 
 
 def _factor(node: Node, seen: Distinct, plan: BoundFormula, n_rows: int) -> Factor:

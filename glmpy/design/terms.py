@@ -14,7 +14,9 @@ import scipy.sparse
 
 from glmpy.design.cells import Cells, stored, stored_bytes
 from glmpy.errors import GlmpyError
+from glmpy.formula.breaks import breaks_of, exactly
 from glmpy.formula.evaluate import Scope
+from glmpy.formula.grouping import SIGNS, written
 from glmpy.formula.syntax import Node
 from glmpy.frames.convert import unnamed
 from glmpy.frames.factors import MISSING, UNSEEN, Distinct, Levels
@@ -22,6 +24,8 @@ from glmpy.frames.labels import label
 from glmpy.frames.missing import filled, observed_mean
 from glmpy.matrix.design import Block
 from glmpy.runtime.arrays import Codes, Floats
+
+_DIGITS = 7  # of a break in a name, unless it takes more to tell two apart
 
 
 @dataclass(frozen=True)
@@ -157,13 +161,13 @@ class Factor:
 
     def cells(self, scope: Scope) -> Cells:
         """Levels that the fit never saw share one more column, which stands for the `average`."""
-        codes, width = self._codes(scope), self.width
+        codes, width = self.codes(scope), self.width
         if self.contrasts:
             values = np.vstack([self._coding[0], self.average, np.zeros(width)])[codes]
             return Cells(width, None, values, np.arange(width))
         return Cells(width + (self.node.text in scope.unseen), self._column_of[codes])
 
-    def _codes(self, scope: Scope) -> Codes:
+    def codes(self, scope: Scope) -> Codes:
         if scope.coded and self.node in scope.coded:
             levels, codes = scope.coded[self.node]
             return codes if levels == self.levels else self.levels.codes_of(levels)[codes]
@@ -181,10 +185,79 @@ class Factor:
 
 
 @dataclass(frozen=True)
+class Steps:
+    """A call of fuse(): the column 1[x > c] for each break c."""
+
+    node: Node
+    breaks: tuple[float, ...]
+    factor: Factor | None = None  # if x is an ordered factor, which stands for its level's place
+    indicators: bool = True  # whether its term's columns have no units, as no number multiplies it
+
+    @property
+    def width(self) -> int:
+        return len(self.breaks)
+
+    @property
+    def nonzeros(self) -> int:
+        return self.width
+
+    @property
+    def sign(self) -> int:
+        """That of every jump, or 0 if they are free."""
+        monotone = dict(self.node.keywords).get("monotone")
+        return 0 if monotone is None else SIGNS[monotone.value]
+
+    @property
+    def labels(self) -> list[str]:
+        """Each break as text."""
+        if self.factor is None:
+            return written(self.breaks, _DIGITS)
+        return [label(self.factor.levels.values[int(place)]) for place in self.breaks]
+
+    def feature_names(self) -> list[str]:
+        return [f"{self.node.text}[>{text}]" for text in self.labels]
+
+    @cached_property
+    def coding(self) -> Floats:
+        """For an ordered factor, each level's columns, and then those of UNSEEN and MISSING.
+
+        What has no place in the order gets the weighted mean of the levels.
+        """
+        assert self.factor is not None and self.factor.weights is not None
+        count = len(self.factor.levels.present)
+        known = step_columns(np.searchsorted(self.breaks, np.arange(count)), self.width)
+        average = np.average(known, axis=0, weights=self.factor.weights[:count])
+        placeless = len(self.factor.levels) - count + 1
+        return np.vstack([known, *[average] * placeless, np.zeros(self.width)])
+
+    def bins(self, scope: Scope) -> Codes:
+        """For numbers, how many breaks lie below each row. A fold learns breaks of its own."""
+        x, breaks = scope.numbers(self.node.args[0]), np.array(self.breaks)
+        if scope.weights is not None and not scope.first:
+            breaks = exactly(self.width, breaks_of(scope, self.node), x[scope.weights > 0])
+        return np.searchsorted(breaks, x)
+
+    def cells(self, scope: Scope) -> Cells:
+        if self.factor is None:
+            values = step_columns(self.bins(scope), self.width)
+        else:
+            values = self.coding[self.factor.codes(scope)]
+        return Cells(self.width, None, values, np.arange(self.width))
+
+
+def step_columns(bins: Codes, width: int) -> Floats:
+    """A row in bin k has a 1 in each of its first k columns."""
+    return np.less.outer(np.arange(width), bins).astype(np.float64).T
+
+
+Variable = Numbers | Factor | Steps
+
+
+@dataclass(frozen=True)
 class Term:
     """The row-wise product of some variables. The first one's columns vary fastest, as in R."""
 
-    variables: tuple[Numbers | Factor, ...]
+    variables: tuple[Variable, ...]
 
     @property
     def name(self) -> str:
@@ -198,6 +271,10 @@ class Term:
     def is_full_factor(self) -> bool:
         first, *others = self.variables
         return not others and isinstance(first, Factor) and first.width == len(first.levels)
+
+    @property
+    def steps(self) -> list[Steps]:
+        return [variable for variable in self.variables if isinstance(variable, Steps)]
 
     def columns(self) -> list[str]:
         return [name for variable in self.variables for name in variable.node.columns()]

@@ -21,7 +21,7 @@ from glmpy.formula.functions import (
     SYNONYMS,
     Functions,
 )
-from glmpy.formula.grouping import CUT_OPTIONS
+from glmpy.formula.grouping import CUT_OPTIONS, SIGNS
 from glmpy.formula.syntax import Node, parse, point_at
 from glmpy.formula.transforms import KEYWORD_SYNONYMS, TRANSFORMS
 from glmpy.formula.variables import ABSENT, as_constant, users_variable
@@ -43,10 +43,11 @@ _PLACES = {
     "cbind": "the whole response",
     "factor": "the outermost call of a term",
     "relevel": "the outermost call of a term",
+    "fuse": "the outermost call of a predictor",
 }
 BUILTINS = frozenset(
     {*ELEMENTWISE, *INDICATORS, *LISTS, *REDUCERS, *TRANSFORMS, *DATE_PARTS}
-    | {"factor", "cut", "interaction"}
+    | {"factor", "cut", "interaction", "fuse"}
 )
 # These names, operators and `np.` mean the built-in whatever the user defines. Never add to them:
 # every later name yields to a user's function, so that a new built-in changes no one's model.
@@ -80,6 +81,11 @@ class Binder:
         if self._lookups == _MANY_LOOKUPS:
             self._known = set(self.names)
         return name in self._known
+
+    def predictor(self, node: Node) -> Node:
+        """Bind a variable of a term."""
+        name = self._builtin(node) if node.kind == "call" else None
+        return self._fuse(node) if name == "fuse" else self.variable(node)
 
     def variable(self, node: Node, numeric: bool = False) -> Node:
         """Bind a whole variable: something with a value in each row."""
@@ -209,6 +215,17 @@ class Binder:
         cut = replace(node, kind="call", args=(values,), keywords=tuple(options.items()))
         return replace(cut, value="as.numeric", args=(cut,), keywords=()) if numbered else cut
 
+    def _fuse(self, node: Node) -> Node:
+        given = self.matched(node, ["x", "bins", "breaks"], 1)
+        values = self.variable(given.pop("x"))
+        bound = {key: self._bind(value, True) for key, value in given.items()}
+        options = {key: value for key, value in bound.items() if value != Node("constant", None)}
+        if {"bins", "breaks"} <= options.keys():
+            raise self.error(node, "Give fuse() bins= or breaks=, but not both.")
+        if "monotone" in options and options["monotone"].value not in SIGNS:
+            raise self.error(node, "monotone must be 'increasing' or 'decreasing'.")
+        return replace(node, args=(values,), keywords=tuple(options.items()))
+
     def interaction(self, node: Node) -> Node:
         options = {key: self._bind(value, True) for key, value in node.keywords}
         dropped = options.pop("drop", Node("constant", True)) == Node("constant", True)
@@ -326,5 +343,5 @@ def variables_in(formula: str, given: Functions | None) -> dict[str, Any]:
             if isinstance(item, Node) and item.kind in ("call", "method"):
                 with suppress(GlmpyError):
                     for node in item.args if item.calls("offset") else [item]:
-                        collector.variable(node)
+                        collector.predictor(node)
     return collector.found

@@ -65,7 +65,8 @@ class Context(ABC):
             raise GlmpyError(
                 f"{what} learns from the rows, which cannot be done exactly while streaming. Give "
                 "its constants, as in bs(x, knots=c(1, 2), Boundary.knots=c(0, 5)), scale(x, 10, "
-                "2), poly(x, 3, raw=TRUE) or factor(g, levels=c(...)), or collect the data."
+                "2), poly(x, 3, raw=TRUE), fuse(x, breaks=c(1, 2)) or factor(g, levels=c(...)), "
+                "or collect the data."
             )
         return self.weights
 

@@ -88,7 +88,7 @@ class Scope(Context):
         inner = node.args[0] if node.calls("factor") else node
         if inner.kind == "column" or first.dtype != pl.Float64:
             return first
-        with np.errstate(all="ignore"), _computing(inner):
+        with np.errstate(all="ignore"), computing(inner):
             again = replace(self, first=False, _variable=inner)  # its gaps are flagged already
             digits = exact.long_labels(inner, first.to_numpy(), again)
         return first if digits is None else digits
@@ -102,7 +102,7 @@ class Scope(Context):
         if "ref" not in options:
             return order
         levels = grouping.all_levels(self, node, order)
-        with _computing(node):
+        with computing(node):
             return grouping.with_first(levels, options["ref"].value)
 
     def _rowwise(self, node: Node) -> Any:
@@ -131,16 +131,16 @@ class Scope(Context):
             return None
         if node.value in DATE_PARTS:
             inner = node.args[0].bare()
-            with _computing(node):
+            with computing(node):
                 if inner.kind != "column":
                     raise TypeError("it takes a column of dates")
                 return date_part(node.value, self.table.series(inner.value), zone_of(self, inner))
         if node.calls("cut"):
-            with np.errstate(all="ignore"), _computing(node):
+            with np.errstate(all="ignore"), computing(node):
                 return grouping.cut(self, node)
         if node.calls("interaction"):
             factors = [grouping.coded(self, arg) for arg in node.args]
-            with _computing(node):
+            with computing(node):
                 return grouping.interaction(factors, str(node.keywords[0][1].value))
         return None
 
@@ -188,7 +188,7 @@ class Scope(Context):
         args = list(map((self.unfilled() if observed else self).evaluate, node.args))
         if node.kind == "user":
             return user_call(self, node, args, keywords)
-        with _computing(node):
+        with computing(node):
             if node.calls(*COMPARISONS, "%in%", "-") and len(args) == 2:
                 args = with_dates(self, node, args)
             if node.value not in TAKE_TEXT:
@@ -249,14 +249,14 @@ class Scope(Context):
         unfilled = self.unfilled()
         values = unfilled.evaluate(inner)
         gaps = np.zeros(self.table.n_rows, bool) if unfilled.missing is None else unfilled.missing
-        with _computing(node):
+        with computing(node):
             if np.ndim(values) != 1 or not is_rowwise(inner):
                 raise ValueError("it takes a single column")
             return INDICATORS[node.value](values, gaps).astype(np.float64)
 
 
 @contextmanager
-def _computing(node: Node) -> Iterator[None]:
+def computing(node: Node) -> Iterator[None]:
     """Name the call in what a built-in function raises."""
     try:
         yield

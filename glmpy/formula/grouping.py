@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
@@ -24,6 +24,7 @@ from glmpy.runtime.arrays import Codes, Floats
 FACTORS = ("factor", "cut", "interaction")  # the calls whose value is a factor
 # The arguments after the column, in R's order, with their defaults.
 CUT_OPTIONS = {"breaks": None, "labels": None, "include.lowest": False, "right": True, "dig.lab": 3}
+SIGNS = {"increasing": 1, "decreasing": -1}  # of the jumps of fuse(), by its monotone=
 _MARGIN = 1e-3  # of the range; R widens equal bins by this much, to take in both extremes
 _MOST_DIGITS = 17  # these tell any two floats apart
 
@@ -53,17 +54,22 @@ def cut_labels(breaks: Floats, options: dict[str, Any]) -> list[str]:
         if np.size(given) != len(breaks) - 1:
             raise ValueError(f"it has {len(breaks) - 1} bins, but {np.size(given)} label(s)")
         return [label(value) for value in np.atleast_1d(given).tolist()]
-    least = min(whole("dig.lab", options["dig.lab"], 1), _MOST_DIGITS)
-    for digits in range(least, _MOST_DIGITS + 1):
-        ends = [f"{end + 0.0:.{digits}g}".replace("inf", "Inf") for end in breaks]
-        if len(set(ends)) == len(ends):
-            break
+    ends = written(breaks, whole("dig.lab", options["dig.lab"], 1))
     ends[-1] = ends[-1].replace("Inf", " Inf")  # as R writes it
     left, right = _closed_ends(len(ends) - 1, options)
     return [
         f"{'[' if left[k] else '('}{ends[k]},{ends[k + 1]}{']' if right[k] else ')'}"
         for k in range(len(left))
     ]
+
+
+def written(breaks: Iterable[float], least: int) -> list[str]:
+    """With so many digits, or with as many more as it takes to tell them apart."""
+    for digits in range(min(least, _MOST_DIGITS), _MOST_DIGITS + 1):
+        ends = [f"{end + 0.0:.{digits}g}".replace("inf", "Inf") for end in breaks]
+        if len(set(ends)) == len(ends):
+            break
+    return ends
 
 
 def _closed_ends(n_bins: int, options: dict[str, Any]) -> tuple[list[bool], list[bool]]:

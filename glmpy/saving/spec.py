@@ -11,7 +11,7 @@ import numpy as np
 from glmpy.design.plan import Roles
 from glmpy.design.response import Outcome
 from glmpy.design.spec import Spec
-from glmpy.design.terms import Factor, Numbers, Run, Term
+from glmpy.design.terms import Factor, Numbers, Run, Steps, Term
 from glmpy.errors import GlmpyError
 from glmpy.formula.binding import BUILTINS
 from glmpy.formula.functions import Functions
@@ -51,6 +51,7 @@ RECORDS = {
         _keys("node levels base contrasts weights missing_apart"),
         {"weights": None, "missing_apart": False},
     ),
+    "steps": Record(Steps, _keys("node breaks factor indicators"), {}),
     "term": Record(Term, _keys("variables"), {}),
     "roles": Record(Roles, _keys("response form offsets strata functions"), {}),
     "outcome": Record(

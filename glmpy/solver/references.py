@@ -16,7 +16,7 @@ import scipy.sparse
 
 from glmpy.design import Spec
 from glmpy.design.records import Mask
-from glmpy.design.terms import Factor, Numbers, Run, Term
+from glmpy.design.terms import Factor, Numbers, Run, Term, Variable
 from glmpy.formula.syntax import Node
 from glmpy.model.coefficients import OK, Coefficients
 from glmpy.runtime.arrays import Floats, Indices
@@ -95,7 +95,7 @@ def with_references(
 class _Effect:
     """A term's columns, with an axis for each factor and a last one for all its numbers."""
 
-    axes: tuple[Numbers | Factor, ...]
+    axes: tuple[Variable, ...]
     columns: Indices
 
     @property
@@ -103,13 +103,13 @@ class _Effect:
         return [variable.node for variable in self.axes]
 
 
-def _is_full(variable: Numbers | Factor) -> bool:
-    return (
-        variable.both if isinstance(variable, Numbers) else variable.width == len(variable.levels)
-    )
+def _is_full(variable: Variable) -> bool:
+    if isinstance(variable, Factor):
+        return variable.width == len(variable.levels)
+    return isinstance(variable, Numbers) and variable.both
 
 
-def _coding(variable: Numbers | Factor) -> Any:
+def _coding(variable: Variable) -> Any:
     """Each level's columns. The levels of a Boolean are false and true."""
     if isinstance(variable, Factor):
         return variable.coding
@@ -121,9 +121,9 @@ def _families(spec: Spec, baseline: bool) -> list[list[_Effect]]:
     variables = [v for piece in spec.pieces if isinstance(piece, Term) for v in piece.variables]
     if not any(map(_is_full, variables)):
         return []
-    with_levels = {v.node for v in variables if isinstance(v, Factor) or v.both}
+    with_levels = {v.node for v in variables if isinstance(v, Factor) or _is_full(v)}
     plain = {v.node.value: v.node for v in variables if v.node.kind == "column"}
-    terms: list[tuple[int, tuple[Numbers | Factor, ...]]] = [(spec.n_columns, ())] * baseline
+    terms: list[tuple[int, tuple[Variable, ...]]] = [(spec.n_columns, ())] * baseline
     start = 0
     for piece in spec.pieces:
         if isinstance(piece, Run):

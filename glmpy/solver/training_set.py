@@ -20,6 +20,7 @@ from glmpy.solver.problem import Problem, Split
 
 _FAR = 300  # standard deviations; centring from further off loses over 5 of a square's digits
 _CONSTANT = 2e-15  # of its mean: a column whose sd is smaller varies only by rounding error
+_STEP_SD = 0.5  # that of a step at the median, so that a jump in a thin tail is no cheaper
 
 
 def far_from_zero(stored: Floats, variance: Floats, mean: Floats) -> bool:
@@ -95,11 +96,19 @@ class TrainingSet:
             name = self.names(np.flatnonzero(~np.isfinite(size)))
             raise GlmpyError(f"The values of {name} are too large to square in float64. Rescale.")
         varies = (size > 0) & self.visible
-        # Without an intercept a constant column stands in for one, and is scaled by its value.
-        divisor = np.where(self.sd > 0, self.sd, size) if problem.options.standardize else 1.0
+        divisor = self._divisors(size) if problem.options.standardize else 1.0
         self.scale = varies / np.where(varies, divisor, 1)
         self.unit = np.where(varies, size * self.scale, 1)
         self.scale[0] = problem.intercept
+
+    def _divisors(self, size: Floats) -> Floats:
+        # Without an intercept a constant column stands in for one, and is scaled by its value.
+        divisors = np.where(self.sd > 0, self.sd, size)
+        for own, term in self.problem.data.spec.fused:
+            if term.steps[0].indicators:
+                stored = self.columns.stored_index(np.arange(own.start, own.stop))
+                divisors[stored[stored > 0]] = _STEP_SD
+        return divisors
 
     def penalize(self, penalties: PenaltySpec) -> None:
         self.penalties = penalties
