@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from glmpy import datasets, families
-from glmpy.api import cv_glmnet, glmnet, nested_cv_glmnet
+from glmpy.api import cv_glmnet, glmnet, infer, nested_cv_glmnet
 from glmpy.design import Surv
 from glmpy.errors import (
     ConvergenceWarning,
@@ -14,6 +14,7 @@ from glmpy.errors import (
 )
 from glmpy.results.assessment import Roc
 from glmpy.results.fit import GlmnetFit
+from glmpy.results.inference import Inference
 from glmpy.results.loading import load
 from glmpy.results.nested import NestedCV
 from glmpy.results.survival import SurvivalCurves
@@ -34,6 +35,7 @@ __all__ = [
     "GlmnetRegressor",
     "GlmpyError",
     "GridWarning",
+    "Inference",
     "NestedCV",
     "NoFiniteFitError",
     "Roc",
@@ -43,6 +45,7 @@ __all__ = [
     "datasets",
     "families",
     "glmnet",
+    "infer",
     "load",
     "nested_cv_glmnet",
 ]

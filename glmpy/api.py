@@ -1,4 +1,7 @@
-"""The three calls: one path, a tuned model, and the tuned model's honest error."""
+"""The calls: one path, a tuned model, its honest error, and intervals for chosen terms."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, cast, get_args
 
 import numpy as np
 
@@ -8,16 +11,22 @@ from glmpy.cv.folds import Folding, make_folds
 from glmpy.cv.nested import nest
 from glmpy.cv.tuning import Search, tune
 from glmpy.design import Dataset, Reading, is_lazy, open_stream, read_data
+from glmpy.design.records import NaAction
 from glmpy.errors import ConvergenceWarning, GlmpyError, GridWarning, warn
+from glmpy.families import Family, FamilyName
 from glmpy.families.base import BaseFamily
 from glmpy.frames.scratch import removes_scratch
+from glmpy.inference.double_selection import double_selection, supported
 from glmpy.model.metrics import Measure
-from glmpy.model.options import PerRow
-from glmpy.penalty.spec import PenaltySpec
+from glmpy.model.options import Functions, PerRow
+from glmpy.model.path import fields_of
+from glmpy.penalty.spec import PenaltySpec, PerColumn
 from glmpy.results.fit import GlmnetFit
+from glmpy.results.inference import Inference
 from glmpy.results.nested import NestedCV
 from glmpy.results.tuned import CVGlmnetFit
-from glmpy.runtime.checks import fractions
+from glmpy.runtime.checks import choice, fractions, probability, whole
+from glmpy.runtime.memory import machine_memory
 from glmpy.runtime.parallel import Workers
 from glmpy.solver.paths import fit_path, warn_if_constant
 from glmpy.solver.problem import Problem
@@ -200,6 +209,81 @@ def nested_cv_glmnet(call: NestedCall) -> NestedCV:
         nested = NestedCV.of(nest(problem, folding, call.outer_folds, search, call.s, workers))
     _warn_about(nested.tuned)
     return nested
+
+
+@removes_scratch
+def infer(
+    formula: str,
+    data: Any,
+    of: str | Sequence[str],
+    family: FamilyName | Family = "gaussian",
+    cluster: PerRow = None,
+    level: float = 0.95,
+    *,
+    weights: PerRow = None,
+    offset: PerRow = None,
+    penalty_factor: PerColumn = None,
+    na_action: NaAction = "drop",
+    functions: Functions = None,
+    memory_limit: int | None = None,
+) -> Inference:
+    """Estimate some terms, adjusted for all the others, with intervals that survive selection.
+
+    Lassos pick the controls that predict the outcome or a term of interest. The terms and those
+    controls are then fitted with no penalty, and get sandwich standard errors. This assumes that
+    few of the controls matter. The parameters not listed here are those of `glmnet`.
+
+    Parameters
+    ----------
+    of : str or list of str
+        Terms, columns or variables of the formula. A factor is measured against its first level.
+    family : {"gaussian", "binomial", "poisson"}
+    cluster : str or array_like, optional
+        A column, which `.` leaves out, or a label for each row. Rows with the same label may be
+        correlated.
+    level : float
+        Of the intervals.
+    weights : str or array_like, optional
+        Sampling weights, whose scale does not matter.
+    penalty_factor : float, array_like or dict, optional
+        Multiplies a control's penalty: 0 keeps it in, and `inf` leaves it out.
+
+    Returns
+    -------
+    Inference
+
+    Raises
+    ------
+    NoFiniteFitError
+        If a term of interest separates the outcomes, or the controls separate all of them.
+    GlmpyError
+        If the controls explain a term of interest entirely, or there are under 10 clusters.
+
+    Examples
+    --------
+    >>> import glmpy
+    >>> people = glmpy.datasets.load_doctor_visits().drop_nulls()
+    >>> found = glmpy.infer("visits ~ . + offset(log(years))", people, "coinsurance", "poisson")
+    >>> found.to_frame()["upper"].item() < 0
+    True
+    """
+    names = [of] if isinstance(of, str) or not isinstance(of, Iterable) else list(of)
+    if not (names and all(isinstance(name, str) for name in names)):
+        raise GlmpyError(f"of must name one or more terms of the formula, got {of!r}")
+    level, model = probability("level", level), supported(families.resolve(family, "", "efron"))
+    reading = Reading(
+        model.response_kind,
+        weights=weights,
+        offset=offset,
+        cluster=cluster,
+        na_action=cast(NaAction, choice("na_action", na_action, get_args(NaAction))),
+        memory_limit=whole("memory_limit", memory_limit or machine_memory(), 1),
+        functions=functions,
+        needs_all_rows="infer needs all rows at once. Use fewer columns",
+    )
+    rows = (open_stream if is_lazy(data) else read_data)(formula, data, reading)
+    assert isinstance(rows, Dataset)
+    return Inference(**fields_of(double_selection(rows, model, names, penalty_factor, level)))
 
 
 def _warn_if_idle(call: Call, name: str, reason: str) -> None:

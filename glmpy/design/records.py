@@ -19,7 +19,7 @@ NaAction = Literal["drop", "raise", "impute"]
 
 @dataclass(frozen=True)
 class Reading:
-    """How to read the data. A string for `weights`, `offset`, `foldid` or `groups` is a column."""
+    """How to read the data. A string for an option with a value for each row is a column."""
 
     response_kind: ResponseKind
     intercept: bool = True
@@ -27,6 +27,7 @@ class Reading:
     offset: str | ArrayLike | None = None
     foldid: str | ArrayLike | None = None
     groups: str | ArrayLike | None = None
+    cluster: str | ArrayLike | None = None  # `groups`, as `infer` calls them
     na_action: NaAction = "drop"
     memory_limit: int = NO_LIMIT
     functions: Functions | None = None
@@ -36,7 +37,7 @@ class Reading:
     @property
     def per_row(self) -> dict[str, Any]:
         """The options given that hold one value for each row."""
-        names = ("weights", "offset", "foldid", "groups")
+        names = ("weights", "offset", "foldid", "groups", "cluster")
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
 

@@ -198,7 +198,7 @@ class Spec(Columns):
             weighted="weights" in rows.given or totals is not None,
             offset=offset,
             foldid=rows.labels("foldid"),
-            groups=rows.labels("groups"),
+            groups=rows.labels("cluster" if "cluster" in rows.given else "groups"),
             kept=rows.kept,
             n_input=rows.n_input,
             dropped=rows.dropped,

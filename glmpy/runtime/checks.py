@@ -64,6 +64,10 @@ def fraction(name: str, value: Any) -> float:
     return number(name, value, "between 0 and 1", lambda x: 0 <= x <= 1)
 
 
+def probability(name: str, value: Any) -> float:
+    return number(name, value, "between 0 and 1, exclusive", lambda x: 0 < x < 1)
+
+
 def fractions(name: str, value: Any) -> tuple[float, ...]:
     """Distinct numbers between 0 and 1, in ascending order."""
     values = sorted(set(numbers(name, value).tolist()))

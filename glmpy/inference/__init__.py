@@ -1,0 +1,1 @@
+"""Answers that survive selection: intervals for chosen terms, and information criteria."""
