@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -130,6 +130,7 @@ def tune(problem: Problem, folds: Folds, search: Search, workers: Workers) -> Tu
     fits = len(search.alphas) * problem.options.grid_length
     solver = Solver(problem, [ALL_ROWS, *folds.splits], fits, workers)
     attempts = fit_all_rows(solver, search.alphas)
+    problem = replace(problem, family=attempts[0].fit.family)  # all folds are scored at one shape
     scorer = Scorer(problem, attempts[0].fit.training, search.measure, search.gammas, search.keep)
     tracks = [_Track(attempt, folds, search) for attempt in attempts]
 

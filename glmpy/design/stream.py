@@ -31,6 +31,7 @@ from glmpy.frames.missing import check_rows_left, warn_of_dropped
 from glmpy.frames.queries import has_fixed_order
 from glmpy.frames.sources import BlockPass, PolarsSource, Source, empty_frame, open_source
 from glmpy.frames.tables import FrameTable
+from glmpy.runtime.arrays import evenly_spread
 from glmpy.runtime.size import NO_LIMIT, TooLargeError
 
 T = TypeVar("T")
@@ -38,6 +39,7 @@ T = TypeVar("T")
 MOST_COLUMNS = 2000  # each pass sums matrices of columns by columns
 _ROOM = 3  # a fit in memory needs this many times its design
 _BLOCKS_IN_LIMIT = 16  # two are in flight, each is copied on its way, and Polars has buffers
+_NUMBERS_BESIDE = 32  # for each row of a design: its response, and each fold's weight and errors
 _LARGEST_BLOCK = 2**27  # bytes
 _WAY_ROUND = "collect the data (or a sample of it), raising memory_limit if need be"
 
@@ -77,6 +79,20 @@ class Stream:
             )
         return total[0][0]
 
+    def thinned(self, n_bytes: int) -> Dataset:
+        """One pass: rows from all through the data, that take about this much memory at most."""
+        share = n_bytes / (8 * self.nobs * (self.spec.n_columns + _NUMBERS_BESIDE))
+        deal = partial(self.dealer, {}) if self.dealer else None
+        visit = partial(_thinned, self.spec, self._arguments, deal, share)
+        frames, foldids = zip(
+            *self._source.run(BlockPass(visit, operator.add, self._block_rows))[0]
+        )
+        self.passes += 1
+        frame = FrameTable.of(pl.concat(frames, how="vertical_relaxed"))
+        rows = self.spec.read_block(frame, self._arguments)
+        assert rows is not None
+        return replace(rows, foldid=np.concatenate(foldids)) if deal else rows
+
     def census(self, strata_of: Callable[[Response], Any] | None = None) -> Census:
         """The survey's, unless strata or weights come from the response: that takes a pass."""
         if self.surveyed and strata_of is None and self.spec.roles.form != "cbind":
@@ -110,6 +126,24 @@ def _visit(
     if block is None:
         return []
     return [(fn(replace(block, foldid=foldid) if deal else block, first_row), block.design.n_rows)]
+
+
+def _thinned(
+    spec: Spec,
+    arguments: dict[str, Any],
+    deal: Any,
+    share: float,
+    frame: pl.DataFrame,
+    first_row: int,
+) -> list[Any]:
+    """A share of a block's complete rows, with their folds."""
+
+    def picked(block: Dataset, first_row: int) -> list[Any]:
+        rows = np.arange(frame.height) if block.kept is None else np.flatnonzero(block.kept)
+        chosen = evenly_spread(first_row + rows) < share
+        return [(frame[rows[chosen]], None if block.foldid is None else block.foldid[chosen])]
+
+    return [some for some, _ in _visit(spec, arguments, deal, picked, frame, first_row)]
 
 
 def _count_too(combine: Any, left: tuple[Any, int], right: tuple[Any, int]) -> tuple[Any, int]:

@@ -31,6 +31,8 @@ class BaseFamily(ABC):
 
     response_kind: ClassVar[ResponseKind] = "numeric"
     measures: ClassVar[tuple[str, ...]] = ("deviance", "mse", "mae")
+    own_measure = "deviance"  # the name of what `held_out_deviance` gives
+    location = False  # eta is in the response's units, and the loss always has a minimizer
     least_squares = False  # sums of squares and products are all that a fit needs
     tied = False  # a feature's coefficients for all outputs enter and leave together
     exponential = True  # eta goes through exp, whose rounding does not shrink with eta

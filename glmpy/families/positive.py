@@ -13,12 +13,15 @@ from glmpy.design.records import Response
 from glmpy.errors import GlmpyError, NoFiniteFitError
 from glmpy.families.base import Start, x_log_x
 from glmpy.families.glm import CompiledFamily
+from glmpy.families.likelihood import likeliest_power, likeliest_theta
+from glmpy.families.shaped import Outcomes, Shaped
 from glmpy.losses import _loss
 from glmpy.runtime.arrays import Floats
 from glmpy.runtime.checks import choice, number
 
 Link = Literal["log", "identity", "sqrt", "inverse", "1/mu^2"]
 _EXPONENTS = {"log": 0.0, "identity": 1.0, "sqrt": 0.5, "inverse": -1.0, "1/mu^2": -2.0}
+_MOST_RATIO = 1e8  # between a row's mean and that of all rows, for learning a shape
 
 
 class PowerLink(CompiledFamily):
@@ -103,6 +106,22 @@ class PowerLink(CompiledFamily):
 
     def fold_strata(self, response: Response) -> NDArray[Any] | None:
         return response.y == 0 if 0 < self.power < 2 else None
+
+
+class ShapedPowerLink(Shaped, PowerLink):
+    """Until its shape is learnt, it allows the outcomes that the usual shape does."""
+
+    def check(self, response: Response) -> None:
+        PowerLink.check(self.provisional, response)
+
+    def fold_strata(self, response: Response) -> NDArray[Any] | None:
+        return PowerLink.fold_strata(self.provisional, response)
+
+    def _means(self, rows: Outcomes, eta: Floats) -> Floats:
+        """Positive ones, though a link may predict others for rows that it was not fitted to."""
+        usual = np.average(rows.y, weights=rows.w)
+        mu = np.nan_to_num(self.mean(eta if self.link == "log" else eta.clip(0)))
+        return mu.clip(usual / _MOST_RATIO, usual * _MOST_RATIO)
 
 
 @dataclass(frozen=True)
@@ -203,13 +222,14 @@ class InverseGaussian(PowerLink):
 
 
 @dataclass(frozen=True)
-class Tweedie(PowerLink):
+class Tweedie(ShapedPowerLink):
     """Variance mu^power. A power between 1 and 2 suits amounts with exact zeros.
 
     Parameters
     ----------
-    power : float
-        0, or at least 1.
+    power : float, optional
+        0, or at least 1. By default it is learnt from each training set, between 1 and 2.
+        `fit.family.power` holds the value.
     link : {"log", "identity", "sqrt", "inverse", "1/mu^2"}
 
     Examples
@@ -220,26 +240,33 @@ class Tweedie(PowerLink):
     array([2.])
     """
 
-    power: float = 1.5
+    power: float | None = 1.5  # type: ignore[assignment]
     link: Link = "log"
+    shape_name = "power"
+    usual_shape = 1.5
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        number("Tweedie's power", self.power, "0 or at least 1", lambda x: x == 0 or 1 <= x < inf)
+        if (power := self.power) is not None:
+            number("Tweedie's power", power, "0 or at least 1", lambda x: x == 0 or 1 <= x < inf)
 
     @property
     def label(self) -> str:
-        return f"Tweedie (power {self.power:g}, {self.link} link)"
+        return f"Tweedie ({self._shape_label}, {self.link} link)"
+
+    def estimate(self, rows: Outcomes, eta: Floats) -> float:
+        return likeliest_power(rows.y, self._means(rows, eta), rows.w)
 
 
 @dataclass(frozen=True)
-class NegativeBinomial(PowerLink):
-    """Overdispersed counts, with variance mu + mu^2 / theta for a known theta.
+class NegativeBinomial(ShapedPowerLink):
+    """Overdispersed counts, with variance mu + mu^2 / theta.
 
     Parameters
     ----------
-    theta : float
-        Positive. The larger, the closer to Poisson.
+    theta : float, optional
+        Positive. The larger, the closer to Poisson. By default it is learnt from each training
+        set. `fit.family.theta` holds the value.
     link : {"log", "identity", "sqrt", "inverse", "1/mu^2"}
 
     Examples
@@ -250,27 +277,32 @@ class NegativeBinomial(PowerLink):
     array([2.])
     """
 
-    theta: float
+    theta: float | None
     link: Link = "log"
+    shape_name = "theta"
     power = 1.0  # as mu tends to 0, which settles the support
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        number("NegativeBinomial's theta", self.theta, "positive", lambda x: 0 < x < inf)
+        if not self.learns_shape:
+            number("NegativeBinomial's theta", self.theta, "positive", lambda x: 0 < x < inf)
 
     @property
     def label(self) -> str:
-        return f"negative binomial (theta {self.theta:g}, {self.link} link)"
+        return f"negative binomial ({self._shape_label}, {self.link} link)"
+
+    def estimate(self, rows: Outcomes, eta: Floats) -> float:
+        return likeliest_theta(rows.y, self._means(rows, eta), rows.w)
 
     def variance(self, mu: Floats) -> Floats:
-        return mu + mu**2 / self.theta
+        return mu + mu**2 / self.shape
 
     def deviance(self, y: Floats, mu: Floats) -> Floats:
-        loss = (y + self.theta) * np.log1p(mu / self.theta) - y * np.log(mu)
+        loss = (y + self.shape) * np.log1p(mu / self.shape) - y * np.log(mu)
         return 2 * (loss - self._saturated(y))
 
     def _saturated(self, y: Floats) -> Floats:
-        return (y + self.theta) * np.log1p(y / self.theta) - x_log_x(y)
+        return (y + self.shape) * np.log1p(y / self.shape) - x_log_x(y)
 
     def _compiled(self, y: Floats, offset: Floats | None) -> _loss.Loss:
-        return self._positive_mean(y, offset, theta=self.theta)
+        return self._positive_mean(y, offset, theta=self.shape)

@@ -28,6 +28,8 @@ _LABELS = {
     "mse": "mean squared error",
     "mae": "mean absolute error",
     "class": "misclassification rate",
+    "check": "check loss",
+    "huber": "Huber loss",
     "auc": "AUC",
     "C": "concordance",
 }
@@ -99,7 +101,7 @@ class Measure:
             return w.sum() * auc(y, w, eta[:, 0])
         if self.name == "C":
             return w.sum() * concordance(response, w, eta[:, 0])
-        if self.name == "deviance":
+        if self.name == family.own_measure:
             return family.held_out_deviance(response, w, eta)
         if self.name == "class":
             return family.misclassified(y, eta) @ w

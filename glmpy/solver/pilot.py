@@ -13,6 +13,7 @@ from glmpy.solver.problem import PathJob, Problem
 from glmpy.solver.training_set import TrainingSet
 
 Paths = Callable[[Sequence[PathJob], Sequence[TrainingSet], Team], Iterator[Coefficients]]
+FAILED = "The first ridge fit did not converge."
 _LEAST_VARIANCE = 1e-300  # keeps the ridge above 0 where no column varies
 
 
@@ -22,12 +23,16 @@ def is_needed(problem: Problem) -> bool:
 
 def learn(samples: list[TrainingSet], paths: Paths, team: Team) -> None:
     """Fit each training set's pilot with `paths`, and give it what follows from that."""
-    jobs = [PathJob(sample.split, 0.0, np.array([_strength(sample)])) for sample in samples]
-    for sample, ridge in zip(samples, list(paths(jobs, samples, team)), strict=True):
+    for sample, ridge in zip(samples, ridges(samples, paths, team), strict=True):
         if ridge.converged:
             sample.penalize(sample.penalties.adapted(_sizes(sample, ridge)))
         else:
-            sample.status, sample.cause = NOT_CONVERGED, "The first ridge fit did not converge."
+            sample.status, sample.cause = NOT_CONVERGED, FAILED
+
+
+def ridges(samples: list[TrainingSet], paths: Paths, team: Team) -> list[Coefficients]:
+    jobs = [PathJob(sample.split, 0.0, np.array([_strength(sample)])) for sample in samples]
+    return list(paths(jobs, samples, team))
 
 
 def _strength(sample: TrainingSet) -> float:

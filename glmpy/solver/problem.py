@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from glmpy.design import Dataset, Stream
+from glmpy.design import Dataset, Response, Stream
 from glmpy.families.base import BaseFamily
+from glmpy.losses._loss import Loss
 from glmpy.model.coefficients import Coefficients
 from glmpy.model.options import Options
 from glmpy.penalty.spec import PenaltySpec
@@ -42,6 +43,14 @@ class Problem:
     def intercept(self) -> bool:
         """Whether the solver has one. One that changes no prediction still helps Newton's model."""
         return self.data.spec.intercept or not self.family.has_intercept
+
+
+def loss_on(data: Dataset, family: BaseFamily, y_shift: Floats | None) -> Loss:
+    """The loss that the solver sees. Given a shift, it and the offset come off the response."""
+    if y_shift is None:
+        return family.loss(data.response, data.offset)
+    y = data.response.y if data.offset is None else data.response.y - data.offset
+    return family.loss(Response(y - y_shift), None)
 
 
 @dataclass(frozen=True, eq=False)

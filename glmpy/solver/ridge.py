@@ -167,7 +167,7 @@ def _largest(slopes: Floats, units: Floats) -> Floats:
 def _loss_gradient(sample: TrainingSet, eta: Floats) -> Floats:
     """It adds the offset to eta, if the loss expects one."""
     offset, r = sample.problem.dataset.offset, np.empty_like(eta)
-    if offset is not None and not sample.problem.family.least_squares:
+    if offset is not None and sample.y_shift is None:
         eta += offset.T
     sample.data.values(eta, sample.w, r)
     return r

@@ -84,14 +84,14 @@ class Route(ABC):
                 data, limit = self.problem.dataset, self.problem.options.memory_limit
                 w = sample.split.weights(data)
                 sample.penalize(penalties.excluding(data, self.design, w, limit))
-        self._fit_nulls([sample for sample in samples if sample.status == OK], team)
+        self.fit_nulls([sample for sample in samples if sample.status == OK], team)
         if pilot.is_needed(self.problem):
             pilot.learn([sample for sample in samples if sample.status == OK], self.paths, team)
-            self._fit_nulls([sample for sample in samples if sample.status == OK], team)
+            self.fit_nulls([sample for sample in samples if sample.status == OK], team)
 
     def begin(self, sample: TrainingSet, sums: Floats) -> TrainingSet:
         """Start a sample from its family's sums, or note why it has no fit."""
-        problem = self.problem
+        problem, sample.sums = self.problem, sums
         try:
             sample.begin_at(
                 problem.family.start(sums, problem.intercept, problem.data.spec.classes)
@@ -110,7 +110,7 @@ class Route(ABC):
             sample, penalty, 0, lambda o, p: _path.Refits(o, p, *arguments, *scales)
         )
 
-    def _fit_nulls(self, samples: list[TrainingSet], team: Team) -> None:
+    def fit_nulls(self, samples: list[TrainingSet], team: Team) -> None:
         """The intercepts alone, and then with the unpenalized columns."""
         plans = []
         for sample in samples:

@@ -48,15 +48,17 @@ class TrainingSet:
     far: bool = False  # other rows chose how the columns are stored, and it does not suit these
     offset_size: float = 0.0  # its root mean square
 
-    # For least squares the solver sees (y - offset - y_shift) / y_scale.
+    # For least squares and `location` families the solver sees (y - offset - y_shift) / y_scale.
     y_shift: Floats | None = None
     y_scale: Floats | None = None
     ridge_divisor: float = 1.0
+    eta_unit: float = 1.0  # the size of a large change in eta
 
     status: int = OK
     cause: str = ""
     penalties: PenaltySpec = field(init=False)
     penalty: Penalty = field(init=False)
+    sums: Floats = field(init=False)  # the family's, from which it starts
     stiffness: float = 1.0
     separable: bool = False
     null: Floats = field(init=False)  # [output, column]: intercepts and unpenalized columns

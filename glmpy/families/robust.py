@@ -1,0 +1,216 @@
+"""Families that outlying responses cannot drag far: quantiles, and Huber's."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import inf
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from glmpy.design.records import Response
+from glmpy.families.base import Start, by_output
+from glmpy.families.shaped import Outcomes, Shaped
+from glmpy.losses import _robust
+from glmpy.losses._loss import Loss
+from glmpy.runtime.arrays import Floats
+from glmpy.runtime.checks import number
+
+_MAD_TO_SD = 1.4826
+_EFFICIENT = 1.345  # sds: the delta that is 95% as efficient as least squares on normal errors
+_TIE = 1e-11  # of the total weight: running sums this close differ only by rounding
+_FINEST = 1e-4  # of the response's spread; a narrower band holds too few rows to steer a fit
+# Smoothing adds to a quantile's objective in two ways, each of which is kept near 0.5%.
+_WIDEST = 0.6  # mean check losses, for the rows that an exact fit meets, up to a tenth of all
+_MOST_GAP = 0.005  # of the mean check loss, for the other rows in the band
+_GROSS = 6  # typical deviations, beyond which an error does not widen the band
+_NARROWING = 0.8
+
+
+def quantile(x: Floats, w: Floats, tau: float = 0.5) -> float:
+    """The value that minimizes the weighted check loss; of several, the middle one."""
+    if w.min() == w.max():
+        return float(np.quantile(x, tau, method="averaged_inverted_cdf"))
+    order = np.argsort(x)
+    running = np.cumsum(w[order])
+    ends = np.searchsorted(running[:-1], running[-1] * np.array([tau - _TIE, tau + _TIE]))
+    return float(x[order[ends]].mean())
+
+
+def robust_sd(x: Floats, w: Floats) -> float:
+    """From the MAD, or else the mean absolute deviation; 1 if all are equal."""
+    deviations = np.abs(x - quantile(x, w))
+    return _MAD_TO_SD * quantile(deviations, w) or float(np.average(deviations, weights=w)) or 1.0
+
+
+def _typical(deviations: Floats, w: Floats) -> float:
+    """The median size. Where that is 0, of the rest, since outliers would decide a mean."""
+    sizes, apart = np.abs(deviations), deviations != 0
+    return quantile(sizes, w) or (quantile(sizes[apart], w[apart]) if apart.any() else 0.0)
+
+
+def check_loss(errors: Floats, tau: float) -> Floats:
+    """Of the errors y - eta."""
+    return errors * (tau - (errors < 0))
+
+
+class Location(Shaped):
+    """The loss depends on y - eta alone, and is linear beyond a band of half-width `shape`."""
+
+    exponential = False
+    location = True
+    tau = 0.5  # the quantile of the response that the null fit is near
+
+    def __post_init__(self) -> None:
+        if not self.learns_shape:
+            name, value = f"{type(self).__name__}'s {self.shape_name}", vars(self)[self.shape_name]
+            number(name, value, "positive, or None to learn it", lambda x: 0 < x < inf)
+
+    @property
+    def measures(self) -> tuple[str, ...]:  # type: ignore[override]
+        return (self.own_measure, "mae", "mse")
+
+    def mean(self, eta: Floats) -> Floats:
+        return eta
+
+    def sums(self, response: Response, offset: Floats | None, w: Floats) -> Floats:
+        return np.empty(0)
+
+    def start(self, sums: Floats, intercept: bool, classes: NDArray[Any] | None) -> Start:
+        """No sum finds a quantile, so the solver is given the response less `centre`."""
+        return Start(np.zeros(1), 1.0)
+
+    def centre(self, rows: Outcomes) -> float:
+        return quantile(rows.y - rows.offset, rows.w, self.tau)
+
+    def stiffness(self, errors: Floats, w: Floats) -> float:
+        """The mean curvature, over a step that is sure to reach some row's band."""
+        step = 2 * np.abs(errors).min() + _FINEST * self.shape
+        eta = np.array([-step, step]).repeat(len(w)).reshape(2, 1, -1)
+        slopes = np.empty_like(eta)
+        self.loss(Response(errors), None).values(eta, w / w.sum(), slopes)
+        return float((slopes[1] - slopes[0]).sum() / (2 * step))
+
+    def first_guess(self, rows: Outcomes) -> Shaped:
+        return Huber(Huber().estimate(rows, rows.offset))
+
+
+@dataclass(frozen=True)
+class Huber(Location):
+    """Least squares for errors up to `delta`, and absolute errors beyond.
+
+    Parameters
+    ----------
+    delta : float, optional
+        In the response's units. By default, 1.345 robust standard deviations of the errors,
+        learnt from each training set. `fit.family.delta` holds the value.
+
+    Examples
+    --------
+    >>> import glmpy
+    >>> x, y = [1, 2, 3, 4, 5, 6, 7], [2, 4, 6, 99999, 10, 12, 14]
+    >>> glmpy.glmnet(x, y, family=glmpy.families.Huber(delta=0.1)).predict([8], s=0).round(1)
+    array([16.])
+    """
+
+    delta: float | None = None
+    shape_name = "delta"
+    own_measure = "huber"
+
+    @property
+    def label(self) -> str:
+        return f"Huber ({self._shape_label})"
+
+    def loss(self, response: Response, offset: Floats | None) -> Loss:
+        return _robust.Huber(np.ascontiguousarray(response.y), by_output(offset), self.shape)
+
+    def held_out_deviance(self, response: Response, w: Floats, eta: Floats) -> Floats:
+        return self.loss(response, None).values(eta, w)
+
+    def estimate(self, rows: Outcomes, eta: Floats) -> float:
+        y, errors, w = rows.y - rows.offset, rows.y - eta, rows.w
+        null, pilot = (_typical(x - quantile(x, w), w) for x in (y, errors))
+        return _EFFICIENT * _MAD_TO_SD * (max(pilot, _FINEST * null) if null else 1)
+
+
+@dataclass(frozen=True)
+class Quantile(Location):
+    """The response's `tau` quantile, by the check loss with its corner rounded off.
+
+    Parameters
+    ----------
+    tau : float
+        Between 0 and 1, exclusive.
+    bandwidth : float, optional
+        How far the rounding reaches on each side, in the response's units. By default it is
+        learnt from each training set, to bring the objective within 1% of the exact minimum.
+
+    Examples
+    --------
+    >>> import glmpy
+    >>> x, y = [0] * 9 + [1] * 9, [*range(9), *range(0, 90, 10)]
+    >>> glmpy.glmnet(x, y, family=glmpy.families.Quantile(0.5)).predict([0, 1], s=0).round()
+    array([ 4., 40.])
+    """
+
+    tau: float = 0.5
+    bandwidth: float | None = None
+    shape_name = "bandwidth"
+    own_measure = "check"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        number("Quantile's tau", self.tau, "between 0 and 1, exclusive", lambda x: 0 < x < 1)
+
+    @property
+    def label(self) -> str:
+        return f"quantile (tau {self.tau:g})"
+
+    def loss(self, response: Response, offset: Floats | None) -> Loss:
+        y = np.ascontiguousarray(response.y)
+        return _robust.SmoothedCheck(y, by_output(offset), self.shape, self.tau)
+
+    def held_out_deviance(self, response: Response, w: Floats, eta: Floats) -> Floats:
+        return check_loss(response.y - eta[:, 0], self.tau) @ w
+
+    def estimate(self, rows: Outcomes, eta: Floats) -> float:
+        """What suits both the pilot's errors and the null fit's, which show the response's ties."""
+        y, w = rows.y - rows.offset, rows.w / rows.w.sum()
+        null, pilot = (_bandwidth(errors, w, self.tau) for errors in (y, rows.y - eta))
+        if not null:
+            return float(np.spacing(abs(y[0]) or 1.0))  # a constant has nothing to smooth over
+        return float(np.clip(pilot, _FINEST * null, null))
+
+
+def _bandwidth(errors: Floats, w: Floats, tau: float) -> float:
+    """The widest at which smoothing costs little, were only a constant fitted to these errors."""
+    errors = errors - quantile(errors, w, tau)
+    limit = _GROSS * _typical(errors, w)
+    loss = w @ check_loss(errors.clip(-limit, limit), tau)
+    width = _WIDEST * loss
+    while width and _duality_gap(errors, w, tau, width) > _MOST_GAP * loss:
+        width *= _NARROWING
+    return width
+
+
+def _duality_gap(errors: Floats, w: Floats, tau: float, width: float) -> float:
+    """A bound on how far the smoothed minimizer's check loss is above the least.
+
+    The errors' quantile is 0, so that minimizer is in the band.
+    """
+    from scipy.optimize import brentq
+
+    near = np.abs(errors) < 2 * width
+    pull = w @ (~near * ((errors < 0) - tau))
+    errors, w = errors[near], w[near]
+    loss, slopes = _robust.SmoothedCheck(errors, None, width, tau), np.empty((1, 1, len(w)))
+
+    def slope(at: float) -> float:
+        loss.values(np.full_like(slopes, at), w, slopes)
+        return pull + slopes.sum()
+
+    if not (len(w) and slope(-width) < 0 < slope(width)):
+        return 0.0  # the loss is flat there
+    slope(best := brentq(slope, -width, width, xtol=_TIE * width))
+    return float(w @ check_loss(errors - best, tau) + slopes[0, 0] @ (errors - best))

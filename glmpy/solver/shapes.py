@@ -1,0 +1,142 @@
+"""Giving each training set its own loss: a shape from the pilot fit, and the response's units.
+
+A shape is judged by errors, and a fit's errors on its own rows are too small. So here the pilot is
+cross-fitted: each part of a training set is predicted by the ridge on its other parts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import TypeGuard
+
+import numpy as np
+
+from glmpy.families.base import BaseFamily
+from glmpy.families.robust import Location, robust_sd
+from glmpy.families.shaped import Outcomes, Shaped
+from glmpy.model.coefficients import NOT_CONVERGED, OK
+from glmpy.runtime._team import Team
+from glmpy.runtime.arrays import Floats, Indices, evenly_spread
+from glmpy.solver import pilot
+from glmpy.solver.problem import Problem, loss_on
+from glmpy.solver.route import Route
+from glmpy.solver.training_set import TrainingSet
+
+_PARTS = 5
+_AMPLE = 100  # rows for each column, at which a fit to half of them errs as little as one to all
+_CLOSE = 2  # a pilot whose shape is within this factor of its estimate predicts as well as any
+_MOST_ROUNDS = 5
+
+
+def are_needed(family: BaseFamily) -> TypeGuard[Shaped]:
+    return isinstance(family, Shaped) and (family.learns_shape or family.location)
+
+
+def provisional(problem: Problem) -> Problem:
+    """The problem as it stands before `learn`, with any shape at a usual value."""
+    family = problem.family
+    return replace(problem, family=family.provisional) if are_needed(family) else problem
+
+
+def learn(
+    family: Shaped,
+    samples: Sequence[TrainingSet],
+    route: Route,
+    stand_ins: Sequence[TrainingSet],
+    team: Team,
+) -> None:
+    """Each sample learns from its stand-in, whose rows `route` holds in memory."""
+    pilots = [_Pilot.of(copy(stand_in)) for stand_in in stand_ins]
+    if family.learns_shape:
+        _fit(family, pilots, route, team)
+    for sample, own in zip(samples, pilots, strict=True):
+        if not family.learns_shape:
+            _adopt(sample, family, own.rows)
+        elif own.eta is not None:
+            _adopt(sample, family.with_shape(family.estimate(own.rows, own.eta)), own.rows)
+        else:
+            sample.status, sample.cause = own.sample.status, own.sample.cause
+
+
+@dataclass(eq=False)
+class _Pilot:
+    sample: TrainingSet
+    places: Indices  # of its rows
+    rows: Outcomes
+    eta: Floats | None = None  # cross-fitted
+
+    @classmethod
+    def of(cls, sample: TrainingSet) -> _Pilot:
+        data = sample.problem.dataset
+        w = sample.split.weights(data)
+        places = np.flatnonzero(w)
+        offset = np.zeros(len(places)) if data.offset is None else data.offset[places]
+        return cls(sample, places, Outcomes(data.response.y[places], offset, w[places]))
+
+    def parts(self) -> list[np.ndarray]:
+        """Masks over its rows. They depend on no row outside the training set."""
+        count = 2 if len(self.places) >= _AMPLE * self.sample.columns.p else _PARTS
+        part = (evenly_spread(np.arange(len(self.places))) * count).astype(np.intp)
+        return [part == k for k in np.unique(part)]
+
+    def without(self, part: np.ndarray) -> TrainingSet:
+        """The same problem, on the other rows. A single row has no others, and stays."""
+        rest = copy(self.sample)
+        assert rest.w is not None
+        if not part.all():
+            w = rest.w.copy()
+            w[self.places[part]] = 0
+            rest.w = w / w.sum()
+        return rest
+
+
+def _fit(family: Shaped, pilots: list[_Pilot], route: Route, team: Team) -> None:
+    """Cross-fit each pilot at a guess of its shape, and again for as long as that is far off."""
+    guesses = {own: family.first_guess(own.rows) for own in pilots if own.sample.status == OK}
+    for _ in range(_MOST_ROUNDS):
+        for own, guess in guesses.items():
+            _adopt(own.sample, guess, own.rows)
+            own.sample.penalize(own.sample.problem.penalties)
+        route.fit_nulls([own.sample for own in guesses], team)
+        _cross_fit([own for own in guesses if own.sample.status == OK], route, team)
+        guesses = {
+            own: guess.with_shape(shape)
+            for own, guess in guesses.items()
+            if own.sample.status == OK
+            and not 1 / _CLOSE < (shape := guess.estimate(own.rows, own.eta)) / guess.shape < _CLOSE
+        }
+
+
+def _cross_fit(pilots: list[_Pilot], route: Route, team: Team) -> None:
+    """Set each one's `eta`, unless a fit fails."""
+    assert route.design is not None
+    for own in pilots:
+        parts, sample = own.parts(), own.sample
+        rests = [own.without(part) for part in parts]
+        eta = np.empty(len(own.places))
+        for part, ridge in zip(parts, pilot.ridges(rests, route.paths, team), strict=True):
+            if not ridge.converged:
+                sample.status, sample.cause = NOT_CONVERGED, pilot.FAILED
+                break
+            links = ridge.eta(route.design, None, None, team)[0, 0, own.places]
+            fitted = links if part.all() else links[~part]
+            # One row with extreme features must not decide the shape.
+            eta[part] = links[part].clip(fitted.min(), fitted.max())
+        else:
+            own.eta = eta + own.rows.offset
+
+
+def _adopt(sample: TrainingSet, family: Shaped, rows: Outcomes) -> None:
+    """Make this the sample's family."""
+    problem = sample.problem = replace(sample.problem, family=family)
+    if isinstance(family, Location):
+        y, centre = rows.y - rows.offset, family.centre(rows)
+        sample.eta_unit, sample.offset_size = robust_sd(y, rows.w), 0.0
+        sample.scale_response(np.array([centre * problem.intercept]), np.square([sample.eta_unit]))
+        sample.stiffness = family.stiffness(y - centre, rows.w)
+    else:
+        sample.begin_at(family.start(sample.sums, problem.intercept, None))
+    if sample.w is not None:
+        sample.data = loss_on(problem.dataset, family, sample.y_shift)
