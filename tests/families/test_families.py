@@ -245,7 +245,7 @@ def test_a_response_outside_the_support_is_named(family, value):
         (lambda: families.Tweedie("log"), "power"),
         (lambda: families.NegativeBinomial(0), "theta"),
         (lambda: families.NegativeBinomial("log"), "theta"),
-        (lambda: families.NegativeBinomial(None), "theta"),
+        (lambda: families.NegativeBinomial(np.nan), "theta"),
     ],
 )
 def test_a_familys_bad_parameter_is_named(make, name):
