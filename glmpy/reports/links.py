@@ -1,0 +1,21 @@
+"""What a family's link means to a reader. It is found by trying it, so users' families work."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from glmpy.families.base import BaseFamily
+
+_TRIED = np.array([[0.25, 1.0, 3.0]])  # links, as [output, row]
+
+
+def has_log_link(family: BaseFamily) -> bool:
+    return bool(np.allclose(family.mean(_TRIED), np.exp(_TRIED)))
+
+
+def ratio_name(family: BaseFamily) -> str | None:
+    """What the exponential of an effect is called, if it has a meaning."""
+    if has_log_link(family):
+        return "Hazard ratio" if family.has_baseline else "Ratio"
+    logistic = np.allclose(family.mean(_TRIED), 1 / (1 + np.exp(-_TRIED)))
+    return "Odds ratio" if logistic or family.relative_outputs else None
