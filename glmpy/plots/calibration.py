@@ -1,0 +1,58 @@
+"""Observed beside expected."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+
+from glmpy.plots import canvas
+from glmpy.plots.canvas import BLUE, COLOURS, GREY, PLAIN, RED
+from glmpy.reports.calibration import CalibrationTable
+
+
+def calibration(table: CalibrationTable, ax: Axes | None) -> Axes:
+    frame = table.frame
+    outputs = frame.partition_by("response") if "response" in frame else [frame]
+    return (_against_expected if table.by is None else _along_column)(table, outputs, ax)
+
+
+def _against_expected(table: CalibrationTable, outputs: list[pl.DataFrame], ax: Axes | None) -> Axes:
+    ax, entries = canvas.axes(ax, 4.6 + (len(outputs) > 1), 4.4), []
+    for k, rows in enumerate(outputs):
+        colour = COLOURS[k % len(COLOURS)] if len(outputs) > 1 else BLUE
+        (line,) = ax.plot(rows["expected"], rows["observed"], "o-", color=colour, lw=1, ms=5)
+        if "response" in rows:
+            entries.append((line, canvas.short(rows["response"][0])))
+    both = np.array([ax.get_xlim(), ax.get_ylim()])
+    ends = both.min(), both.max()
+    ax.plot(ends, ends, color=GREY, lw=0.8, ls="--", zorder=1)
+    ax.set(xlim=ends, ylim=ends, aspect="equal")
+    ax.set(xlabel=f"Expected {table.quantity}", ylabel=f"Observed {table.quantity}")
+    if 0 < len(entries) <= len(COLOURS):
+        canvas.legend(ax, entries, plain=True)
+    return ax
+
+
+def _along_column(table: CalibrationTable, outputs: list[pl.DataFrame], ax: Axes | None) -> Axes:
+    """Observed values are dots, and expected ones are a line."""
+    ax, first = canvas.axes(ax), outputs[0]
+    names = pl.Series([canvas.label(value) for value in first["bin"]])
+    x = canvas.level_axis(ax, names, pl.Series(range(len(names))), first["expected"].to_numpy())
+    order, entries = np.argsort(x), list[Any]()
+    size = np.clip(40 / np.sqrt(len(x)), 1.5, 5)
+    for k, rows in enumerate(outputs):
+        colours = [COLOURS[k % len(COLOURS)]] * 2 if len(outputs) > 1 else [BLUE, RED]
+        (dots,) = ax.plot(x, rows["observed"], "o", color=colours[0], ms=size)
+        (line,) = ax.plot(x[order], rows["expected"][order], "_-", color=colours[1], lw=1.3)
+        name = f"{canvas.short(rows['response'][0])}, " if "response" in rows else ""
+        entries += [(dots, f"{name}observed"), (line, f"{name}expected")]
+    canvas.weight_bars(ax, x, first["weight"].to_numpy())
+    canvas.above_bars(ax, table.frame.select("observed", "expected").to_numpy().ravel())
+    ax.set_xlabel(", ".join(filter(None, [canvas.short(table.by), ax.get_xlabel()])), **PLAIN)
+    ax.set_ylabel(table.quantity.capitalize())
+    if len(outputs) <= len(COLOURS):
+        canvas.legend(ax, entries, plain=True)
+    return ax

@@ -1,0 +1,41 @@
+"""The design of new rows, as users can hold it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+import scipy.sparse
+
+from glmpy.design import Design, Spec
+from glmpy.design.terms import Run
+from glmpy.matrix.design import Mapped
+from glmpy.runtime.size import check_size
+
+
+def model_matrix(spec: Spec, newdata: Any, sparse: bool, memory_limit: int) -> Any:
+    """A row with a missing input is NaN: throughout, or if `sparse` in its first column."""
+    rows = spec.predictors_only.new_rows(newdata)
+    n_rows, width = rows.design.n_rows, spec.n_columns
+    missing = np.zeros(n_rows, bool) if rows.missing is None else rows.missing
+    if not sparse:
+        check_size(n_rows, width, 8 * n_rows * width, memory_limit, "Without sparse=True, the design")
+        values = rows.design.to_array()
+        values[missing | np.isnan(values).any(axis=1)] = np.nan
+        return pl.DataFrame(values, schema=list(spec.feature_names), orient="row")
+    matrix = _sparse(rows.design)
+    if missing.any() and width:
+        marks = np.where(missing, np.nan, 0)[:, None]
+        matrix = matrix + scipy.sparse.hstack(
+            [scipy.sparse.csc_array(marks), scipy.sparse.csc_array((n_rows, width - 1))]
+        )
+    return scipy.sparse.csc_array(matrix, dtype=np.float64)
+
+
+def _sparse(design: Design) -> Any:
+    if isinstance(design, Mapped):
+        return _sparse(design.inner) @ design.mapping
+    blocks = (b if isinstance(b, np.ndarray) else b.tocsr() for b in design.blocks)
+    empty = scipy.sparse.csc_array((design.n_rows, 0))
+    return scipy.sparse.hstack([empty, *map(scipy.sparse.csc_array, blocks)], format="csc")
