@@ -13,11 +13,13 @@ from glmpy.errors import (
     NoFiniteFitError,
 )
 from glmpy.results.assessment import Roc
+from glmpy.results.calibration import Calibration
 from glmpy.results.fit import GlmnetFit
 from glmpy.results.inference import Inference
 from glmpy.results.loading import load
 from glmpy.results.nested import NestedCV
 from glmpy.results.survival import SurvivalCurves
+from glmpy.results.terms import Effects
 from glmpy.results.tuned import CVGlmnetFit
 
 if TYPE_CHECKING:
@@ -27,8 +29,10 @@ __version__ = "0.1.0"
 
 __all__ = [
     "CVGlmnetFit",
+    "Calibration",
     "ConvergenceWarning",
     "DataWarning",
+    "Effects",
     "ElasticNet",
     "GlmnetClassifier",
     "GlmnetFit",

@@ -1,6 +1,7 @@
 """The calls: one path, a tuned model, its honest error, and intervals for chosen terms."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, cast, get_args
 
 import numpy as np
@@ -150,7 +151,7 @@ def cv_glmnet(call: CVCall) -> CVGlmnetFit:
     gamma : sequence of float
         The blends to try, with `relax=True`.
     keep : bool
-        Keep the out-of-fold predictions, for `out_of_fold`.
+        Keep the out-of-fold predictions, for `out_of_fold` and `calibration`.
 
     Returns
     -------
@@ -164,12 +165,13 @@ def cv_glmnet(call: CVCall) -> CVGlmnetFit:
     >>> cv.predict(birds[:2], type="class").tolist()
     ['male', 'female']
     """
-    problem, folding, search = _tuning(call, keep=call.keep)
+    problem, folding, search = _tuning(call)
     folds = make_folds(problem, folding)
     if call.nfolds != len(folds.splits):
         _warn_if_folds_given(call, "nfolds")
     with Workers(call.n_jobs, call.progress) as workers:
-        cv = CVGlmnetFit.of(tune(problem, folds, search, workers))
+        tuning = tune(problem, folds, search, workers)
+    cv = CVGlmnetFit.of(replace(tuning, source=call.kept_input))
     _warn_about(cv)
     return cv
 
@@ -189,6 +191,8 @@ def nested_cv_glmnet(call: NestedCall) -> NestedCV:
         `splitter` makes the outer folds and the inner ones. `groups` holds at both levels.
     s : {"min", "1se", "sparsest"}
         The rule by which each tuning selects its model.
+    keep : bool
+        Keep the outer folds' predictions, for `out_of_fold` and `calibration`.
 
     Returns
     -------
@@ -206,7 +210,8 @@ def nested_cv_glmnet(call: NestedCall) -> NestedCV:
     _warn_if_folds_given(call, "outer_folds")
     _warn_if_folds_given(call, "nfolds")
     with Workers(call.n_jobs, call.progress) as workers:
-        nested = NestedCV.of(nest(problem, folding, call.outer_folds, search, call.s, workers))
+        nesting = nest(problem, folding, call.outer_folds, search, call.s, workers)
+    nested = NestedCV.of(replace(nesting, source=call.kept_input))
     _warn_about(nested.tuned)
     return nested
 
@@ -343,9 +348,7 @@ def _problem(
     return Problem(data, family, options, PenaltySpec.of(data.spec, call))
 
 
-def _tuning(
-    call: TuningCall, keep: bool = False, nested: bool = False
-) -> tuple[Problem, Folding, Search]:
+def _tuning(call: CVCall, nested: bool = False) -> tuple[Problem, Folding, Search]:
     family, gammas = _family(call), fractions("gamma", call.gamma)
     if len(rivals := _fold_sources(call) + ["repeats"] * (call.repeats > 1)) > 1:
         raise GlmpyError(f"{rivals[0]} and {rivals[1]} both decide the folds. Give one of them.")
@@ -354,7 +357,7 @@ def _tuning(
         warn("gamma has no effect: it blends relaxed fits, which need relax=True.", UserWarning)
     against_streaming = {
         "AUC and C rank all of a fold's rows. Use the deviance": measure.ranks,
-        "keep=True holds a prediction for each row. Leave it out": keep,
+        "keep=True holds a prediction for each row. Leave it out": call.keep,
         "a splitter needs all rows at once. Use a foldid column": call.splitter is not None,
         "foldid cannot be checked against groups. Leave groups out": (
             call.foldid is not None and call.groups is not None
@@ -365,7 +368,7 @@ def _tuning(
     return (
         _problem(call, family, call.foldid, call.groups, reason),
         Folding(call.nfolds, call.seed, call.repeats, call.splitter),
-        Search(alphas, gammas if call.relax else (1.0,), measure, keep),
+        Search(alphas, gammas if call.relax else (1.0,), measure, call.keep),
     )
 
 

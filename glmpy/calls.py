@@ -150,8 +150,14 @@ class TuningCall(Call):
 class CVCall(TuningCall):
     keep: bool = option(False, flag)
 
+    @property
+    def kept_input(self) -> Any:
+        """What the out-of-fold predictions are of, if they are kept."""
+        first, second = self.sources()
+        return None if not self.keep else second if isinstance(first, str) else first
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class NestedCall(TuningCall):
+class NestedCall(CVCall):
     outer_folds: int = option(5, whole, 2)
     s: Rule = option("min", choice, RULES)

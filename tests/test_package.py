@@ -35,7 +35,7 @@ def test_docstring_examples(name, monkeypatch):
 # Each layer imports only from those before it. The package itself, "", comes last.
 LAYERS = (
     *("errors", "runtime", "losses", "matrix", "frames", "formula", "design", "families"),
-    *("penalty", "model", "quadratic", "_cd", "newton", "solver", "cv", "inference"),
+    *("penalty", "model", "reports", "quadratic", "_cd", "newton", "solver", "cv", "inference"),
     *("saving", "plots", "summary", "results", "calls", "api", "estimators", "datasets", ""),
 )
 IMPORT = re.compile(r"^ *(?:from +([\w.]+) +)?c?import +(\([^)]*\)|.*)", re.MULTILINE)

@@ -9,12 +9,12 @@ import numpy as np
 import polars as pl
 
 from glmpy.cv.folds import Folding, Folds, make_folds
-from glmpy.cv.scoring import held_out_totals
+from glmpy.cv.scoring import held_out_links, held_out_totals
 from glmpy.cv.tuning import Search, tune
 from glmpy.errors import GlmpyError
 from glmpy.model.coefficients import Coefficients
 from glmpy.model.selection import pooled
-from glmpy.model.tuning import Nesting
+from glmpy.model.tuning import Nesting, OuterFold
 from glmpy.runtime._team import Team
 from glmpy.runtime.parallel import Workers
 from glmpy.solver.problem import Problem, Split
@@ -26,6 +26,7 @@ class _Procedure:
     folding: Folding
     search: Search
     s: str
+    keep: bool
 
     def inner_folds(self, problem: Problem) -> Folds:
         """Folds within the rows that have weight, made as the user's options make them."""
@@ -53,7 +54,7 @@ class _Procedure:
 
     def outer_fold(
         self, split: Split, team: Team, workers: Workers | None = None
-    ) -> dict[str, Any]:
+    ) -> tuple[dict[str, Any], OuterFold | None]:
         data = self.problem.dataset
         weights = split.weights(data)
         design = data.design_for(weights > 0)
@@ -72,7 +73,7 @@ class _Procedure:
         loss, null_loss, weight = held_out_totals(
             self.problem, self.search.measure, design, split, fits, team
         )
-        return {
+        row = {
             "fold": split.label,
             "weight": weight,
             "alpha": chosen.alpha,
@@ -83,24 +84,30 @@ class _Procedure:
             "loss": loss / weight,
             "null_loss": null_loss / weight,
         }
+        if not self.keep:
+            return row, None
+        eta = held_out_links(self.problem, design, split, fits[:1], team)[0]
+        return row, OuterFold(split.test_rows(data), split.repeat, eta)
 
 
 def nest(
     problem: Problem, folding: Folding, outer_folds: int, search: Search, s: str, workers: Workers
 ) -> Nesting:
+    keep, search = search.keep, replace(search, keep=False)  # only the outer predictions
     if isinstance(folding.splitter, list):
         raise GlmpyError("Nested folds need a splitter with a split method, not fixed positions.")
     outer = make_folds(problem, replace(folding, nfolds=outer_folds, repeats=1), "outer_folds")
     if problem.dataset.foldid is not None and len(outer.splits) < 3:
         raise GlmpyError("Nested folds need a foldid with at least three different labels.")
-    procedure = _Procedure(problem, folding, search, s)
+    procedure = _Procedure(problem, folding, search, s, keep)
     if workers.client:
-        rows = workers.spread(_Procedure.outer_fold, procedure, outer.splits, 0)
+        done = workers.spread(_Procedure.outer_fold, procedure, outer.splits, 0)
         workers.client = None  # the data has been sent once, and the rest is one tuning
     else:
-        rows = [procedure.outer_fold(split, Team(), workers) for split in outer.splits]
+        done = [procedure.outer_fold(split, Team(), workers) for split in outer.splits]
+    rows, held_out = [row for row, _ in done], [fold for _, fold in done if fold]
     results = pl.DataFrame(rows)
     losses = np.array([(row["loss"], row["null_loss"]) for row in rows])
     (cvm, null_cvm), (cvsd, _) = pooled(losses, results["weight"].to_numpy(), outer.overlap)
     tuned = tune(problem, make_folds(problem, folding), search, workers)
-    return Nesting(float(cvm), float(cvsd), float(null_cvm), s, results, tuned)
+    return Nesting(float(cvm), float(cvsd), float(null_cvm), s, results, tuned, held_out or None)

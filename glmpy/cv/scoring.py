@@ -104,14 +104,23 @@ class Scorer:
         return held_out_totals(problem, self.measure, route.design, split, fits.links or fits, team)
 
     def _held_out_eta(self, solved: Solved, fits: Coefficients, team: Team) -> Floats:
-        data, design, split = self.problem.dataset, solved.route.design, solved.sample.split
+        design, split = solved.route.design, solved.sample.split
         assert design is not None
-        eta = fits.eta(design, data.offset, split.test_rows(data), team)
-        if not self.problem.family.has_intercept:
-            centre = _training_link(data, design, split, fits, team)
-            eta = np.concatenate([eta, centre[..., None]], axis=2)
-        eta[fits.status > 0] = np.nan
+        eta = held_out_links(self.problem, design, split, fits, team)
         return eta.reshape(len(self.gammas), -1, *eta.shape[1:])
+
+
+def held_out_links(
+    problem: Problem, design: Design, split: Split, fits: Coefficients, team: Team
+) -> Floats:
+    """eta[fit, output, row]. For Cox, one more row is the mean link of the training rows."""
+    data = problem.dataset
+    eta = fits.eta(design, data.offset, split.test_rows(data), team)
+    if not problem.family.has_intercept:
+        centre = _training_link(data, design, split, fits, team)
+        eta = np.concatenate([eta, centre[..., None]], axis=2)
+    eta[fits.status > 0] = np.nan
+    return eta
 
 
 def _training_link(

@@ -104,12 +104,12 @@ class Spec(Columns):
     def _new_rows(
         self, table: Table, given: Given, need_strata: bool, missing: Mask | None = None
     ) -> NewRows:
-        scope = Scope(table, impute=self.impute, missing=missing, lenient=True, **self._kept)
+        scope = self.scope(table, impute=self.impute, missing=missing, lenient=True)
         design = build_for_prediction(self.pieces, scope)
         scope.warn_of_unseen()
         if not (given or need_strata or self.roles.offsets):
             return NewRows(design, None, scope.missing, None)
-        others = Scope(table, missing=scope.missing, lenient=True, **self._kept)
+        others = self.scope(table, missing=scope.missing, lenient=True)
         total = self._offset(others, given)
         codes = self._strata(others, given) if need_strata else None
         if codes is not None and (absent := codes == MISSING).any():
@@ -203,8 +203,13 @@ class Spec(Columns):
             n_input=rows.n_input,
             dropped=rows.dropped,
             imputed=rows.imputed,
+            _table=rows.table,
             _source=Source(rows.table, parts, scope.learnt) if learns else None,
         )
+
+    def scope(self, table: Table, **settings: Any) -> Scope:
+        """An evaluation on a table, with what the fit has learnt."""
+        return Scope(table, **settings, **self._kept)
 
     @property
     def _kept(self) -> dict[str, Any]:
@@ -281,7 +286,17 @@ class Dataset:
     n_input: int
     dropped: dict[str, int]
     imputed: dict[str, int]
+    _table: Table | None = field(default=None, repr=False)
     _source: Source | None = field(default=None, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_table": None}  # only reports read it, and a cluster makes none
+
+    def scope(self) -> Scope:
+        """An evaluation on these rows as they came, before they were coded."""
+        assert self._table is not None
+        idle = None if self.weights.all() else self.weights == 0
+        return self.spec.scope(self._table, impute=self.spec.impute, idle=idle)
 
     @property
     def learns(self) -> bool:

@@ -41,6 +41,7 @@ class BaseFamily(ABC):
     rowwise = True  # the loss is a sum over rows, so any block of them can be scored alone
     relative_outputs = False  # adding the same to every output's eta changes nothing
     discrete = False  # the outcomes are classes or events, each of which a fit must see
+    amounts = False  # the outcomes are counts or amounts, which have a Lorenz curve
     stratifies_by_rarity = False  # `fold_strata` of counts depends on the totals of all rows
     error_copies = 1  # how often each output's error counts in "mse" and "mae"
     heeds: ClassVar[tuple[str, ...]] = ()  # which of `named`'s options mean something for it

@@ -38,6 +38,10 @@ class PowerLink(CompiledFamily):
         return f"{type(self).__name__} ({self.link} link)"
 
     @property
+    def amounts(self) -> bool:  # type: ignore[override]
+        return self.power != 0
+
+    @property
     def exponential(self) -> bool:  # type: ignore[override]
         return self.link == "log"
 

@@ -46,6 +46,13 @@ class FittedModel:
         intercepts = fits.intercepts + np.tensordot(mean[fits.columns], fits.beta, 1)
         return replace(fits, beta=fits.beta * sd[fits.columns, None, None], intercepts=intercepts)
 
+    def centred(self) -> FittedModel:
+        """With links that give the response: Cox's are relative to the training rows' mean."""
+        if self.family.has_intercept:
+            return self
+        intercepts = self.fits.intercepts - self.training.mean_link(self.fits)
+        return replace(self, fits=replace(self.fits, intercepts=intercepts))
+
     def ranked(self) -> tuple[Indices, Indices, Floats, Floats]:
         """The first fit's non-zero (columns, outputs, estimates, effects per sd), largest first."""
         beta, per_sd = self.fits.beta[:, 0], self.standardized().beta[:, 0]
@@ -87,10 +94,7 @@ class FittedModel:
 
     def predict(self, newdata: Any, kind: str, offset: Any = None) -> NDArray[Any]:
         """[row, output, fit], without the axes that have no meaning."""
-        model, fits = self, self.fits
-        if kind == "response" and not self.family.has_intercept:
-            centred = fits.intercepts - self.training.mean_link(fits)
-            model = replace(self, fits=replace(fits, intercepts=centred))
+        model = self.centred() if kind == "response" else self
 
         def predicted(rows: Any) -> NDArray[Any]:
             eta = model.eta(rows, self.spec.new_rows(rows, offset))

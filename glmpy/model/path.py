@@ -191,7 +191,7 @@ class FittedPath(Record):
         if self.data is None:
             raise GlmpyError(
                 f"{purpose} needs the training data, which a saved or pickled fit does not hold. "
-                "Use one of its lambdas, or open it with glmpy.load(path, data=df)."
+                "Open it with glmpy.load(path, data=df)."
             )
         self.training.require_same(self.data)
         return self.data

@@ -39,6 +39,15 @@ class HeldOut:
     eta: dict[float, list[Floats]]
 
 
+@dataclass(frozen=True, eq=False)
+class OuterFold:
+    """eta[output, row] of the `rows` that a whole tuning never saw, laid out as in `HeldOut`."""
+
+    rows: Indices
+    repeat: int
+    eta: Floats
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Tuning(Record):
     """Each alpha's path on all rows and its held-out losses, and what they select."""
@@ -49,15 +58,18 @@ class Tuning(Record):
     fold_labels: list[Any]
     fold_repeats: list[int]
     failures: list[str]
-    # These three come from single rows or hold the user's code, so they are never stored.
+    # These come from single rows or hold the user's code, so they are never stored.
     foldid: NDArray[Any] | None = None
     held_out: HeldOut | None = None
     penalties: PenaltySpec | None = None  # before any of them were learnt
+    source: Any = None  # with `held_out`, the input: any of its columns may be calibrated by
+    # The best model's importances, [term, output], noted as its rows are left behind.
+    spreads: Floats | None = None
 
     def without_data(self) -> Self:
         """The tuning as it is stored. A relaxed Cox model gives curves at the gammas tuned over."""
         fits = {alpha: fit.without_data(self.curves[0].gammas) for alpha, fit in self.fits.items()}
-        return replace(self, fits=fits, foldid=None, held_out=None, penalties=None)
+        return replace(self, fits=fits, foldid=None, held_out=None, source=None, penalties=None)
 
     @cached_property
     def best(self) -> Choice:
@@ -231,7 +243,7 @@ class Tuning(Record):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Nesting:
+class Nesting(Record):
     """The losses on the outer folds, beside the tuning on all rows."""
 
     cvm: float
@@ -240,6 +252,11 @@ class Nesting:
     s: str
     results: pl.DataFrame
     tuned: Tuning
+    held_out: list[OuterFold] | None = None
+    source: Any = None  # as in `Tuning`
+
+    def without_data(self) -> Self:
+        return replace(self, held_out=None, source=None)
 
 
 def _frame(shape: tuple[int, ...], columns: dict[str, Any]) -> pl.DataFrame:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,17 +23,36 @@ BLUE, RED, GREY = "#0072B2", "#D55E00", "#8c8c8c"
 SMALL = 8.5  # points
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 ALPHA, LAMBDA, GAMMA = r"$\alpha$", r"$\lambda$", r"$\gamma$"
-_LONGEST = 36
+_LONGEST = 36  # characters of a name
+_COUNT_ROOM = 42  # points along the top edge for each count
+_FEW_DECADES = 2.5
+_ONE_ROW = 3  # panels that stand side by side on a page
 
 
 def axes(ax: Axes | None, width: float = 6.8, height: float = 4.4) -> Axes:
     """A figure of our own is styled; a user's is left as it is."""
-    if ax is None:
-        from matplotlib import pyplot
+    return panels(1, width, height)[0] if ax is None else ax
 
-        ax = pyplot.subplots(figsize=(width, height), layout="constrained")[1]
-        ax.spines[["top", "right"]].set_visible(False)
+
+def panels(count: int, width: float, height: float) -> list[Axes]:
+    """So many Axes of about this size, in a grid that is about square."""
+    from matplotlib import pyplot
+
+    across = count if count <= _ONE_ROW else int(np.ceil(np.sqrt(count)))
+    down = -(-count // across)
+    figure = pyplot.figure(figsize=(across * width, down * height), layout="constrained")
+    grid = figure.add_gridspec(down, across)
+    return [_styled(figure.add_subplot(grid[k])) for k in range(count)]
+
+
+def _styled(ax: Axes) -> Axes:
+    ax.spines[["top", "right"]].set_visible(False)
     return ax
+
+
+def faint(lines: int) -> float:
+    """The opacity at which so many lines show where they are dense."""
+    return float(np.clip(3 / np.sqrt(lines), 0.03, 0.6))
 
 
 def ink(ax: Axes) -> Any:
@@ -40,10 +60,15 @@ def ink(ax: Axes) -> Any:
     return ax.xaxis.label.get_color()
 
 
-def short(name: object) -> str:
+def short(name: object, longest: int = _LONGEST) -> str:
     """On one line, and cut in the middle since a level comes at the end."""
-    text, half = " ".join(str(name).split()), _LONGEST // 2
-    return text if len(text) <= _LONGEST else f"{text[: half - 1]}…{text[-half:]}"
+    text, half = " ".join(str(name).split()), longest // 2
+    return text if len(text) <= longest else f"{text[: half - 1]}…{text[-half:]}"
+
+
+def wrapped(name: object, width: int) -> str:
+    """On about two lines."""
+    return textwrap.fill(short(name, 2 * width), width)
 
 
 def coefficient_name(fit: FittedPath, column: int, output: int) -> str:
@@ -75,14 +100,18 @@ def say(ax: Axes, message: str) -> None:
     ax.text(0.5, 0.6, message, transform=ax.transAxes, ha="center", color=GREY, bbox=backing)
 
 
+def in_points(ax: Axes, pixels: float) -> float:
+    return pixels * 72 / ax.figure.dpi
+
+
 def lines_that_fit(ax: Axes, spacing: float) -> int:
     """How many lines of small text the Axes can hold, one above another."""
-    return max(int(ax.bbox.height * 72 / ax.figure.dpi / (spacing * SMALL)), 1)
+    return max(int(in_points(ax, ax.bbox.height) / (spacing * SMALL)), 1)
 
 
 def plain_log_ticks(axis: Axis, decades: float) -> None:
     """Over a short range, powers of ten are too few to read a value from."""
-    if decades < 2.5:
+    if decades < _FEW_DECADES:
         axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
         axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
     axis.set_minor_formatter(ticker.NullFormatter())
@@ -112,7 +141,7 @@ def lambda_axis(ax: Axes, values: Floats, label: str = LAMBDA, margin: float = 0
 def counts_above(ax: Axes, x: Floats, counts: Any, title: str) -> None:
     """The size of the model along the top edge, as in R's plots."""
     across = (ax.transScale + ax.transLimits).transform(np.column_stack([x, np.ones(len(x))]))[:, 0]
-    gap, last = 42 * ax.figure.dpi / 72 / ax.bbox.width, -np.inf
+    gap, last = _COUNT_ROOM / in_points(ax, ax.bbox.width), -np.inf
     for k in np.argsort(across, kind="stable"):
         if across[k] - last >= gap:
             last = across[k]

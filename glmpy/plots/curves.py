@@ -42,8 +42,7 @@ def survival(times: Floats, heights: Floats, ax: Axes | None, labels: Sequence[s
     x, y = times.repeat(2)[1:], heights.repeat(2, axis=1)[:, :-1]
     if labels is None and count > len(COLOURS):
         steps = list(np.stack(np.broadcast_arrays(x, y), axis=-1))
-        faint = max(min(0.6, 3 / np.sqrt(count)), 0.03)
-        ax.add_collection(LineCollection(steps, colors=BLUE, lw=0.7, alpha=faint))
+        ax.add_collection(LineCollection(steps, colors=BLUE, lw=0.7, alpha=canvas.faint(count)))
         ax.autoscale_view()
     else:
         entries = []

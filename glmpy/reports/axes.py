@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -162,7 +163,7 @@ class Bands(Axis):
     @classmethod
     def of_numbers(cls, steps: Steps, jumps: Mask, found: Input) -> Bands:
         ends = ["-Inf", *np.array(steps.labels, object)[jumps], "Inf"]
-        labels = [f"({low}, {high}]" for low, high in zip(ends, ends[1:], strict=False)]
+        labels = [f"({low}, {high}]" for low, high in pairwise(ends)]
         x = np.append(np.array(steps.breaks)[jumps], found.ranges.high)
         return cls(labels, x, steps, np.append(0, np.cumsum(jumps)))
 
@@ -188,4 +189,6 @@ class Bands(Axis):
             setting.coded[steps.factor.node] = steps.factor.levels, first
         else:
             inside = np.append(steps.breaks, np.nextafter(max(steps.breaks, default=0), np.inf))
-            setting.stand_ins[steps.node] = replace(steps.node, args=(setting.column(inside[first]),))
+            setting.stand_ins[steps.node] = replace(
+                steps.node, args=(setting.column(inside[first]),)
+            )

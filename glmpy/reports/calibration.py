@@ -9,12 +9,15 @@ import numpy as np
 import polars as pl
 
 from glmpy.design import Dataset
+from glmpy.design.survival import rounding
 from glmpy.errors import GlmpyError
 from glmpy.families.base import BaseFamily
 from glmpy.formula.grouping import written
 from glmpy.frames.convert import null_rows, to_floats, unnamed
 from glmpy.frames.factors import Distinct
 from glmpy.model.coefficients import LINKS_AT_ONCE, Coefficients
+from glmpy.model.fitted import FittedModel
+from glmpy.model.hazards import Hazards
 from glmpy.model.metrics import dense_ranks
 from glmpy.reports.censoring import observed_risks
 from glmpy.reports.links import has_log_link
@@ -28,6 +31,7 @@ _DIGITS = 4  # of a band's ends, unless it takes more to tell two apart
 class CalibrationTable:
     frame: pl.DataFrame
     by: str | None  # what the bins are of, if not of the prediction
+    ordered: bool  # whether those values have an order of their own
     quantity: str  # what is observed and expected
 
 
@@ -45,6 +49,16 @@ class Predicted:
         if not kept.any():
             raise GlmpyError("No row has both weight and a prediction.")
         return replace(self, rows=self.rows[kept], mu=self.mu[:, kept])
+
+    def as_risks(self, model: FittedModel, hazards: Hazards, time: float) -> Predicted:
+        """Relative risks as the chances of an event by `time`."""
+        if time - rounding(np.array(time)) > (end := hazards.ends.max()):
+            raise GlmpyError(f"time={time:g} is past the fit's last follow-up time, {end:g}.")
+        strata = self.data.response.strata
+        with np.errstate(divide="ignore"):
+            eta = np.log(self.mu) + model.training.mean_link(model.fits)
+        curves = hazards.survival(eta, None if strata is None else strata[self.rows], np.r_[time])
+        return replace(self, mu=1 - curves[:, 0].T)
 
 
 def exposure_of(family: BaseFamily, data: Dataset) -> Floats | None:
@@ -81,7 +95,8 @@ def calibration_table(
     quantity = "probability" if data.spec.classes is not None else "mean"
     quantity = quantity if exposure is None else "rate"
     quantity = quantity if time is None else f"risk by time {time:g}"
-    return CalibrationTable(pl.concat(frames), None if by is None else by.name, quantity)
+    ordered = by is None or by.dtype not in (pl.String, pl.Categorical)
+    return CalibrationTable(pl.concat(frames), None if by is None else by.name, ordered, quantity)
 
 
 def _equal_bins(ranks: Indices, w: Floats, bins: int) -> Codes:

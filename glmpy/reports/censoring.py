@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+import polars as pl
 
+from glmpy.design import Dataset
 from glmpy.design.survival import rounding
 from glmpy.errors import GlmpyError, warn
+from glmpy.model.fitted import FittedModel
+from glmpy.model.hazards import Hazards
 from glmpy.model.metrics import auc
+from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Codes, Floats
 
 
@@ -42,38 +45,47 @@ def observed_risks(y: Floats, w: Floats, bins: Codes, time: float) -> Floats:
     return np.array(risks)
 
 
-@dataclass(frozen=True, eq=False)
-class Horizon:
-    """Who had the event by some time, weighted to make up for the rows censored before it."""
+def scores_over_time(
+    model: FittedModel, hazards: Hazards, data: Dataset, times: Floats
+) -> pl.DataFrame:
+    """For each lambda and time, the Brier score and the AUC of an event by then."""
+    if not (len(times) and np.isfinite(times).all()):
+        raise GlmpyError(f"times must be one or more finite numbers, got {times.tolist()}.")
+    rows = np.flatnonzero(data.weights)
+    y, strata = data.response.y[rows], data.response.strata
+    strata = None if strata is None else strata[rows]
+    cases, weights = _outcomes_by(times, y, data.weights[rows])
+    scores = np.full((2, len(model.fits), len(times)), np.nan)
+    for k in np.flatnonzero(model.fits.status == 0).tolist():
+        eta = model.fits[[k]].eta(data.design, data.offset, rows, Team())[:, 0]
+        risks = 1 - hazards[k : k + 1].survival(eta, strata, times)[..., 0].T
+        scores[0, k] = ((cases - risks) ** 2 * weights).sum(axis=1)
+        for t in np.flatnonzero(np.isfinite(scores[0, k])).tolist():
+            # Within one stratum the link orders the risks, and does not round to 0 or 1.
+            scores[1, k, t] = auc(cases[t], weights[t], eta if strata is None else risks[[t]])[0]
+    columns = {"lambda": model.lambdas.repeat(len(times)), "time": np.tile(times, len(model.fits))}
+    columns |= {"brier": scores[0].ravel(), "auc": scores[1].ravel()}
+    return pl.DataFrame(columns, nan_to_null=True)
 
-    cases: Floats  # 1 or 0
-    weights: Floats  # as shares of all the rows' weight
 
-    @classmethod
-    def at_each(cls, times: Floats, y: Floats, w: Floats) -> list[Horizon]:
-        """Events come before the censorings that they are tied with."""
-        if np.isfinite(y[:, 0]).any():
-            raise GlmpyError(
-                "times= needs rows that are followed from time 0, as in Surv(time, event). With "
-                "start times, a row's chance of being censored is not known."
-            )
-        (_, stop, event), horizons = y.T, []
-        clock, at_risk, events, censored = _risk_sets(y, w)
-        lost = np.divide(censored, at_risk - events, out=0 * censored, where=censored > 0)
-        followed = np.append(1, np.cumprod(1 - np.minimum(lost, 1)))  # just before each time
-        for time in times + rounding(times):
-            known = (stop > time) | (event > 0)
-            steps = np.minimum(np.searchsorted(clock, stop), np.searchsorted(clock, time, "right"))
-            weights = np.divide(w / w.sum(), followed[steps], out=0 * w, where=known)
-            if stop.max() <= time and censored[-1] > 0:
-                weights[:] = np.nan  # some survive, but none of them is left to stand for the rest
-            horizons.append(cls(event * (stop <= time), weights))
-        return horizons
-
-    def brier(self, risks: Floats) -> Floats:
-        """For each fit, from risks[fit, row]."""
-        return (self.cases - risks) ** 2 @ self.weights
-
-    def auc(self, scores: Floats) -> Floats:
-        """The chance that a case has a higher score than a row that outlasts the time."""
-        return auc(self.cases, self.weights, scores)
+def _outcomes_by(times: Floats, y: Floats, w: Floats) -> tuple[Floats, Floats]:
+    """[time, row]: whether the event has come, and shares of weight that make up for the rows
+    censored by then. Events come before the censorings that they are tied with.
+    """
+    start, stop, event = y.T
+    if (start > min(stop.min(), 0)).any():
+        raise GlmpyError(
+            "times= needs rows that are followed from time 0, as in Surv(time, event). With "
+            "later starts, a row's chance of being censored is not known."
+        )
+    clock, at_risk, events, censored = _risk_sets(y, w)
+    lost = np.divide(censored, at_risk - events, out=0 * censored, where=censored > 0)
+    followed = np.append(1, np.cumprod(1 - np.minimum(lost, 1)))  # until just before each time
+    ends = (times + rounding(times))[:, None]
+    steps = np.minimum(np.searchsorted(clock, stop), np.searchsorted(clock, ends, side="right"))
+    known = (stop > ends) | (event > 0)
+    weights = np.divide(w / w.sum(), followed[steps], out=np.zeros(known.shape), where=known)
+    if censored[-1] > 0 and (late := ends[:, 0] >= clock[-1]).any():
+        warn(f"Scores are null from time {clock[-1]:g} on, as no row is followed past it.")
+        weights[late] = np.nan
+    return event * (stop <= ends), weights

@@ -31,14 +31,19 @@ _SHORT_TABLE = 2**16  # cells, for which counting costs less than sorting howeve
 
 @dataclass(frozen=True, eq=False, repr=False)
 class EffectTable:
-    """Beside its public columns, `frame` splits `level` for a plot: into the `place` along the
-    horizontal axis and the `line`. `across` names that axis, if the term's name does not.
+    """For a plot, `frame` also splits `level` into a `place` on the horizontal axis, with its
+    `order` there, and a `line`. Curves are drawn `across` some input, and bands are `stepped`.
     """
 
     frame: pl.DataFrame
     ratio_name: str | None
     across: dict[str, str]
     stepped: frozenset[str]
+
+    def sizes(self) -> dict[str, float]:
+        """About each term's importance, over all outputs."""
+        size = (pl.col("weight") * pl.col("effect") ** 2).sum().sqrt()
+        return dict(self.frame.group_by("term", maintain_order=True).agg(size).iter_rows())
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +109,11 @@ class _Grid:
             cells, weights = self._whole_curves(tally)
         places = dict(zip(self.axes, np.unravel_index(cells, self.shape), strict=True))
         others = [axis for axis in self.axes if axis is not self.along]
-        x = np.full(len(cells), np.nan) if self.along.x is None else self.along.x[places[self.along]]
+        x = (
+            np.full(len(cells), np.nan)
+            if self.along.x is None
+            else self.along.x[places[self.along]]
+        )
         return {
             "term": np.full(len(cells), self.place),
             "level": _labels(self.axes, places),
@@ -112,6 +121,7 @@ class _Grid:
             "effect": self._effects(parts, places, len(cells)),
             "weight": weights / weights.sum(),
             "place": _labels([self.along], places),
+            "order": places[self.along],
             "line": _labels(others, places),
         }
 
@@ -183,7 +193,10 @@ def effect_table(parts: Parts, names: str | Sequence[str] | None, rows: Rows) ->
 
     pieces = [_lines(parts, columns, ranges, weights / training.weight)]
     pieces += [grid.columns(parts, tallies[place]) for place, grid in grids.items()]
-    ratio, along = ratio_name(parts.model.family), {term_names[k]: g.along for k, g in grids.items()}
+    ratio, along = (
+        ratio_name(parts.model.family),
+        {term_names[k]: g.along for k, g in grids.items()},
+    )
     return EffectTable(
         _frame(parts, pieces, ratio is not None),
         ratio,
@@ -242,6 +255,7 @@ def _lines(parts: Parts, columns: Indices, ranges: Ranges, shares: Floats) -> di
         "effect": centred[:, None] * parts.coefficients[column],
         "weight": shares,
         "place": nothing,
+        "order": np.zeros(len(x), np.intp),
         "line": nothing,
     }
 
@@ -269,6 +283,7 @@ def _frame(parts: Parts, pieces: Sequence[dict[str, Any]], has_ratio: bool) -> p
         "ratio": pl.Series(ratio, nan_to_null=True),
         "weight": joined("weight")[cells],
         "place": texts("place"),
+        "order": joined("order")[cells],
         "line": texts("line"),
     }
     return parts.labelled(columns, outputs)

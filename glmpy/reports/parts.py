@@ -13,7 +13,6 @@ import polars as pl
 from glmpy.design import Dataset, Design, is_lazy, map_blocks
 from glmpy.design.terms import Term
 from glmpy.errors import GlmpyError
-from glmpy.frames.text import quote
 from glmpy.model.coefficients import LINKS_AT_ONCE
 from glmpy.model.fitted import INTERCEPT, FittedModel
 from glmpy.reports.rows import Rows, summed
@@ -91,7 +90,7 @@ class Parts:
     def labelled(self, columns: dict[str, Any], outputs: Indices) -> pl.DataFrame:
         """A frame that starts with each row's `response`, if the model has several."""
         spec = self.model.spec
-        if self.beta.shape[1] == 1 and not spec.outcome.n_outputs:
+        if not spec.outcome.n_outputs:
             return pl.DataFrame(columns)
         return pl.DataFrame({"response": pl.Series(spec.output_labels).gather(outputs), **columns})
 
@@ -112,7 +111,7 @@ def terms_frame(parts: Parts, newdata: Any, offset: Any) -> pl.DataFrame:
     taken = {OFFSET, "response"} if outputs > 1 else {OFFSET}
     columns: dict[str, Any] = {INTERCEPT: intercept}
     for place, name in enumerate(spec.term_names):
-        columns[quote(name) if name in taken else name] = nonzero.get(place, zeros)
+        columns[f"`{name}`" if name in taken else name] = nonzero.get(place, zeros)
     if spec.offset_option or spec.roles.offsets:
         columns[OFFSET] = offsets
     return parts.labelled(columns, np.arange(outputs).repeat(n_rows))
@@ -157,6 +156,14 @@ def spreads(parts: Parts, rows: Rows) -> Floats:
         squares = summed(data, training, partial(_squares, parts, terms))
         found[terms] = np.sqrt(np.array(squares) / training.weight)
     return found
+
+
+def spreads_if_known(parts: Parts, rows: Rows) -> Floats:
+    """With NaN for the terms that need the rows, if those are gone or have changed."""
+    try:
+        return spreads(parts, rows)
+    except (GlmpyError, OSError, pl.exceptions.PolarsError):
+        return spreads_from_moments(parts)
 
 
 def _squares(parts: Parts, terms: Indices, data: Dataset) -> list[Floats]:

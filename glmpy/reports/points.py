@@ -66,7 +66,9 @@ class Ranges:
     def points(self) -> Floats:
         """Those of one column after another."""
         column = np.arange(len(self.low)).repeat(self.counts)
-        points = self.low[column] + (np.arange(len(column)) - self.starts[column]) * self.steps[column]
+        points = (
+            self.low[column] + (np.arange(len(column)) - self.starts[column]) * self.steps[column]
+        )
         points[self.starts + self.counts - 1] = self.high
         return points
 

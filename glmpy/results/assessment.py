@@ -13,9 +13,13 @@ from glmpy.errors import GlmpyError
 from glmpy.model.fitted import FittedModel
 from glmpy.model.metrics import Measure, auc, dense_ranks
 from glmpy.model.path import FittedPath
+from glmpy.reports.calibration import gini
+from glmpy.reports.censoring import scores_over_time
 from glmpy.results.base import Default, Fit, Which
+from glmpy.results.survival import with_hazards
 from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats
+from glmpy.runtime.checks import numbers
 from glmpy.solver.lambdas import is_one, model_at
 
 if TYPE_CHECKING:
@@ -79,12 +83,18 @@ class Assessment(Fit):
         offset: ArrayLike | None = None,
         alpha: float | None = None,
         gamma: float | None = None,
+        times: ArrayLike | None = None,
     ) -> pl.DataFrame:
         """Every measure of the family on new data: a column for each, and a row for each lambda.
 
         `newdata` holds the response, unless the fit was made from X and y: then pass `y`.
         Rows are weighted by `weights`, or else by the fit's weights column if `newdata` has it.
-        Cox's measures compare rows within their strata, which may be new.
+        Cox's measures compare rows within their strata, which may be new. Counts and amounts
+        also get `gini`: 1 less twice the area under the Lorenz curve, ordered by the prediction.
+
+        With `times`, a Cox fit gives a row for each `time` instead, with the `brier` score and the
+        `auc` of an event by then. Rows are weighted by the inverse of their chance of being
+        uncensored, from Kaplan-Meier's estimate on `newdata`.
 
         Examples
         --------
@@ -96,6 +106,12 @@ class Assessment(Fit):
         >>> glmpy.cv_glmnet("sex ~ .", birds[::2], family="binomial").assess(birds[1::2]).columns
         ['lambda', 'deviance', 'class', 'auc', 'mse', 'mae']
         """
+        if times is not None:
+            fit, at, blend = self._resolve(s, alpha, gamma)
+            if not fit.family.has_baseline:
+                raise GlmpyError(f"times= needs a Cox fit, and this one is {fit.family.label}.")
+            data = fit.spec.read(newdata, y, weights=weights, offset=offset)
+            return scores_over_time(*with_hazards(fit, at, blend), data, numbers("times", times))
         model = self._model(s, alpha, gamma)
         spec, family, fits = model.spec, model.family, model.fits
         # Rows are compared only within their strata, so those need not be the fit's.
@@ -106,6 +122,8 @@ class Assessment(Fit):
         measures = {name: Measure(name).totals(*setting) for name in family.measures}
         weight = np.where(fits.status, np.nan, data.weights.sum())
         columns = {name: totals / weight for name, totals in measures.items()}
+        if family.amounts:
+            columns["gini"] = np.where(fits.status, np.nan, gini(family, data, fits))
         return pl.DataFrame({"lambda": model.lambdas, **columns}, nan_to_null=True)
 
     def confusion(

@@ -9,6 +9,8 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from glmpy.design import Dataset, Stream
+from glmpy.errors import GlmpyError
+from glmpy.model.coefficients import failure
 from glmpy.model.fitted import FittedModel
 from glmpy.model.path import FittedPath
 from glmpy.solver.lambdas import model_at
@@ -37,6 +39,16 @@ class Fit(ABC):
 
     def _model(self, s: Which, alpha: float | None, gamma: float | None) -> FittedModel:
         return model_at(*self._resolve(s, alpha, gamma))
+
+    def _one_model(
+        self, purpose: str, s: Which, alpha: float | None, gamma: float | None
+    ) -> FittedModel:
+        model = self._model(s, alpha, gamma)
+        if len(model.lambdas) > 1:
+            raise GlmpyError(f"{purpose} needs one lambda as s, not {len(model.lambdas):,}.")
+        if model.fits.status.any():
+            raise failure(model.fits.status[0], model.fits.cause)
+        return model
 
     def _rows(self, purpose: str) -> Dataset | Stream:
         """The training rows, or an error that says that `purpose` needs them."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,10 +14,10 @@ from glmpy.design.rows import read_argument
 from glmpy.errors import GlmpyError
 from glmpy.frames.convert import is_frame
 from glmpy.frames.tables import FrameTable
-from glmpy.model.path import fields_of
+from glmpy.model.path import FittedPath, fields_of
 from glmpy.reports.calibration import CalibrationTable, Predicted, calibration_table
 from glmpy.results.base import Default, Fit, Which
-from glmpy.results.survival import risks_by
+from glmpy.results.survival import with_hazards
 from glmpy.runtime._team import Team
 from glmpy.runtime.checks import number, whole
 from glmpy.summary import of_calibration
@@ -98,18 +98,19 @@ class Calibrating(Fit):
         ['Adelie', 'Chinstrap', 'Gentoo']
         """
         model = self._one_model("calibration", s, alpha, gamma)
+        fit, at, blend = self._resolve(s, alpha, gamma)
         if newdata is None:
             if not (y is None and weights is None and offset is None):
                 raise GlmpyError("y, weights and offset belong to newdata, which is missing.")
             held, source = self._held_out(s, alpha, gamma)
-            predicted = self._of_training_rows(held)
+            predicted = of_training_rows(fit, held)
         else:
             source = newdata.collect() if isinstance(newdata, pl.LazyFrame) else newdata
             data = model.spec.read(source, y, weights=weights, offset=offset)
             model.family.check(data.weighed_response)
             eta = model.centred().fits.eta(data.design, data.offset, None, Team())[0]
             predicted = Predicted(data, np.arange(len(data.weights)), model.family.mean(eta))
-        return self._calibration(predicted, source, by, bins, time, (s, alpha, gamma))
+        return calibrated(fit, at, blend, predicted, source, by, bins, time)
 
     def _held_out(
         self, s: Which, alpha: float | None, gamma: float | None
@@ -117,36 +118,36 @@ class Calibrating(Fit):
         """The out-of-fold predictions, and the input that they are of."""
         raise GlmpyError("calibration needs newdata, or a fit from cv_glmnet(..., keep=True).")
 
-    def _of_training_rows(self, held: NDArray[Any]) -> Predicted:
-        """From out-of-fold predictions, which are [repeats x] input rows [x outputs]."""
-        data = self._rows("Calibration on out-of-fold predictions")
-        assert isinstance(data, Dataset)
-        outputs = data.spec.outcome.n_outputs or 1
-        mu = held.reshape(-1, data.n_input, outputs)
-        mu = mu if data.kept is None else mu[:, data.kept]
-        return Predicted(data, np.tile(np.arange(mu.shape[1]), len(mu)), np.vstack(mu).T)
 
-    def _calibration(
-        self,
-        predicted: Predicted,
-        source: Any,
-        by: By,
-        bins: int,
-        time: float | None,
-        which: tuple[Which, float | None, float | None],
-    ) -> Calibration:
-        (fit, at, gamma), data = self._resolve(*which), predicted.data
-        if fit.family.has_baseline == (time is None):
-            wanted = "needs time=, by which risks are compared" if time is None else "takes no time"
-            raise GlmpyError(f"The calibration of a {fit.family.label} fit {wanted}.")
-        if time is not None:
-            time = number("time", time, "a number", np.isfinite)
-            strata = None if data.response.strata is None else data.response.strata[predicted.rows]
-            risks = risks_by(fit, at, gamma, predicted.mu, strata, time)
-            predicted = replace(predicted, mu=risks)
-        column = None if by is None else _column(by, source, data)
-        table = calibration_table(fit.family, predicted, column, whole("bins", bins, 1), time)
-        return Calibration(**fields_of(table))
+def of_training_rows(fit: FittedPath, held: NDArray[Any]) -> Predicted:
+    """From out-of-fold predictions, which are [repeats x] input rows [x outputs]."""
+    data = fit.live_data("Calibration on out-of-fold predictions")
+    assert isinstance(data, Dataset)
+    mu = held.reshape(-1, data.n_input, data.spec.outcome.n_outputs or 1)
+    mu = mu if data.kept is None else mu[:, data.kept]
+    return Predicted(data, np.tile(np.arange(mu.shape[1]), len(mu)), np.vstack(mu).T)
+
+
+def calibrated(
+    fit: FittedPath,
+    s: Any,
+    gamma: float,
+    predicted: Predicted,
+    source: Any,
+    by: By,
+    bins: int,
+    time: float | None,
+) -> Calibration:
+    """`source` is the input that the predicted rows were read from."""
+    if fit.family.has_baseline == (time is None):
+        wanted = "needs time=, by which risks are compared" if time is None else "takes no time="
+        raise GlmpyError(f"The calibration of a {fit.family.label} fit {wanted}.")
+    if time is not None:
+        time = number("time", time, "a number", np.isfinite)
+        predicted = predicted.as_risks(*with_hazards(fit, s, gamma), time)
+    column = None if by is None else _column(by, source, predicted.data)
+    table = calibration_table(fit.family, predicted, column, whole("bins", bins, 1), time)
+    return Calibration(**fields_of(table))
 
 
 def _column(by: By, source: Any, data: Dataset) -> pl.Series:

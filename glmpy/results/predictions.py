@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from glmpy.model.fitted import INTERCEPT, PredictionType
+from glmpy.reports.parts import Parts, terms_frame
 from glmpy.results.base import Default, Fit, Which
 from glmpy.runtime.checks import flag
 
@@ -68,12 +69,12 @@ class Predictions(Fit):
         self,
         newdata: Any,
         s: Which = Default.S,
-        type: PredictionType = "response",
+        type: PredictionType | Literal["terms"] = "response",
         *,
         offset: ArrayLike | None = None,
         alpha: float | None = None,
         gamma: float | None = None,
-    ) -> NDArray[Any]:
+    ) -> Any:
         """Predictions, as an array of rows [x outputs] [x lambdas].
 
         Parameters
@@ -84,8 +85,10 @@ class Predictions(Fit):
         s : float, array_like or str, optional
             By default a path's whole grid, or a tuned model's "min".
             With one number there is no axis of lambdas.
-        type : {"response", "link", "class"}
+        type : {"response", "link", "class", "terms"}
             Cox's response is the risk relative to the training rows' weighted mean link.
+            "terms" gives a frame, at one lambda, of each term's part of the link less its training
+            mean. With `(Intercept)` and any `(offset)`, each row sums to the link.
         offset : array_like, optional
             Needed if the fit's offset was an array.
         alpha, gamma : float, optional
@@ -101,4 +104,7 @@ class Predictions(Fit):
         >>> cv.predict(birds[:2], type="class").tolist()
         ['male', 'female']
         """
+        if type == "terms":
+            model = self._one_model('type="terms"', s, alpha, gamma)
+            return terms_frame(Parts.of(model), newdata, offset)
         return self._model(s, alpha, gamma).predict(newdata, type, offset)

@@ -10,6 +10,9 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from glmpy.errors import GlmpyError
+from glmpy.model.fitted import FittedModel
+from glmpy.model.hazards import Hazards
+from glmpy.model.path import FittedPath
 from glmpy.results.base import Default, Fit, Which
 from glmpy.runtime.arrays import Floats
 from glmpy.runtime.checks import numbers
@@ -91,17 +94,7 @@ class Survival(Fit):
         fit, at, gamma = self._resolve(s, alpha, gamma)
         if not fit.family.has_baseline:
             raise GlmpyError(f"survival needs a Cox fit, and this one is {fit.family.label}.")
-        whole, places = holding(fit, at)
-        chosen = slice(None) if places is None else places
-        model = model_at(whole, whole.lambdas[chosen], gamma)
-        stored = whole.hazards if gamma == 1 else whole.relaxed_hazards.get(gamma)
-        if stored is not None:
-            hazards = stored[chosen]
-        else:
-            kept = sorted({*fit.relaxed_hazards, 1})
-            hazards = fit.hazards_of(
-                model.fits, f"A curve at s=inf, or at a gamma not among {kept},"
-            )
+        model, hazards = with_hazards(fit, at, gamma)
         clock = np.unique(hazards.times) if times is None else numbers("times", times)
         if np.isnan(clock).any():
             raise GlmpyError("times holds NaN")
@@ -113,3 +106,15 @@ class Survival(Fit):
             )
         curves = hazards.survival(eta, rows.strata, clock)
         return SurvivalCurves(clock, curves[..., 0] if is_one(at) else curves)
+
+
+def with_hazards(fit: FittedPath, s: Any, gamma: float) -> tuple[FittedModel, Hazards]:
+    """The model at some lambdas, and its baseline hazards."""
+    whole, places = holding(fit, s)
+    chosen = slice(None) if places is None else places
+    model = model_at(whole, whole.lambdas[chosen], gamma)
+    stored = whole.hazards if gamma == 1 else whole.relaxed_hazards.get(gamma)
+    if stored is not None:
+        return model, stored[chosen]
+    purpose = f"A curve at s=inf, or at a gamma not among {sorted({*fit.relaxed_hazards, 1})},"
+    return model, fit.hazards_of(model.fits, purpose)

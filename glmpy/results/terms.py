@@ -41,7 +41,7 @@ class Effects(EffectTable):
         `ratio` is the effect's exponential, for log and logit links and Cox, and otherwise null.
         `weight` is the share of the training weight at the level, or nearest to the point.
         """
-        return self.frame.drop("place", "line")
+        return self.frame.drop("place", "order", "line")
 
     def plot(self, ax: Axes | Sequence[Axes] | None = None) -> Figure:
         """Draw a panel for each term, over bars of weight. `ax` has an Axes for each term."""

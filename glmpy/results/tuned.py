@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from glmpy.cv.folds import over_input
 from glmpy.cv.stability import selection_frequencies
+from glmpy.design import Dataset
 from glmpy.errors import GlmpyError, warn
-from glmpy.model.fitted import PredictionType, on_scale
+from glmpy.model.fitted import PredictionType
 from glmpy.model.path import fields_of
 from glmpy.model.selection import best_above_ridge
 from glmpy.model.tuning import Tuning
+from glmpy.reports.parts import Parts, spreads_if_known
 from glmpy.results.base import Default, Which
 from glmpy.results.fit import GlmnetFit
+from glmpy.results.held_out import held_out_predictions
 from glmpy.results.methods import Methods
 from glmpy.runtime.checks import choice, fraction, numbers
 from glmpy.solver.lambdas import is_one
@@ -95,6 +97,21 @@ class CVGlmnetFit(Tuning, Methods):
             gamma = 1.0 if curve.best is None else curve.best.gamma
         return self.fits[curve.alpha], s, gamma
 
+    def without_data(self) -> Self:
+        """The selected model's importances are noted first, unless that would read a stream."""
+        noted = self
+        if self.spreads is None and isinstance(self.fit.data, Dataset):
+            sds = spreads_if_known(Parts.of(self.model_of(self.best)), self._rows)
+            noted = self if np.isnan(sds).any() else replace(self, spreads=sds)
+        return Tuning.without_data(noted)
+
+    def _held_out(
+        self, s: Which, alpha: float | None, gamma: float | None
+    ) -> tuple[NDArray[Any], Any]:
+        if self.held_out is None:
+            return super()._held_out(s, alpha, gamma)
+        return self.out_of_fold(s, alpha=alpha, gamma=gamma), self.source
+
     def out_of_fold(
         self,
         s: Which = "min",
@@ -128,18 +145,9 @@ class CVGlmnetFit(Tuning, Methods):
             raise GlmpyError(
                 "Out-of-fold predictions exist only for the grid's lambdas and gammas."
             )
-        outputs, repeats = fit.path.intercepts.shape[1], max(self.fold_repeats) + 1
-        eta = np.full((held.nobs, repeats, len(places), outputs), np.nan)
-        for rows, repeat, values in zip(
-            held.rows, self.fold_repeats, held.eta[fit.alpha], strict=True
-        ):
-            links = values[gammas.index(gamma), places].transpose(2, 0, 1)
-            centred = type == "response" and not fit.family.has_intercept
-            eta[rows, repeat] = links[: len(rows)] - (links[-1] if centred else 0)
-        layers = over_input(held.kept, eta, np.nan).transpose(1, 2, 3, 0)
-        result = np.array([on_scale(fit.spec, fit.family, layer, type) for layer in layers])
-        result = result[..., 0] if is_one(at) else result
-        return result if repeats > 1 else result[0]
+        links = [eta[gammas.index(gamma), places] for eta in held.eta[fit.alpha]]
+        folds = list(zip(held.rows, self.fold_repeats, links, strict=True))
+        return held_out_predictions(fit, held.kept, folds, type, is_one(at))
 
     def stability(
         self,
@@ -179,7 +187,7 @@ class CVGlmnetFit(Tuning, Methods):
         return selection_frequencies(fit, at, self.penalties, subsamples, seed)
 
     def summary(self) -> Summary:
-        """The model, the rows, the selection and its coefficients; it prints as text or HTML.
+        """The model, the rows, the selection and its terms; it prints as text or HTML.
 
         Examples
         --------

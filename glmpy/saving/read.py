@@ -244,6 +244,7 @@ class _Reader:
         curves = tuple(self.curve(curve, len(record["fold_labels"])) for curve in record["curves"])
         if [curve.alpha for curve in curves] != [fit.alpha for fit in fits] or not select(curves):
             raise ValueError("the curves do not go with the paths")
+        shape = len(fits[0].spec.term_names), fits[0].path.beta.shape[2]
         return Tuning(
             measure=record["measure"],
             curves=curves,
@@ -251,6 +252,7 @@ class _Reader:
             fold_labels=list(record["fold_labels"]),
             fold_repeats=list(record["fold_repeats"]),
             failures=list(record["failures"]),
+            spreads=record.get("spreads") and self.floats(record["spreads"], *shape),
         )
 
 

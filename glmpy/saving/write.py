@@ -167,6 +167,7 @@ def _tuning(cv: Tuning) -> dict[str, Any]:
         "fold_labels": [x if isinstance(x, int | float | str) else str(x) for x in cv.fold_labels],
         "fold_repeats": cv.fold_repeats,
         "failures": cv.failures,
+        "spreads": cv.spreads,
         "curves": [_curve(curve) for curve in cv.curves],
     }
 

@@ -11,10 +11,11 @@ from glmpy.model.coefficients import STATUS_NAMES
 from glmpy.model.fitted import INTERCEPT
 from glmpy.model.path import FittedPath
 from glmpy.model.tuning import Nesting, Tuning
+from glmpy.reports.parts import Parts, spreads_if_known
 from glmpy.summary.layout import Facts, Note, Part, Summary, SummaryTable, shown
 
 # The most of each that is shown, so that a summary fits on a screen.
-_PATH_ROWS, _COEFFICIENTS, _COLUMNS, _FAILURES, _FORMULA_LENGTH = 12, 20, 8, 3, 300
+_PATH_ROWS, _TERMS, _COLUMNS, _FAILURES, _FORMULA_LENGTH = 12, 20, 8, 3, 300
 
 
 def of_path(fit: FittedPath) -> Summary:
@@ -34,8 +35,9 @@ def of_path(fit: FittedPath) -> Summary:
 
 
 def of_tuning(cv: Tuning) -> Summary:
+    terms = _terms(cv)  # first, as it may add a pass over a stream
     facts = Facts(_model(cv.fit) | {"Folds": _folds(cv), "Measure": _measure(cv)})
-    parts = [facts, _selected(cv), *_alphas(cv), *_coefficients(cv), *_cautions(cv)]
+    parts = [facts, _selected(cv), *_alphas(cv), *terms, *_cautions(cv)]
     return Summary("Cross-validated elastic net", parts)
 
 
@@ -168,30 +170,38 @@ def _alphas(cv: Tuning) -> list[Part]:
     return [table, Note(verdict)]
 
 
-def _coefficients(cv: Tuning) -> list[Part]:
-    """The intercepts, and then the features by their effect per standard deviation."""
-    model, spec = cv.model_of(cv.best), cv.fit.spec
-    outputs = spec.outcome.n_outputs
+def _terms(cv: Tuning) -> list[Part]:
+    """The intercept, and then the terms by their importance."""
+    parts = Parts.of(cv.model_of(cv.best))
+    spec, single = parts.model.spec, parts.beta.shape[1] == 1
+    sds = spreads_if_known(parts, cv.fit.live_data) if cv.spreads is None else cv.spreads
+    importance = np.sqrt((sds**2).mean(axis=1))
+    widths, used = (np.bincount(own, minlength=len(sds)) for own in (spec.term_of, parts.term_of))
 
-    def row(term: str, output: int, estimate: float, effect: float | None) -> dict[str, Any]:
-        response = {"response": str(spec.output_labels[output])} if outputs else {}
-        return {**response, "term": term, "estimate": estimate, "per sd": effect}
+    def row(term: int) -> dict[str, Any]:
+        column, lone = parts.first_columns(term), widths[term] == 1
+        return {
+            "term": spec.feature_names[column] if lone else spec.term_names[term],
+            "estimate": float(parts.coefficients[column, 0]) if lone and single else None,
+            "importance": float(importance[term]),
+            "non-zero": None if lone else f"{used[term]:,} of {widths[term]:,}",
+        }
 
-    rows = []
-    if spec.intercept and model.family.has_intercept:
-        intercepts = model.fits.intercepts[0, :_COLUMNS].tolist()
-        rows = [row(INTERCEPT, k, value, None) for k, value in enumerate(intercepts)]
-    ranked = model.ranked()
-    leading = zip(*(values[:_COEFFICIENTS].tolist() for values in ranked), strict=True)
-    rows += [row(spec.feature_names[j], *rest) for j, *rest in leading]
-    count = len(ranked[0])
-    caption = "Non-zero coefficients at min, by effect per standard deviation"
-    parts: list[Part] = [SummaryTable(caption, rows)] if rows else []
-    if not count:
-        parts.append(Note("The selected model uses no feature."))
-    if more := max(count - _COEFFICIENTS, 0):
-        parts.append(Note(f"... and {more:,} more: see coef(nonzero=True)."))
-    return parts
+    unknown_first = np.nan_to_num(importance[parts.terms], nan=np.inf)
+    rows = [row(term) for term in parts.terms[np.argsort(-unknown_first, kind="stable")][:_TERMS]]
+    if single and spec.intercept and parts.model.family.has_intercept:
+        rows.insert(0, {"term": INTERCEPT, "estimate": float(parts.model.fits.intercepts[0, 0])})
+    keys = ("term", "estimate", "importance", "non-zero")
+    keys = [key for key in keys if any(row.get(key) is not None for row in rows)]
+    caption = "Non-zero terms at min, by the standard deviation of their part of the link"
+    table = SummaryTable(caption, [{key: row.get(key) for key in keys} for row in rows])
+    notes = {
+        "The selected model uses no feature.": not len(parts.terms),
+        f"... and {len(parts.terms) - _TERMS:,} more: see importance().": len(parts.terms) > _TERMS,
+        "Terms with no importance are not ranked, as that needs the training rows: see load's "
+        "data=.": np.isnan(importance).any(),
+    }
+    return [*([table] if rows else []), *map(Note, filter(notes.get, notes))]
 
 
 def _cautions(cv: Tuning) -> list[Part]:

@@ -126,7 +126,9 @@ def test_assessing_amounts(name):
     w, offset = new.options["weights"], new.options["offset"]
     mu = fit.predict(new.X, 0.05, offset=offset)
     power = {"gaussian": 0, "poisson": 1, "gamma": 2, "tweedie": 1.5}.get(name, 3)
-    assert fit.assess(new.X, 0.05, y=new.y, weights=w, offset=offset).to_dicts() == [
+    assert fit.assess(new.X, 0.05, y=new.y, weights=w, offset=offset).drop(
+        "gini", strict=False
+    ).to_dicts() == [
         pytest.approx(
             {
                 "lambda": 0.05,

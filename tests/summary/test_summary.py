@@ -31,7 +31,7 @@ def sparse_truth(p):
     return X, 3 * X[:, 0] + rng.normal(size=80)
 
 
-def test_a_tuning_gives_its_rows_selection_and_coefficients():
+def test_a_tuning_gives_its_rows_selection_and_terms():
     cv = cv_glmnet("body_mass_g ~ .", BIRDS)
     assert "333 used of 344 Dropped 11 rows, missing sex (11)" in words(cv)
     assert "cannot be told apart" in words(cv)
@@ -40,8 +40,10 @@ def test_a_tuning_gives_its_rows_selection_and_coefficients():
         row = cv.results.filter(pl.col("alpha") == cv.alpha, pl.col("lambda") == strength)
         expected = row.select("alpha", "lambda", "nonzero", "cvm", "cvsd").row(0)
         assert numbers(cv, rule) == pytest.approx(expected, rel=1e-3)
-    for term, estimate in cv.coef(nonzero=True).iter_rows():
-        assert numbers(cv, term)[0] == pytest.approx(estimate, rel=1e-3)
+    estimates, importances = dict(cv.coef().rows()), dict(cv.importance().rows())
+    for term in ("bill_depth_mm", "year"):
+        assert numbers(cv, term) == pytest.approx([estimates[term], importances[term]], rel=1e-3)
+    assert f"species - {importances['species']:.4g} 3 of 3" in words(cv)
 
 
 def test_imputed_values_are_counted_by_column():

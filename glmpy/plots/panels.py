@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from glmpy.errors import GlmpyError
-from glmpy.plots import canvas
+from glmpy.plots import canvas, levels
 from glmpy.plots.canvas import BLUE, COLOURS, GREY, PLAIN, SMALL
 from glmpy.reports.effects import EffectTable
 
@@ -64,14 +64,14 @@ def _panel(ax: Axes, rows: pl.DataFrame, table: EffectTable) -> None:
             ax.set_xlabel(canvas.short(table.across[term]), fontsize=SMALL, **PLAIN)
     else:
         stepped = term in table.stepped
-        x = canvas.level_axis(ax, rows["place"], rows["order"], None if stepped else y)
-        size = np.clip(40 / np.sqrt(x.max() + 1), 1.5, 4.5)
+        x = levels.level_axis(ax, rows["place"].to_list(), rows["order"], None if stepped else y)
+        size = levels.dot_size(x.max() + 1)
         style = {"marker": "o", "ms": size, "ls": "-" if stepped else "none", "ds": "steps-mid"}
-    canvas.weight_bars(ax, x, rows["weight"].to_numpy())
+    levels.weight_bars(ax, x, rows["weight"].to_numpy())
     _lines(ax, rows, x, y, style)
     if as_ratio:
         ax.set_yscale("log")
-    canvas.above_bars(ax, np.append(y, 1 if as_ratio else 0))
+    levels.above_bars(ax, np.append(y, 1 if as_ratio else 0))
     if as_ratio:
         _ratio_ticks(ax, y)
 
@@ -95,7 +95,9 @@ def _lines(ax: Axes, rows: pl.DataFrame, x: Any, y: Any, style: dict[str, Any]) 
         ax.plot(x, y, color=BLUE, alpha=canvas.faint(len(lines)), **style)
     else:
         curves = [np.column_stack([x[own], y[own]]) for _, own in lines]
-        ax.add_collection(LineCollection(curves, colors=BLUE, lw=0.7, alpha=canvas.faint(len(lines))))
+        ax.add_collection(
+            LineCollection(curves, colors=BLUE, lw=0.7, alpha=canvas.faint(len(lines)))
+        )
 
 
 def _ratio_ticks(ax: Axes, ratios: Any) -> None:

@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 
-from glmpy.plots import canvas
+from glmpy.frames.labels import label
+from glmpy.plots import canvas, levels
 from glmpy.plots.canvas import BLUE, COLOURS, GREY, PLAIN, RED
 from glmpy.reports.calibration import CalibrationTable
 
@@ -16,10 +17,10 @@ from glmpy.reports.calibration import CalibrationTable
 def calibration(table: CalibrationTable, ax: Axes | None) -> Axes:
     frame = table.frame
     outputs = frame.partition_by("response") if "response" in frame else [frame]
-    return (_against_expected if table.by is None else _along_column)(table, outputs, ax)
+    return (_on_diagonal if table.by is None else _along_column)(table, outputs, ax)
 
 
-def _against_expected(table: CalibrationTable, outputs: list[pl.DataFrame], ax: Axes | None) -> Axes:
+def _on_diagonal(table: CalibrationTable, outputs: list[pl.DataFrame], ax: Axes | None) -> Axes:
     ax, entries = canvas.axes(ax, 4.6 + (len(outputs) > 1), 4.4), []
     for k, rows in enumerate(outputs):
         colour = COLOURS[k % len(COLOURS)] if len(outputs) > 1 else BLUE
@@ -39,18 +40,18 @@ def _against_expected(table: CalibrationTable, outputs: list[pl.DataFrame], ax: 
 def _along_column(table: CalibrationTable, outputs: list[pl.DataFrame], ax: Axes | None) -> Axes:
     """Observed values are dots, and expected ones are a line."""
     ax, first = canvas.axes(ax), outputs[0]
-    names = pl.Series([canvas.label(value) for value in first["bin"]])
-    x = canvas.level_axis(ax, names, pl.Series(range(len(names))), first["expected"].to_numpy())
+    names, sizes = list(map(label, first["bin"])), None if table.ordered else first["expected"]
+    x = levels.level_axis(ax, names, range(len(names)), sizes)
     order, entries = np.argsort(x), list[Any]()
-    size = np.clip(40 / np.sqrt(len(x)), 1.5, 5)
+    size = levels.dot_size(len(x))
     for k, rows in enumerate(outputs):
         colours = [COLOURS[k % len(COLOURS)]] * 2 if len(outputs) > 1 else [BLUE, RED]
         (dots,) = ax.plot(x, rows["observed"], "o", color=colours[0], ms=size)
         (line,) = ax.plot(x[order], rows["expected"][order], "_-", color=colours[1], lw=1.3)
         name = f"{canvas.short(rows['response'][0])}, " if "response" in rows else ""
         entries += [(dots, f"{name}observed"), (line, f"{name}expected")]
-    canvas.weight_bars(ax, x, first["weight"].to_numpy())
-    canvas.above_bars(ax, table.frame.select("observed", "expected").to_numpy().ravel())
+    levels.weight_bars(ax, x, first["weight"].to_numpy())
+    levels.above_bars(ax, table.frame.select("observed", "expected").to_numpy().ravel())
     ax.set_xlabel(", ".join(filter(None, [canvas.short(table.by), ax.get_xlabel()])), **PLAIN)
     ax.set_ylabel(table.quantity.capitalize())
     if len(outputs) <= len(COLOURS):

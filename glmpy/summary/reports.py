@@ -1,0 +1,44 @@
+"""How effects and calibration print."""
+
+from __future__ import annotations
+
+import polars as pl
+
+from glmpy.reports.calibration import CalibrationTable
+from glmpy.reports.effects import EffectTable
+from glmpy.summary.layout import Note, Part, Summary, SummaryTable
+
+_TERMS, _BINS = 20, 30  # the most that are shown, so that each fits on a screen
+
+
+def of_effects(table: EffectTable) -> Summary:
+    """Each term's extremes, and where they are."""
+    sizes, value = table.sizes(), pl.col("ratio" if table.ratio_name else "effect")
+    if not sizes:
+        return Summary("Effects", [Note("The model uses no term.")])
+    frame, largest = table.frame, sorted(sizes, key=sizes.__getitem__, reverse=True)[:_TERMS]
+    x = pl.when(pl.col("place").is_null()).then(pl.col("x").round_sig_figs(4))
+    where = [x.cast(pl.String).str.strip_suffix(".0"), pl.col("level")]
+    where += [pl.col("response").cast(pl.String)] * ("response" in frame)
+    at = pl.concat_str(where, separator=", ", ignore_nulls=True)
+    extremes = {
+        "lowest": value.min(),
+        "at": at.get(value.arg_min()),
+        "highest": value.max(),
+        "at ": at.get(value.arg_max()),
+    }
+    rows = frame.filter(pl.col("term").is_in(largest)).group_by("term").agg(**extremes).to_dicts()
+    rows.sort(key=lambda row: largest.index(row["term"]))
+    caption = f"{table.ratio_name or 'Effect on the link'}, against the training rows' mean"
+    return Summary("Effects", [SummaryTable(caption, rows), *_more(len(sizes) - _TERMS, "terms")])
+
+
+def of_calibration(table: CalibrationTable) -> Summary:
+    over = "bins of the prediction" if table.by is None else table.by
+    caption = f"Observed and expected {table.quantity}, by {over}"
+    rows = SummaryTable(caption, table.frame.head(_BINS).to_dicts())
+    return Summary("Calibration", [rows, *_more(table.frame.height - _BINS, "rows")])
+
+
+def _more(count: int, noun: str) -> list[Part]:
+    return [Note(f"... and {count:,} more {noun}: see to_frame().")] if count > 0 else []
