@@ -78,6 +78,18 @@ cdef class Loss:
                 result[fit] = self.evaluate(&rows)
         return result.base
 
+    def derivatives(self, const double[:, ::1] eta, const double[::1] w):
+        """`LossBuffers`' r, h and q at eta[output, row], offset included; q only if coupled."""
+        cdef double[:, :, ::1] out = np.empty((2 + self.coupled, self.outputs, self.n))
+        cdef double[::1] scratch = np.empty(self.scratch_size + 1)
+        cdef LossBuffers rows = LossBuffers(
+            0, self.n, self.n, &w[0], &eta[0, 0], &out[0, 0, 0], &out[1, 0, 0],
+            &out[1 + self.coupled, 0, 0], &scratch[0]
+        )
+        with nogil:
+            self.evaluate(&rows)
+        return out.base[0], out.base[1], out.base[2] if self.coupled else None
+
 
 cdef class Squared(Loss):
     """|y - eta|^2 / 2, with y of shape (outputs, n)."""

@@ -6,7 +6,7 @@ At a minimum the loss rises on both sides of the fit; on the way to infinity, on
 from libc.math cimport INFINITY, fabs, isfinite, isnan
 
 from glmpy.runtime._kernels cimport copy, largest
-from glmpy.penalty._penalty cimport BETA, LOWER, MARK, RELEASE, STEP, UNIT, UPPER
+from glmpy.penalty._penalty cimport BETA, LOWER, MARK, POOLING, RELEASE, STEP, UNIT, UPPER
 
 # Shares of the loss's curvature: a ridge too slight to matter, and a loss that is as good as none
 cdef double TETHER = 1e-5, PERFECT = 1e-6
@@ -56,7 +56,7 @@ cdef class Separation:
             start = BETA if self.tethered else MARK if self._probe == SINCE_MARK else RELEASE
             for c in range(count):
                 d = v[BETA][c] / -BACK if self._probe == OUTWARD else v[BETA][c] - v[start][c]
-                v[STEP][c] = 0 if isfinite(v[UPPER if d > 0 else LOWER][c]) else d
+                v[STEP][c] = 0 if v[POOLING][c] or isfinite(v[UPPER if d > 0 else LOWER][c]) else d
             d = SETTLED * largest(count, v[STEP], v[UNIT])
             for c in range(count if self._probe == UNSETTLED else 0):
                 if fabs(v[STEP][c]) * v[UNIT][c] < d:

@@ -28,7 +28,8 @@ cdef enum:
     NOTHING = 32           # zeros
     CURVATURE = 33         # for the group's next step, or 0 if that is unknown
     RELEASE = 34           # where an unpenalized fit's tether was let go
-    VECTORS = 35
+    POOLING = 35           # the part of L2 that no lambda scales; 0 but for a pooled level
+    VECTORS = 36
 
 
 cdef struct Weights:
@@ -47,6 +48,7 @@ cdef class Penalty:
     cdef readonly bint tied, bounded
     cdef readonly bint floating  # the loss ignores a shift that is common to all outputs
     cdef const double[::1] centre, scale, unit, l1, l2
+    cdef const double[::1] pooling  # None, or each column's ridge weight at every lambda
     cdef const double[:, ::1] lower, upper
     cdef const size[::1] start, members
     cdef bint singles  # each block is one column

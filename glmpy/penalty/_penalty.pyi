@@ -20,5 +20,6 @@ class Penalty:
         members: Any = None,
         floating: bool = False,
         kind: PenaltyKind | None = None,
+        pooling: Floats | None = None,
     ) -> None: ...
     def lasso_max(self, gradient: Floats) -> float: ...

@@ -31,8 +31,8 @@ cdef class Penalty:
 
     def __init__(self, size outputs, bint tied, centre, scale, unit, l1, l2,
                  lower=None, upper=None, start=None, members=None, bint floating=False,
-                 PenaltyKind kind=None):
-        self.floating, self.kind = floating, kind or PenaltyKind()
+                 PenaltyKind kind=None, pooling=None):
+        self.floating, self.kind, self.pooling = floating, kind or PenaltyKind(), pooling
         self.outputs, self.tied = outputs, tied and outputs > 1
         self.centre, self.scale, self.unit, self.l1, self.l2 = centre, scale, unit, l1, l2
         self.lower, self.upper, self.bounded = lower, upper, lower is not None
@@ -137,6 +137,8 @@ cdef class WorkingSet(Owner):
                     self.v[i][c] = 0
                 self.v[LOWER][c], self.v[UPPER][c] = -INFINITY, INFINITY
                 self.v[FACTOR][c] = self.penalty.l1[block]
+                if self.penalty.pooling is not None:
+                    self.v[POOLING][c] = self.penalty.pooling[j]
                 if self.penalty.bounded:
                     self.v[LOWER][c] = self.penalty.lower[lane + k, j]
                     self.v[UPPER][c] = self.penalty.upper[lane + k, j]
@@ -160,6 +162,7 @@ cdef class WorkingSet(Owner):
             norm = length(g.count, self.v[BETA] + g.first) if self.penalty.kind.adapts else 0
             w = Weights(self.a1 * self.penalty.l1[g.block], self.a2 * self.penalty.l2[g.block])
             w = self.penalty.kind.weights(g.block, w, norm)
+            w.l2 += self.v[POOLING][g.first]
             if self.tether and g.block:
                 w.l2 += self.tether * self.v[UNIT][g.first] ** 2
             for c in range(g.first, g.first + g.count):
