@@ -17,7 +17,9 @@ from glmpy.model.selection import pooled
 from glmpy.model.tuning import Nesting, OuterFold
 from glmpy.runtime._team import Team
 from glmpy.runtime.parallel import Workers
-from glmpy.solver.problem import Problem, Split
+from glmpy.solver import shapes
+from glmpy.solver.entry import Solver
+from glmpy.solver.problem import ALL_ROWS, Problem, Split
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +29,7 @@ class _Procedure:
     search: Search
     s: str
     keep: bool
+    scored: Problem  # with any shape as all rows have it
 
     def inner_folds(self, problem: Problem) -> Folds:
         """Folds within the rows that have weight, made as the user's options make them."""
@@ -71,7 +74,7 @@ class _Procedure:
         fit = cv.fits[chosen.alpha]
         fits = Coefficients.joined([cv.model_of(chosen).fits, fit.training.null])
         loss, null_loss, weight = held_out_totals(
-            self.problem, self.search.measure, design, split, fits, team
+            self.scored, self.search.measure, design, split, fits, team
         )
         row = {
             "fold": split.label,
@@ -90,6 +93,12 @@ class _Procedure:
         return row, OuterFold(split.test_rows(data), split.repeat, eta)
 
 
+def _with_shape(problem: Problem, workers: Workers) -> Problem:
+    if not shapes.are_needed(problem.family):
+        return problem
+    return Solver(problem, [ALL_ROWS], 1, workers).all_rows().problem
+
+
 def nest(
     problem: Problem, folding: Folding, outer_folds: int, search: Search, s: str, workers: Workers
 ) -> Nesting:
@@ -99,7 +108,7 @@ def nest(
     outer = make_folds(problem, replace(folding, nfolds=outer_folds, repeats=1), "outer_folds")
     if problem.dataset.foldid is not None and len(outer.splits) < 3:
         raise GlmpyError("Nested folds need a foldid with at least three different labels.")
-    procedure = _Procedure(problem, folding, search, s, keep)
+    procedure = _Procedure(problem, folding, search, s, keep, _with_shape(problem, workers))
     if workers.client:
         done = workers.spread(_Procedure.outer_fold, procedure, outer.splits, 0)
         workers.client = None  # the data has been sent once, and the rest is one tuning

@@ -84,9 +84,8 @@ class Stream:
         share = n_bytes / (8 * self.nobs * (self.spec.n_columns + _NUMBERS_BESIDE))
         deal = partial(self.dealer, {}) if self.dealer else None
         visit = partial(_thinned, self.spec, self._arguments, deal, share)
-        frames, foldids = zip(
-            *self._source.run(BlockPass(visit, operator.add, self._block_rows))[0]
-        )
+        (parts,) = self._source.run(BlockPass(visit, operator.add, self._block_rows))
+        frames, foldids = zip(*parts, strict=True)
         self.passes += 1
         frame = FrameTable.of(pl.concat(frames, how="vertical_relaxed"))
         rows = self.spec.read_block(frame, self._arguments)

@@ -24,7 +24,7 @@ _FINEST = 1e-4  # of the response's spread; a narrower band holds too few rows t
 # Smoothing adds to a quantile's objective in two ways, each of which is kept near 0.5%.
 _WIDEST = 0.6  # mean check losses, for the rows that an exact fit meets, up to a tenth of all
 _MOST_GAP = 0.005  # of the mean check loss, for the other rows in the band
-_GROSS = 6  # typical deviations, beyond which an error does not widen the band
+_FAR = 6  # typical deviations, beyond which an error does not widen the band
 _NARROWING = 0.8
 
 
@@ -42,6 +42,11 @@ def robust_sd(x: Floats, w: Floats) -> float:
     """From the MAD, or else the mean absolute deviation; 1 if all are equal."""
     deviations = np.abs(x - quantile(x, w))
     return _MAD_TO_SD * quantile(deviations, w) or float(np.average(deviations, weights=w)) or 1.0
+
+
+def typical_sd(x: Floats, w: Floats) -> float:
+    """The same from `_typical` deviations; 0 if all are equal."""
+    return _MAD_TO_SD * _typical(x - quantile(x, w), w)
 
 
 def _typical(deviations: Floats, w: Floats) -> float:
@@ -129,9 +134,8 @@ class Huber(Location):
         return self.loss(response, None).values(eta, w)
 
     def estimate(self, rows: Outcomes, eta: Floats) -> float:
-        y, errors, w = rows.y - rows.offset, rows.y - eta, rows.w
-        null, pilot = (_typical(x - quantile(x, w), w) for x in (y, errors))
-        return _EFFICIENT * _MAD_TO_SD * (max(pilot, _FINEST * null) if null else 1)
+        null, pilot = (typical_sd(rows.y - fitted, rows.w) for fitted in (rows.offset, eta))
+        return _EFFICIENT * (max(pilot, _FINEST * null) if null else 1)
 
 
 @dataclass(frozen=True)
@@ -186,8 +190,8 @@ class Quantile(Location):
 def _bandwidth(errors: Floats, w: Floats, tau: float) -> float:
     """The widest at which smoothing costs little, were only a constant fitted to these errors."""
     errors = errors - quantile(errors, w, tau)
-    limit = _GROSS * _typical(errors, w)
-    loss = w @ check_loss(errors.clip(-limit, limit), tau)
+    limit = _FAR * _typical(errors, w)
+    loss = w @ check_loss(errors * (np.abs(errors) <= limit), tau)
     width = _WIDEST * loss
     while width and _duality_gap(errors, w, tau, width) > _MOST_GAP * loss:
         width *= _NARROWING

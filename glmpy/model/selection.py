@@ -57,6 +57,7 @@ class Curve:
     weights: Floats
     overlap: float
     sign: int  # -1 if the measure is maximized
+    gross: Floats | None = None  # the part of each fold's loss that is due to wild responses
 
     @cached_property
     def status(self) -> NDArray[np.int8]:
@@ -65,7 +66,14 @@ class Curve:
     @cached_property
     def estimates(self) -> tuple[Floats, Floats]:
         """`cvm` and `cvsd`, [gamma, lambda]."""
-        return pooled(self.losses, self.weights, self.overlap)
+        cvm, cvsd = pooled(self.losses, self.weights, self.overlap)
+        return cvm, cvsd if self.gross is None else np.minimum(cvsd, self._tamed[1])
+
+    @cached_property
+    def _tamed(self) -> tuple[Floats, Floats]:
+        """The same without the `gross` part. That helps unless the models predict those rows."""
+        gross = 0 if self.gross is None else self.gross[:, None, None]
+        return pooled(self.losses - gross, self.weights, self.overlap)
 
     @cached_property
     def cost(self) -> Floats:
@@ -95,7 +103,8 @@ class Curve:
     def falls_into(self, index: int, before: int) -> bool:
         """Whether lambda `index` beats its neighbour `before` by more than the threshold."""
         here, there = self.cost[:, index].min(), self.cost[:, before].min()
-        return bool(here < np.inf and there < np.inf and there - here > STILL_FALLING * abs(here))
+        size = min(abs(here), abs(self._tamed[0][self.cost[:, index].argmin(), index]))
+        return bool(here < np.inf and there < np.inf and there - here > STILL_FALLING * size)
 
     def still_falls(self, index: int, known: bool = False) -> bool:
         """Whether lambda `index` is the best so far, and unless the trend is `known` already,

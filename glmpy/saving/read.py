@@ -238,6 +238,7 @@ class _Reader:
             weights=self.floats(record["fold_weights"], folds),
             overlap=float(record["overlap"]),
             sign=-1 if record["maximized"] else 1,
+            gross=None if record.get("gross") is None else self.floats(record["gross"], folds),
         )
 
     def tuning(self, record: Record, fits: list[FittedPath]) -> Tuning:

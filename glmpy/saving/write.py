@@ -182,4 +182,5 @@ def _curve(curve: Curve) -> dict[str, Any]:
         "fold_weights": curve.weights,
         "overlap": float(curve.overlap),
         "maximized": curve.sign < 0,
+        "gross": curve.gross,
     }

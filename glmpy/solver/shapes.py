@@ -14,7 +14,7 @@ from typing import TypeGuard
 import numpy as np
 
 from glmpy.families.base import BaseFamily
-from glmpy.families.robust import Location, robust_sd
+from glmpy.families.robust import Location, robust_sd, typical_sd
 from glmpy.families.shaped import Outcomes, Shaped
 from glmpy.model.coefficients import NOT_CONVERGED, OK
 from glmpy.runtime._team import Team
@@ -133,8 +133,9 @@ def _adopt(sample: TrainingSet, family: Shaped, rows: Outcomes) -> None:
     problem = sample.problem = replace(sample.problem, family=family)
     if isinstance(family, Location):
         y, centre = rows.y - rows.offset, family.centre(rows)
-        sample.eta_unit, sample.offset_size = robust_sd(y, rows.w), 0.0
-        sample.scale_response(np.array([centre * problem.intercept]), np.square([sample.eta_unit]))
+        sample.eta_unit, sample.offset_size = typical_sd(y, rows.w) or 1.0, 0.0
+        moments = np.array([[centre * problem.intercept], [np.square(robust_sd(y, rows.w))]])
+        sample.scale_response(*moments)
         sample.stiffness = family.stiffness(y - centre, rows.w)
     else:
         sample.begin_at(family.start(sample.sums, problem.intercept, None))
