@@ -2,31 +2,50 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from glmpy.cv.folds import deal
-from glmpy.design import Stream
+from glmpy.design import Spec, Stream
 from glmpy.errors import ConvergenceWarning, GlmpyError, warn
 from glmpy.model.coefficients import Coefficients, failure
 from glmpy.model.path import FittedPath
 from glmpy.model.tuning import terms_used
 from glmpy.penalty.spec import PenaltySpec
+from glmpy.runtime.arrays import Floats, Mask
 from glmpy.runtime.checks import number, whole
 from glmpy.runtime.parallel import Workers
 from glmpy.solver.entry import Solver, coefficients
 from glmpy.solver.lambdas import model_at
 from glmpy.solver.problem import Partition, PathJob, Problem, Split
 
+STABLE = 0.75  # the frequency at which Meinshausen and Buehlmann's bound is 2 q^2 / terms
+_STRONG = 0.95  # the frequency, under the 1se rule's lambda, of a term that is beyond doubt
 _COLD_START = 10  # steps of a path that a fit from the null model costs
+_ENTRY_GRID = np.geomspace(2, 1e-4, 150)  # of lambda_max, which a half's own may exceed
+_SPARE_TERMS = 10  # beyond twice q, so that a path seldom ends on the step that passes q
+
+
+@dataclass(frozen=True)
+class Bound:
+    """How many false selections may be expected, and the lambda that shows the strong terms."""
+
+    false_selections: float
+    lambda_1se: float
 
 
 def selection_frequencies(
-    fit: FittedPath, s: float, penalties: PenaltySpec | None, subsamples: int, seed: int | None
+    fit: FittedPath,
+    s: float,
+    penalties: PenaltySpec | None,
+    subsamples: int,
+    seed: int | None,
+    bound: Bound | None = None,
 ) -> pl.DataFrame:
-    strength = np.array([number("s", s, "one lambda", lambda x: 0 <= x < np.inf)])
+    strength = number("s", s, "one lambda", lambda x: 0 <= x < np.inf)
     if penalties is None:
         raise GlmpyError(
             "stability() needs the groups and the means to learn from each half of the rows, "
@@ -41,27 +60,85 @@ def selection_frequencies(
         if index % 2 == 0:  # each half is followed by its complement
             partition = Partition(2, deal(data, strata, 2, rng).astype(np.int8))
         splits.append(Split(index, index, partition, index % 2))
-    options = replace(fit.options, relax=False)
-    problem = Problem(data, fit.family, options, penalties)
-    jobs = [PathJob(split, fit.alpha, strength) for split in splits]
-    with Workers(options.n_jobs, options.progress) as workers:
-        solver = Solver(problem, splits, _COLD_START, workers)
-        fits = Coefficients.joined(solver.solve(jobs, coefficients, _COLD_START))
-    if fits.status.all():
-        raise failure(fits.status.max(), f"No half of the rows could be fitted. {fits.cause}")
-    if fits.status.any():
-        failed = np.count_nonzero(fits.status)
-        warn(f"{failed} of {subsamples} halves are left out. {fits.cause}", ConvergenceWarning)
-    frequency, selected = np.zeros((2, len(fit.spec.term_names)))
-    terms, used = terms_used(fit.spec, fits[fits.status == 0])
-    frequency[terms] = used.mean(axis=1)
-    terms, used = terms_used(fit.spec, model_at(fit, s, 1.0).fits)
-    selected[terms] = used[:, 0]
-    names = pl.Series(fit.spec.term_names, dtype=pl.String)
+    problem = Problem(data, fit.family, replace(fit.options, relax=False), penalties)
+    with Workers(fit.options.n_jobs, fit.options.progress) as workers:
+        halves = _Halves(fit, splits, Solver(problem, splits, _COLD_START, workers))
+        frequency = halves.frequency(strength) if bound is None else halves.bounded(bound)
     frame: dict[str, pl.Series | np.ndarray] = {
-        "term": names,
+        "term": pl.Series(fit.spec.term_names, dtype=pl.String),
         "frequency": frequency,
-        "selected": selected > 0,
+        "selected": _share_using(fit.spec, model_at(fit, s, 1.0).fits) > 0,
+        **({} if bound is None else {"stable": frequency >= STABLE}),
     }
     order = np.argsort(-frequency, kind="stable")  # Polars' sort can hang in a forked process
     return pl.DataFrame({name: values[order] for name, values in frame.items()})
+
+
+def _share_using(spec: Spec, fits: Coefficients) -> Floats:
+    """For each term, the share of the fits that use it."""
+    shares, (terms, used) = np.zeros(len(spec.term_names)), terms_used(spec, fits)
+    shares[terms] = used.mean(axis=1)
+    return shares
+
+
+@dataclass(frozen=True)
+class _Halves:
+    fit: FittedPath
+    splits: list[Split]
+    solver: Solver
+
+    def frequency(self, strength: float) -> Floats:
+        """How often each term is selected at one lambda."""
+        paths = self._paths(np.array([strength]), _COLD_START)
+        return _share_using(self.fit.spec, Coefficients.joined(paths))
+
+    def bounded(self, bound: Bound) -> Floats:
+        """How often each term is among the first q to enter. Unpenalized ones need no place."""
+        spec, factors = self.fit.spec, self.solver.problem.penalties.factors
+        free = np.bincount(spec.term_of, factors == 0) > 0
+        competing = (np.bincount(spec.term_of, factors < np.inf) > 0) & ~free
+        count, widths = np.count_nonzero(competing), np.bincount(spec.term_of)
+        if not (q := int(np.sqrt(bound.false_selections * count / 2))):
+            raise GlmpyError(
+                f"false_selections={bound.false_selections:g} leaves no room for any of the "
+                f"{count:,} penalized term(s): its product with their number must be at least 2."
+            )
+        dfmax = widths[free].sum() + np.sort(widths)[::-1][: 2 * q + _SPARE_TERMS].sum()
+        lambdas = np.unique(self.fit.lambda_max * _ENTRY_GRID)[::-1].copy()
+        paths = self._paths(lambdas, 1, patience=np.inf, dfmax=int(dfmax))
+        frequency = np.mean([self._first(path, competing, q) for path in paths], axis=0)
+        strong = competing & (self.frequency(bound.lambda_1se) >= _STRONG)
+        if (wanted := np.count_nonzero(strong)) > q:
+            warn(
+                f"With only {count:,} terms, false_selections={bound.false_selections:g} lets each "
+                f"half select q={q}, too few to hold the {wanted} strong ones. Some will not be "
+                f"stable; false_selections={np.ceil(2 * wanted**2 / count):g} has room for them.",
+                UserWarning,
+            )
+        return frequency
+
+    def _first(self, path: Coefficients, competing: Mask, q: int) -> Mask:
+        """Of the terms that enter at the same lambda, the larger effects go first."""
+        terms, place = np.unique(self.fit.spec.term_of[path.columns], return_inverse=True)
+        per_sd = np.abs(path.beta).max(axis=2) * self.fit.training.sd[path.columns, None]
+        sizes = np.zeros((len(terms), len(path) + 1))
+        np.maximum.at(sizes[:, :-1], place, per_sd)
+        step = (sizes > 0).argmax(axis=1)
+        order = np.lexsort([-sizes[np.arange(len(terms)), step], step])
+        entered = terms[order[sizes[order].any(axis=1)]]
+        chosen = np.isin(np.arange(len(competing)), entered)
+        chosen[entered[competing[entered]][q:]] = False
+        return chosen
+
+    def _paths(self, lambdas: Floats, effort: float, **ending: Any) -> list[Coefficients]:
+        """Each half's, up to its first failure. A half with no fit at all is left out."""
+        jobs = [PathJob(split, self.fit.alpha, lambdas, **ending) for split in self.splits]
+        paths = self.solver.solve(jobs, coefficients, effort)
+        failed = [path for path in paths if path.status[:1].any()]
+        if len(failed) == len(paths):
+            status = max(path.status[0] for path in failed)
+            raise failure(status, f"No half of the rows could be fitted. {failed[0].cause}")
+        if failed:
+            message = f"{len(failed)} of {len(paths)} halves are left out. {failed[0].cause}"
+            warn(message, ConvergenceWarning)
+        return [path[: path.converged] for path in paths if not path.status[:1].any()]

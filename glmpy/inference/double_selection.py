@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -13,10 +12,11 @@ from glmpy.families import Binomial, Family, Gaussian, Poisson
 from glmpy.families.base import BaseFamily
 from glmpy.frames.factors import label_codes
 from glmpy.frames.text import listed
-from glmpy.inference.controls import Standardized
+from glmpy.inference.controls import CrossProducts, Standardized
 from glmpy.inference.plug_in import PlugIn
-from glmpy.inference.refit import DEPENDENT, Refit, Target, independent, refit, sandwich, solved
+from glmpy.inference.refit import DEPENDENT, Fit, Glm, LeastSquares, Target, independent, solved
 from glmpy.inference.roles import roles
+from glmpy.inference.sandwich import sandwich
 from glmpy.model.estimates import Estimates
 from glmpy.penalty.spec import PerColumn
 from glmpy.runtime.arrays import Floats, Indices
@@ -47,23 +47,23 @@ def double_selection(
     if not spec.intercept:
         raise GlmpyError("infer needs an intercept. Leave `0 +` or `- 1` out of the formula.")
     interest, factors = roles(spec, of, penalty_factor)
-    outcome, columns = _weighed_rows(data, family)
-    terms, n = names[interest], len(outcome.y)
-    factors[np.isinf(columns.sd)] = np.inf
-    candidates = np.flatnonzero(factors < np.inf)
+    outcome, products = _weighed_rows(data, family)
+    columns, terms, n = products.columns, names[interest], len(outcome.y)
     if (constant := np.isinf(columns.sd[interest])).any():
         raise GlmpyError(f"{listed(terms[constant])} is constant, so it has no effect to estimate.")
+    factors[np.isinf(columns.sd)] = np.inf
+    candidates = np.flatnonzero(factors < np.inf)
     _check_room(n, len(interest), np.count_nonzero(factors == 0))
     if len(candidates) + len(interest) < min(n - _FEWEST_SPARE_ROWS, _MOST_CHECKED):
-        _check_identified(columns.gram(np.concatenate([candidates, interest])), terms)
+        _check_identified(products.among(np.concatenate([candidates, interest])) / n, terms)
 
-    controls = _selected(outcome, columns, interest, factors, terms)
+    controls = _selected(outcome, products, interest, factors)
     _check_room(n, len(interest), len(controls))
-    _check_identified(columns.gram(np.concatenate([controls, interest])), terms)
-    basis = controls[independent(columns.gram(controls))] if len(controls) else controls
-    x = np.column_stack([np.ones(n), columns[np.concatenate([basis, interest])]])
-    fit = refit(outcome, x)
-    _check_finite(outcome, fit, names[np.concatenate([basis, interest])], len(interest))
+    _check_identified(products.among(np.concatenate([controls, interest])) / n, terms)
+    chosen = np.concatenate([controls[independent(products.among(controls))], interest])
+    fit = outcome.fit(chosen)
+    _check_finite(outcome, fit, names[chosen], len(interest))
+    x = columns.with_intercept(chosen)
     covariance, share = sandwich(x, len(interest), fit, columns.clusters)
     clusters = None if columns.clusters is None else int(columns.clusters.max()) + 1
     if (lone := share > _MOST_SHARE).any():
@@ -88,7 +88,7 @@ def double_selection(
     )
 
 
-def _weighed_rows(data: Dataset, family: Family) -> tuple[Target, Standardized]:
+def _weighed_rows(data: Dataset, family: Family) -> tuple[Target, CrossProducts]:
     """The outcome and the columns, in the rows that have weight."""
     family.check(data.weighed_response)
     family.start(family.sums(data.response, data.offset, data.weights), True, data.spec.classes)
@@ -99,27 +99,33 @@ def _weighed_rows(data: Dataset, family: Family) -> tuple[Target, Standardized]:
             f"cluster has {count} different label(s), which is too few clusters: standard errors "
             f"need at least {FEWEST_CLUSTERS}. Put it in the formula with penalty_factor 0 instead."
         )
-    y, weights = data.response.y[rows], data.weights[rows] / data.weights[rows].mean()
-    offset = None if data.offset is None else data.offset[rows]
     design = data.design if len(rows) == len(data.weights) else data.design.take(rows)
-    return Target(family, y, weights, offset), Standardized(design, clusters)
+    products = CrossProducts(Standardized(design, clusters), data.weights[rows])
+    y = data.response.y[rows]
+    offset = np.zeros(len(rows)) if data.offset is None else data.offset[rows]
+    if family.least_squares:
+        return LeastSquares(products, y - offset), products
+    return Glm(products.columns, family, y, products.weights, offset), products
 
 
 def _selected(
-    outcome: Target, columns: Standardized, interest: Indices, factors: Floats, terms: np.ndarray
+    outcome: Target, products: CrossProducts, interest: Indices, factors: Floats
 ) -> Indices:
     """The controls that are kept in, or that predict the outcome or a column of interest.
 
-    Those are predicted under the outcome's curvature, so that their residuals are orthogonal to
-    the controls in the metric of the last fit.
+    The outcome is predicted beside those columns, and also without them, where a confounder's
+    two effects add up. They are predicted under the last fit's curvature; since few rows count
+    if that is uneven, and a lasso then finds little, under the rows' own weights too.
     """
-    beside = PlugIn(columns, np.where(np.isin(np.arange(len(factors)), interest), 0, factors))
-    (support,) = beside.select([outcome])
-    weights = refit(outcome, beside.matrix(support)).curvature
-    each = Target(Gaussian(), outcome.y, weights / weights.mean())
-    targets = [replace(each, y=column) for column in columns[interest].T]
-    supports = PlugIn(columns, factors).select(targets)
-    return np.unique(np.concatenate([np.flatnonzero(factors == 0), support, *supports]))
+    columns, weightings = products.columns, [products]
+    beside = np.where(np.isin(np.arange(len(factors)), interest), 0, factors)
+    (support,) = PlugIn(columns, beside).select([outcome])
+    if isinstance(outcome, Glm):
+        weightings.append(CrossProducts(columns, outcome.fit(support).curvature))
+    each = columns.with_intercept(interest).T[1:]
+    targets = [LeastSquares(weighting, column) for weighting in weightings for column in each]
+    supports = PlugIn(columns, factors).select([outcome, *targets])
+    return np.setdiff1d(np.concatenate([support, *supports]), interest)
 
 
 def _check_room(rows: int, terms: int, controls: int) -> None:
@@ -133,9 +139,8 @@ def _check_room(rows: int, terms: int, controls: int) -> None:
 def _check_identified(gram: Floats, terms: np.ndarray) -> None:
     """`gram` is that of some standardized controls, and then of the `terms`."""
     split = len(gram) - len(terms)
-    left = gram[split:, split:]
-    if split:
-        left = left - gram[split:, :split] @ solved(gram[:split, :split], gram[:split, split:])
+    fitted = solved(gram[:split, :split], gram[:split, split:])
+    left = gram[split:, split:] - gram[split:, :split] @ fitted
     if (explained := left.diagonal() < DEPENDENT).any():
         raise GlmpyError(
             f"The controls explain {listed(terms[explained])} entirely, so its effect cannot be "
@@ -148,14 +153,11 @@ def _check_identified(gram: Floats, terms: np.ndarray) -> None:
         )
 
 
-def _check_finite(outcome: Target, fit: Refit, names: np.ndarray, count: int) -> None:
+def _check_finite(outcome: Target, fit: Fit, names: np.ndarray, count: int) -> None:
     """`names` are the columns of the fit, of which the last `count` are of interest."""
-    speed = np.abs(fit.step[1:])
-    null = refit(outcome, np.ones((len(outcome.y), 1)))
-    if (
-        speed[-count:].max() > _DIVERGING
-        or fit.curvature.sum() < _UNINFORMED * null.curvature.sum()
-    ):
+    speed, null = np.abs(fit.step), outcome.fit(np.empty(0, np.intp))
+    complete = fit.curvature.sum() < _UNINFORMED * null.curvature.sum()
+    if complete or speed[-count:].max() > _DIVERGING:
         raise NoFiniteFitError(
             f"The outcomes are separated by {listed(names[speed > _DIVERGING * speed.max()])}, so "
             "there is no finite estimate. Merge rare levels, or leave out what gives the outcome "

@@ -1,127 +1,151 @@
-"""The unpenalized fit of a few columns, and its sandwich covariance."""
+"""Exact fits of a few columns, of which double selection makes hundreds.
+
+Setting up the path solver costs many times as much as one of them. And it would refuse any
+separation, while a rare level with no event is common among controls, and harmless: its rows lose
+their weight, and the other coefficients converge.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import scipy.linalg
 
+from glmpy.design import Response
 from glmpy.families import Family
+from glmpy.inference.controls import CrossProducts, Standardized
 from glmpy.runtime.arrays import Floats, Indices
 
 DEPENDENT = 1e-10  # of a column's variance: with less left by the others, it adds nothing
 _MOST_STEPS = 60
 _SETTLED = 1e-10  # of the null deviance, as a gain in one step
-_FULL_LEVERAGE = 1e-8  # from 1: such rows fit themselves, and tell nothing of the error
 _LEAST_VARIANCE = 1e-15  # of a row whose fitted mean has reached the edge of the support
 
 
+def independent(gram: Floats) -> Indices:
+    """A largest set of linearly independent columns, given their cross products."""
+    if not len(gram):
+        return np.empty(0, np.intp)
+    size = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), np.inf))
+    _, order, rank, _ = scipy.linalg.lapack.dpstrf(gram / size / size[:, None], tol=DEPENDENT)
+    return np.sort(order[:rank] - 1).astype(np.intp)
+
+
+def solved(gram: Floats, products: Floats) -> Floats:
+    """Least squares from cross products. A column that adds nothing gets 0."""
+    solution = np.zeros(products.shape)
+    if len(kept := independent(gram)):
+        solution[kept] = np.linalg.solve(gram[kept][:, kept], products[kept])
+    return solution
+
+
+def _lasso(gram: Floats, products: Floats, penalties: Floats) -> Floats:
+    """The minimizer of b' gram b / 2 - b' products + sum(penalties |b|), for the last columns'.
+
+    With the others eliminated, the fit is the shortest vector that keeps each score within its
+    penalty. Lawson and Hanson's least distance programming finds that exactly.
+    """
+    from scipy.optimize import nnls
+
+    free = len(gram) - len(penalties)
+    across, b = gram[free:, :free], np.zeros(len(penalties))
+    fitted = solved(gram[:free, :free], np.column_stack([across.T, products[:free]]))
+    scores = products[free:] - across @ fitted[:, -1]
+    if (np.abs(scores) > penalties).any():
+        sizes, axes = np.linalg.eigh(gram[free:, free:] - across @ fitted[:, :-1])
+        root, unit = (axes * np.sqrt(sizes.clip(0) / sizes[-1])).T, np.abs(scores).max()
+        bounds = np.concatenate([scores - penalties, -scores - penalties]) / unit
+        system = np.vstack([np.hstack([root, -root]), bounds])
+        z, distance = nnls(system, np.eye(len(system))[-1], maxiter=_MOST_STEPS * len(bounds))
+        b = np.subtract(*z.reshape(2, -1)) * unit / sizes[-1] / distance**2
+    return np.concatenate([fitted @ np.append(-b, 1), b])
+
+
 @dataclass(frozen=True, eq=False)
-class Target:
-    """Something to predict, by a family with its canonical link."""
+class Fit:
+    """`scores` are those of all the columns, and `residuals` are weighted.
 
-    family: Family
-    y: Floats
-    weights: Floats
-    offset: Floats | None = None
-
-    def mean(self, eta: Floats) -> Floats:
-        return self.family.mean(eta if self.offset is None else eta + self.offset)
-
-
-@dataclass(frozen=True, eq=False)
-class Refit:
-    """`residuals` are weighted, and `curvature` is each row's weight in the Hessian.
-
-    `step` is Newton's last, which stays large along a direction that separates the outcomes.
+    `curvature` is each row's weight in the Hessian. `step` is Newton's last, which stays large
+    along a direction that separates the outcomes.
     """
 
     coefficients: Floats
+    scores: Floats
     residuals: Floats
     curvature: Floats
     step: Floats
 
 
-def independent(gram: Floats) -> Indices:
-    """A largest set of linearly independent columns, given their cross products."""
-    size = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), np.inf))
-    _, order, rank, _ = scipy.linalg.lapack.dpstrf(gram / size / size[:, None], tol=DEPENDENT)
-    return np.sort(order[:rank] - 1)
+@dataclass(frozen=True, eq=False)
+class LeastSquares:
+    """Something to predict, from cross products that it may share with others."""
+
+    products: CrossProducts
+    y: Floats
+
+    @cached_property
+    def _centred(self) -> Floats:
+        return self.y - np.average(self.y, weights=self.products.weights)
+
+    @cached_property
+    def _null_scores(self) -> Floats:
+        return self.products.columns.scores(self.products.weights * self._centred)
+
+    def lasso(self, chosen: Indices, penalties: Floats) -> tuple[Floats, Floats]:
+        """The coefficients, and all columns' scores. Only the last columns have `penalties`."""
+        gram = self.products.of(chosen)
+        b = _lasso(gram[:, chosen], self._null_scores[chosen], penalties)
+        return b, self._null_scores - b @ gram
+
+    def fit(self, chosen: Indices) -> Fit:
+        (b, scores), w = self.lasso(chosen, np.empty(0)), self.products.weights
+        residuals = self._centred - self.products.columns.times(chosen, b)
+        return Fit(b, scores, w * (residuals - w @ residuals / len(w)), w, np.zeros_like(b))
 
 
-def solved(gram: Floats, products: Floats) -> Floats:
-    """Least squares from cross products. A column that adds nothing gets 0."""
-    kept, solution = independent(gram), np.zeros(products.shape)
-    solution[kept] = np.linalg.solve(gram[np.ix_(kept, kept)], products[kept])
-    return solution
+@dataclass(frozen=True, eq=False)
+class Glm:
+    """The same, by Newton's method, for a family with its canonical link."""
 
+    columns: Standardized
+    family: Family
+    y: Floats
+    weights: Floats
+    offset: Floats
 
-def refit(target: Target, x: Floats) -> Refit:
-    """By Newton's method. The first column of `x` is the intercept.
+    def lasso(self, chosen: Indices, penalties: Floats) -> tuple[Floats, Floats]:
+        fit = self.fit(chosen, penalties)
+        return fit.coefficients, fit.scores
 
-    The path solver would refuse any separation. Here a rare level with no event is common among
-    the controls, and harmless: its rows lose their weight, and the other coefficients converge.
-    """
-    family, y, w = target.family, target.y, target.weights
-    b = np.zeros(x.shape[1])
-    b[0] = family.linkfun(np.array([np.average(y, weights=w)]))[0]
-    if target.offset is not None:
-        b[0] -= np.average(target.offset, weights=w)
-    mu = target.mean(x @ b)
-    deviance = first = w @ family.deviance(y, mu)
-    for _ in range(_MOST_STEPS):
-        curvature = w * np.maximum(family.variance(mu), _LEAST_VARIANCE * np.abs(mu).mean())
-        step = full = solved((x.T * curvature) @ x, (w * (y - mu)) @ x)
-        before, slack = deviance, _SETTLED * first
-        for _ in range(_MOST_STEPS):
-            mu = target.mean(x @ (b + step))
+    def fit(self, chosen: Indices, penalties: Floats | None = None) -> Fit:
+        family, y, w, x = self.family, self.y, self.weights, self.columns.with_intercept(chosen)
+        penalties = np.empty(0) if penalties is None else penalties
+
+        def objective(b: Floats) -> tuple[float, Floats]:
+            mu = family.mean(x @ b + self.offset)
+            penalty = penalties @ np.abs(b[len(b) - len(penalties) :])
             with np.errstate(all="ignore"):
-                deviance = w @ family.deviance(y, mu)
-            if deviance <= before + slack:
+                return w @ family.deviance(y, mu) / 2 + penalty, mu
+
+        b = np.zeros(x.shape[1])
+        b[:1] = family.start(family.sums(Response(y), self.offset, w), True, None).intercepts
+        value, mu = objective(b)
+        slack = _SETTLED * value
+        for _ in range(_MOST_STEPS):
+            curvature = w * np.maximum(family.variance(mu), _LEAST_VARIANCE * mu.mean())
+            hessian, before = (x.T * curvature) @ x, value
+            step = _lasso(hessian, (w * (y - mu)) @ x + hessian @ b, penalties) - b
+            for halvings in range(_MOST_STEPS):
+                value, mu = objective(moved := b + step / 2**halvings)
+                if value <= before + slack:
+                    break
+            b = moved
+            if before - value <= slack:
                 break
-            step = step / 2
-        b += step
-        if family.least_squares or before - deviance <= slack:
-            break
-    return Refit(b, w * (y - mu), curvature, full * (not family.least_squares))
+        residuals = w * (y - mu)
+        return Fit(b[1:], self.columns.scores(residuals), residuals, curvature, step[1:])
 
 
-def sandwich(x: Floats, count: int, fit: Refit, clusters: Indices | None) -> tuple[Floats, Floats]:
-    """The covariance of the last `count` coefficients, and the largest share of the information
-    on each that one cluster holds.
-
-    Each cluster's residuals are those it would have if it were left out (HC3 and CR3), because
-    its own are too small where the columns are many or the weights uneven.
-    """
-    roots = np.sqrt(fit.curvature)
-    q, r = scipy.linalg.qr(x * roots[:, None], mode="economic", check_finite=False)
-    influence = scipy.linalg.solve_triangular(r[-count:, -count:], q[:, -count:].T).T
-    residuals = fit.residuals / roots
-    if clusters is None:
-        scores = influence * (residuals * _inflation((q * q).sum(axis=1)))[:, None]
-        information = influence**2
-    else:
-        sums = [_left_out(q[rows], residuals[rows], influence[rows]) for rows in _by_size(clusters)]
-        scores, information = np.concatenate(sums, axis=1)
-    share = information.max(axis=0) / information.sum(axis=0)
-    return scores.T @ scores * (1 - 1 / len(scores)), share
-
-
-def _inflation(leverage: Floats) -> Floats:
-    return 1 / np.where(leverage < 1 - _FULL_LEVERAGE, 1 - leverage, np.inf)
-
-
-def _by_size(clusters: Indices) -> list[Indices]:
-    """The rows of the clusters of each size, as [cluster, member]."""
-    order, sizes = np.argsort(clusters, kind="stable"), np.bincount(clusters)
-    starts = np.cumsum(sizes) - sizes
-    return [order[starts[sizes == size, None] + np.arange(size)] for size in np.unique(sizes)]
-
-
-def _left_out(q: Floats, residuals: Floats, influence: Floats) -> Floats:
-    """The scores and the information of clusters of one size. Arrays are [cluster, member, ...]."""
-    axes, sizes, _ = np.linalg.svd(q, full_matrices=False)
-    along = np.einsum("gmk,gm->gk", axes, residuals) * (_inflation(sizes**2) - 1)
-    residuals = residuals + np.einsum("gmk,gk->gm", axes, along)
-    return np.array([np.einsum("gm,gmj->gj", residuals, influence), (influence**2).sum(axis=1)])
+Target = LeastSquares | Glm

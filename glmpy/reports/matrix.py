@@ -30,7 +30,7 @@ def model_matrix(spec: Spec, newdata: Any, sparse: bool, memory_limit: int) -> A
         values = rows.design.to_array()
         values[missing | np.isnan(values).any(axis=1)] = np.nan
         return pl.DataFrame(values, schema=list(spec.feature_names), orient="row")
-    matrix = _sparse(rows.design)
+    matrix = as_sparse(rows.design)
     if missing.any() and width:
         marks = np.where(missing, np.nan, 0)[:, None]
         matrix = matrix + scipy.sparse.hstack(
@@ -39,9 +39,9 @@ def model_matrix(spec: Spec, newdata: Any, sparse: bool, memory_limit: int) -> A
     return scipy.sparse.csc_array(matrix, dtype=np.float64)
 
 
-def _sparse(design: Design) -> Any:
+def as_sparse(design: Design) -> Any:
     if isinstance(design, Mapped):
-        return _sparse(design.inner) @ design.mapping
+        return as_sparse(design.inner) @ design.mapping
     blocks = (b if isinstance(b, np.ndarray) else b.tocsr() for b in design.blocks)
     empty = scipy.sparse.csc_array((design.n_rows, 0))
     return scipy.sparse.hstack([empty, *map(scipy.sparse.csc_array, blocks)], format="csc")

@@ -15,10 +15,9 @@ from sklearn.linear_model import Lasso, LogisticRegression, PoissonRegressor
 import glmpy
 from glmpy import DataWarning, GlmpyError, NoFiniteFitError, infer
 from glmpy.design import Design
-from glmpy.families import Gaussian
-from glmpy.inference.controls import Standardized
+from glmpy.inference.controls import CrossProducts, Standardized
 from glmpy.inference.plug_in import PlugIn
-from glmpy.inference.refit import Target
+from glmpy.inference.refit import LeastSquares
 
 
 def confounded(n=300, p=30, family="gaussian", seed=0):
@@ -80,8 +79,9 @@ def test_the_selection_is_a_lasso_at_the_penalty_that_its_own_residuals_give(see
     y = x[:, :8] @ np.geomspace(3, 0.3, 8) + rng.normal(size=n) * (1 + np.abs(x[:, 0]) / 2)
     cluster = np.arange(n) // (2 if grouped else 1)
     design = Design(n, [scipy.sparse.csc_array(x) if sparse else x])
-    lasso = PlugIn(Standardized(design, cluster if grouped else None), np.ones(p))
-    (support,) = lasso.select([Target(Gaussian(), y, np.ones(n))])
+    columns = Standardized(design, cluster if grouped else None)
+    target = LeastSquares(CrossProducts(columns, np.ones(n)), y)
+    (support,) = PlugIn(columns, np.ones(p)).select([target])
     residuals = y - np.c_[x[:, support], np.ones(n)] @ least_squares(x[:, support], y)
     scores = ((x - x.mean(axis=0)) * residuals[:, None]).reshape(cluster[-1] + 1, -1, p).sum(axis=1)
     psi = scores.std(axis=0) * np.sqrt(len(scores) / n)
