@@ -1,0 +1,143 @@
+"""A tree as a Polars expression. It calls no Python, so it can be serialized."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from functools import reduce
+from typing import Any
+
+import polars as pl
+import polars.selectors as cs
+
+from glmpy.export.tree import OTHER, Expr, Key, walk
+from glmpy.frames.convert import TICKS_A_DAY
+
+_CHEAP = ("constant", "column", "number", "text")  # these cost nothing to compute again
+
+
+def _folded(function: Callable[[pl.Expr, pl.Expr], pl.Expr]) -> Callable[..., pl.Expr]:
+    return lambda *operands: reduce(function, operands)
+
+
+def _case(*parts: pl.Expr) -> pl.Expr:
+    result: Any = pl
+    for test, value in zip(parts[::2], parts[1::2], strict=False):
+        result = result.when(test).then(value)
+    return result.otherwise(parts[-1])  # type: ignore[no-any-return]
+
+
+def _any(x: pl.Expr) -> pl.Expr:
+    """Numbers, or times in days."""
+    dtype, scale = pl.dtype_of(x), pl.lit(1.0)
+    for unit, ticks in TICKS_A_DAY.items():
+        types = cs.datetime(unit) | cs.duration(unit)  # type: ignore[arg-type]
+        types = types | cs.time() if unit == "ns" else types
+        scale = pl.when(dtype.matches(types)).then(float(ticks)).otherwise(scale)
+    return x.cast(pl.Float64) / scale
+
+
+_SAME_NAME = "abs floor ceil sqrt exp sin cos tan sinh cosh tanh".split()  # noqa: SIM905
+_SPELLINGS: dict[str, Callable[..., pl.Expr]] = {
+    **{name: getattr(pl.Expr, name) for name in _SAME_NAME},
+    **{f"a{f}{h}": getattr(pl.Expr, f"arc{f}{h}") for f in ("sin", "cos", "tan") for h in ("", "h")},
+    **{"+": _folded(operator.add), "-": operator.sub, "*": _folded(operator.mul)},
+    **{"/": operator.truediv, "modulo": operator.mod, "quotient": operator.floordiv},
+    **{"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge},
+    **{"==": operator.eq, "!=": operator.ne, "same": pl.Expr.eq_missing},
+    **{"and": _folded(operator.and_), "or": _folded(operator.or_), "not": operator.invert},
+    **dict.fromkeys(("named", "nonzero", "moment"), lambda x: x),
+    **dict.fromkeys(("number", "Boolean"), lambda x: x.cast(pl.Float64)),
+    **{"is null": pl.Expr.is_null, "case": _case, "join": _folded(operator.add), "any": _any},
+    **{"least": pl.min_horizontal, "greatest": pl.max_horizontal},
+    **{"ln": pl.Expr.log, "power": pl.Expr.pow, "atan2": pl.arctan2},
+    "text": lambda x: x.cast(pl.String),
+    "whole": lambda x: x + pl.lit(0, pl.Int128),  # which, unlike a cast, keeps a fraction
+    "parse": lambda x: x.str.strip_chars().cast(pl.Float64, strict=False),
+    "dates": lambda x: x.dt.epoch("us").cast(pl.Float64),
+    "durations": lambda x: x.dt.total_microseconds().cast(pl.Float64),
+    "times of day": lambda x: (x.to_physical() // 1000).cast(pl.Float64),
+    "year": lambda x: x.dt.year().cast(pl.Float64),
+    "month": lambda x: x.dt.month().cast(pl.Float64),
+    "hour": lambda x: x.dt.hour().cast(pl.Float64),
+    "wday": lambda x: (x.dt.weekday() % 7 + 1).cast(pl.Float64),
+}
+
+
+def to_polars(tree: Expr, name: str) -> pl.Expr:
+    """Polars computes a repeated expression again, so those become the fields of a struct."""
+    nodes = walk(tree)
+    uses = Counter(arg for node in nodes for arg in node.args)
+    spelled: dict[Expr, pl.Expr] = {}
+    stage_of: dict[Expr, int] = {}  # how many rounds of fields a node needs before it
+    stages: dict[int, list[pl.Expr]] = defaultdict(list)
+    for number, node in enumerate(nodes):
+        spelled[node] = _spelled(node, [spelled[arg] for arg in node.args])
+        stage_of[node] = max((stage_of[arg] for arg in node.args), default=0)
+        if uses[node] > 1 and node.op not in _CHEAP:
+            stages[stage_of[node]].append(spelled[node].alias(str(number)))
+            spelled[node] = pl.field(str(number))
+            stage_of[node] += 1
+
+    result = spelled[tree]
+    if stages:
+        fields = pl.struct(stages.pop(0))
+        for stage in sorted(stages):
+            fields = fields.struct.with_fields(stages[stage])
+        result = fields.struct.with_fields(result.alias("result")).struct.field("result")
+    if not any(node.op == "column" for node in nodes):
+        result = pl.repeat(result, pl.len())
+    return result.alias(name)
+
+
+def _spelled(node: Expr, args: list[pl.Expr]) -> pl.Expr:
+    match node.op:
+        case "constant":
+            long = type(node.value) is int and abs(node.value) >= 2**63
+            types = {int: pl.Int128 if long else pl.Int64, float: pl.Float64}
+            return pl.lit(node.value, types.get(type(node.value)))
+        case "column":
+            is_pattern = node.value == "*" or node.value.startswith("^")
+            return cs.by_name(node.value).as_expr() if is_pattern else pl.col(node.value)
+        case "in zone":
+            return args[0].dt.convert_time_zone(node.args[1].value)
+        case "start":
+            return args[0].str.head(node.value)
+        case "switch":
+            return _switch(args[0], node.value, node.args[1].value)
+        case "table":
+            return _table(args, *node.value)
+        case "/" | "modulo" | "quotient" if node.args[1].op == "constant":
+            # Polars multiplies by a constant's reciprocal, and 49 * (1 / 49) is below 1.
+            return _SPELLINGS[node.op](args[0], args[0].clip(args[1], args[1]))
+    return _SPELLINGS[node.op](*args)
+
+
+def _switch(key: pl.Expr, values: Mapping[Any, Any], otherwise: Any) -> pl.Expr:
+    of_integers = isinstance(next(iter(values)), int)
+    old = pl.Series(list(values), dtype=pl.Int128 if of_integers else None)
+    new = pl.Series(list(values.values()))
+    return key.replace_strict(old, new, default=pl.lit(otherwise, new.dtype))
+
+
+def _table(args: list[pl.Expr], keys: list[Key], cells: Mapping[tuple[int, ...], float]) -> pl.Expr:
+    """One lookup for each factor, and for several another, of the cell's number."""
+    if len(keys) == 1:
+        return _of_level(args[0], keys[0], lambda code: cells.get((code,), 0.0))
+    sizes = [max(key.null, *key.codes.values()) + 2 for key in keys]
+    strides = [math.prod(sizes[:k]) for k in range(len(keys))]
+    parts = [
+        _of_level(arg, key, lambda code, stride=stride: code * stride)  # type: ignore[misc]
+        for arg, key, stride in zip(args, keys, strides, strict=True)
+    ]
+    numbered = {sum(map(operator.mul, cell, strides)): value for cell, value in cells.items()}
+    return _switch(reduce(operator.add, parts), numbered, 0.0)
+
+
+def _of_level(x: pl.Expr, key: Key, value_of: Callable[[int], Any]) -> pl.Expr:
+    found = _switch(x, {v: value_of(code) for v, code in key.codes.items()}, value_of(OTHER))
+    if key.null == OTHER:
+        return found
+    return pl.when(x.is_null()).then(value_of(key.null)).otherwise(found)
