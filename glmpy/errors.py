@@ -6,9 +6,12 @@ import difflib
 import os
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
 
+_quiet = ContextVar("quiet", default=False)
 _PACKAGE = os.path.dirname(__file__) + os.sep
 # These call an estimator on the user's behalf, so their frames are not the user's.
 _GO_BETWEENS = frozenset(
@@ -104,7 +107,18 @@ def user_frame() -> tuple[FrameType, int]:
 
 def warn(message: str, category: type[Warning] = DataWarning) -> None:
     """Warn, pointing at the user's own line."""
-    warnings.warn(message, category, stacklevel=user_frame()[1])
+    if not _quiet.get():
+        warnings.warn(message, category, stacklevel=user_frame()[1])
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """For work that is done again. Unlike a filter, this leaves other threads their warnings."""
+    token = _quiet.set(True)
+    try:
+        yield
+    finally:
+        _quiet.reset(token)
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -36,7 +36,18 @@ def test_docstring_examples(name, monkeypatch):
 LAYERS = (
     *("errors", "runtime", "losses", "matrix", "frames", "formula", "design", "families"),
     *("penalty", "model", "reports", "quadratic", "_cd", "newton", "solver", "cv", "inference"),
-    *("saving", "plots", "summary", "results", "calls", "api", "estimators", "datasets", ""),
+    *(
+        "saving",
+        "export",
+        "plots",
+        "summary",
+        "results",
+        "calls",
+        "api",
+        "estimators",
+        "datasets",
+        "",
+    ),
 )
 IMPORT = re.compile(r"^ *(?:from +([\w.]+) +)?c?import +(\([^)]*\)|.*)", re.MULTILINE)
 

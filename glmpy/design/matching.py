@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -16,6 +16,11 @@ from glmpy.frames.tables import Table
 _KINDS: dict[Any, str] = {
     **{pl.Date: "dates", pl.Datetime: "dates", pl.Duration: "durations", pl.Time: "times of day"},
     **dict.fromkeys((*TEXT, pl.Null), "text"),
+}
+_STORAGE: dict[Any, str] = {
+    pl.Float32: "single",
+    pl.Categorical: "categorical",
+    pl.Enum: "categorical",
 }
 
 
@@ -45,6 +50,22 @@ def column_kinds(table: Table, names: Any) -> dict[str, str]:
     """What each of these columns holds, leaving out those of numbers."""
     dtypes = table.special_among(names)
     return {name: _KINDS[type(dtype)] for name, dtype in dtypes.items() if type(dtype) in _KINDS}
+
+
+def column_storage(table: Table, names: Any, computed: Iterable[str]) -> dict[str, str]:
+    """The types that an export must know, as it sees no table.
+
+    They are "Boolean" among all `names`; and among the columns of `computed` terms, "single" for
+    Float32, "whole" and "categorical".
+    """
+    found = {n: "Boolean" for n, dtype in table.special_among(names).items() if dtype == pl.Boolean}
+    for name in computed:
+        dtype = table.series(name).dtype
+        if dtype.is_integer() or getattr(dtype, "scale", None) == 0:
+            found[name] = "whole"
+        elif type(dtype) in _STORAGE:
+            found[name] = _STORAGE[type(dtype)]
+    return found
 
 
 def check_kinds(

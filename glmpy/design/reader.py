@@ -11,7 +11,7 @@ import polars as pl
 
 from glmpy.design.columns import check_distinct
 from glmpy.design.learn import survey_variables
-from glmpy.design.matching import check_indexes, column_kinds
+from glmpy.design.matching import check_indexes, column_kinds, column_storage
 from glmpy.design.offsets import own_names
 from glmpy.design.plan import (
     BoundFormula,
@@ -121,6 +121,7 @@ def make_spec(
 ) -> Spec:
     offset = reading.offset
     check_distinct(pieces if table.has_names else ())
+    names = plan.columns(reading) if table.has_names else _numbered(pieces)
     return Spec(
         formula=plan.formula,
         intercept=plan.intercept,
@@ -133,8 +134,9 @@ def make_spec(
         weights_column=reading.weights if isinstance(reading.weights, str) else None,
         offset_option=offset if isinstance(offset, str) else offset is not None,
         strata_labels=strata_labels,
-        kinds=column_kinds(table, plan.columns(reading) if table.has_names else _numbered(pieces)),
+        kinds=column_kinds(table, names),
         offset_names=offset_names,
+        storage=column_storage(table, names, columns_of((*plan.variables, *plan.roles.offsets))),
     )
 
 

@@ -28,9 +28,10 @@ from glmpy.frames.convert import is_frame
 from glmpy.frames.factors import MISSING
 from glmpy.frames.labels import as_in_format_1
 from glmpy.frames.missing import InfinityError, check_rows_left, warn_of_dropped, warn_of_infinities
+from glmpy.frames.sources import is_lazy
 from glmpy.frames.tables import FrameTable, MatrixTable, Table
 from glmpy.matrix.design import Design
-from glmpy.runtime.arrays import Codes, Floats, Mask
+from glmpy.runtime.arrays import Codes, Floats, Indices, Mask
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,6 +49,7 @@ class Spec(Columns):
     strata_labels: list[str] | None
     kinds: dict[str, str] | None = None  # what columns held, where not numbers; see `check_kinds`
     offset_names: list[str] | None = None  # if the offset was a frame
+    storage: dict[str, str] | None = None  # see `column_storage`
 
     def __repr__(self) -> str:
         return f"Spec({self.formula or 'X, y'!r}, {self.n_columns} columns)"
@@ -117,11 +119,30 @@ class Spec(Columns):
             codes[absent] = 0
         return NewRows(design, total, others.missing, codes)
 
-    def infinite_rows(self, newdata: Any) -> Mask | None:
-        """The rows with an infinite predictor, if there are any, and then a warning too."""
+    def infinite_rows(self, newdata: Any, columns: Indices) -> Mask | None:
+        """The rows with an infinite predictor, if there are any, and then a warning too.
+
+        Of a matrix, only these `columns` count.
+        """
         table = self._table(newdata, {})
-        names = self.predictors if table.has_names else self.feature_names
-        return warn_of_infinities(table.infinite(names))
+        if table.has_names:
+            return warn_of_infinities(table.infinite(self.predictors))
+        names = self.feature_names
+        found, used = table.infinite(names), [names[j] for j in columns.tolist()]
+        return warn_of_infinities({name: found[name] for name in used if name in found})
+
+    def by_position(self, newdata: Any) -> bool:
+        """Whether the columns of `newdata` are those of the design, in order."""
+        if not self.by_name:
+            return True
+        if self.formula is not None or is_frame(newdata) or is_lazy(newdata):
+            return False
+        return len(self.runs) == len(self.pieces)
+
+    def some_rows(self, newdata: Any, keep: Mask) -> Any:
+        """These rows of what is needed of `newdata`."""
+        table = self._table(newdata, {}).filter(keep, self.predictors)
+        return table.frame if isinstance(table, FrameTable) else table.block
 
     def read(
         self,
@@ -231,12 +252,10 @@ class Spec(Columns):
     def _converted(self, newdata: Any, arguments: dict[str, Any], outcomes: Sequence[str]) -> Table:
         if isinstance(newdata, pl.LazyFrame):
             newdata = newdata.collect()
-        if not self.by_name:
+        if self.by_position(newdata):
             return MatrixTable.of(newdata, "newdata", self.n_columns)
         if isinstance(newdata, pl.DataFrame):
             return FrameTable(newdata, newdata.height)
-        if not is_frame(newdata) and self.formula is None and len(self.runs) == len(self.pieces):
-            return MatrixTable.of(newdata, "newdata", self.n_columns)
         others = [*outcomes, *columns_of(self.roles.strata), *named_columns(arguments)]
         return FrameTable.of(newdata, [*(self.columns_used or ()), *others], outcomes)
 

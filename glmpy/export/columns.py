@@ -32,11 +32,13 @@ class Inputs:
 
     def kind(self, name: str) -> str:
         """Either "text", "numbers" or one of `TIMES`; in a file of format 1, also "unknown"."""
-        return (self.spec.kinds or {}).get(name, "unknown" if self.spec.outcome.literal else "numbers")
+        return (self.spec.kinds or {}).get(
+            name, "unknown" if self.spec.outcome.literal else "numbers"
+        )
 
     def stored(self, name: str) -> str | None:
         """As `design.matching.column_storage` says."""
-        return self.spec.storage.get(name)
+        return (self.spec.storage or {}).get(name)
 
     def read(self, op: str, name: str) -> Expr:
         """The column under one of the engines' conversions."""

@@ -27,7 +27,10 @@ _FUNCTIONS = (
 _PARTS = {"year": ("year", "%Y"), "month": ("month", "%m"), "hour": ("hour", "%H")}
 _STANDARD = {
     **{name: name + "({all})" for name in _FUNCTIONS.split()},
-    **{op: f"CAST(extract({part} FROM {{0}}) AS double precision)" for op, (part, _) in _PARTS.items()},
+    **{
+        op: f"CAST(extract({part} FROM {{0}}) AS double precision)"
+        for op, (part, _) in _PARTS.items()
+    },
     "wday": "CAST(extract(dow FROM {0}) + 1 AS double precision)",
     "moment": "CAST({0} AS timestamp)",
     "in zone": "timezone({1}, {0})",
@@ -44,6 +47,7 @@ _STANDARD = {
     "infinity": "CAST('Infinity' AS double precision)",
     "backslashes": "{0}",
     "binding": "{1} AS {0}",
+    "bound": "link.{0}",
     "let": "(SELECT {0} FROM (SELECT {1}) AS link)",
 }
 
@@ -61,6 +65,7 @@ _DUCKDB = {
     "infinity": "CAST('inf' AS double)",
     # A subquery would be run as a join, which may reorder the rows.
     "binding": "'{0}': {1}",
+    "bound": "link['{0}']",
     "let": "[{0} FOR link IN [{{{1}}}]][1]",
 }
 

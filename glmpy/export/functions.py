@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from math import inf
 
 import numpy as np
@@ -177,7 +177,10 @@ _UFUNCS: dict[str, Callable[..., Expr]] = {
     **{op: partial(_within, op, is_finite) for op in ("sin", "cos", "tan")},
     **{f"arc{f}": partial(_within, f"a{f}", lambda x: abs(x) <= 1.0) for f in ("sin", "cos")},
     **{f"arc{f}": partial(call, f"a{f}") for f in ("tan", "tan2", "sinh")},
-    **{ufunc.__name__: lambda x, y, op=op: indicator(call(op, x, y)) for op, ufunc in COMPARISONS.items()},
+    **{
+        ufunc.__name__: lambda x, y, op=op: indicator(call(op, x, y))
+        for op, ufunc in COMPARISONS.items()
+    },
     **dict.fromkeys(("absolute", "fabs"), abs),
     **dict.fromkeys(("positive", "conjugate"), constant),
     **dict.fromkeys(("power", "float_power"), power),
@@ -206,7 +209,9 @@ _UFUNCS: dict[str, Callable[..., Expr]] = {
     "sign": _sign,
     "signbit": lambda x: indicator(x < 0.0),
     "copysign": lambda x, y: case((y < 0.0, -abs(x)), otherwise=abs(x)),
-    "heaviside": lambda x, at_0: case((x.equals(0.0), at_0), otherwise=_logical(">", x, constant(0.0))),
+    "heaviside": lambda x, at_0: case(
+        (x.equals(0.0), at_0), otherwise=_logical(">", x, constant(0.0))
+    ),
     "trunc": _trunc,
     "rint": _rint,
     "floor_divide": lambda x, y: _divmod(x, y)[0],

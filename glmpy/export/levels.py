@@ -5,28 +5,43 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from itertools import combinations
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol, Self
 
 import numpy as np
 
 from glmpy.errors import GlmpyError
+from glmpy.export.columns import Inputs
 from glmpy.export.tree import OTHER, Expr, Key, call, chain, is_defined, is_finite, switch, where
 from glmpy.export.whole import whole
 from glmpy.formula.syntax import LONG, Node
 from glmpy.frames.labels import label, value_of
-
-if TYPE_CHECKING:
-    from glmpy.export.variables import Translation
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _TO_SECONDS = len("2020-01-01 00:00:00")
 _NO_LABEL = "\N{REPLACEMENT CHARACTER}"  # stands for a number that is in no level's label
 
 
-def key(translation: Translation, node: Node, levels: Sequence[Any]) -> Key:
+class Translator(Protocol):
+    """What is needed here of `variables.Translation`, which in turn needs this module."""
+
+    inputs: Inputs
+    impute: bool
+    required: dict[Any, Expr]
+
+    def within(self, variable: Node) -> Self: ...
+    def number(self, node: Node) -> Expr: ...
+    def typed(self, node: Node) -> Expr | None: ...
+    def is_text(self, node: Node) -> bool: ...
+    def text(self, node: Node) -> Expr: ...
+    def decided(self, node: Node) -> Expr: ...
+    def bins(self, node: Node) -> tuple[Expr, list[str]]: ...
+
+
+def key(translation: Translator, node: Node, levels: Sequence[Any]) -> Key:
     """A variable's positions among `levels`. Its expression is null where it is missing."""
     node = node.args[0] if node.calls("factor") else node
-    translation, codes = translation.within(node), {level: code for code, level in enumerate(levels)}
+    translation = translation.within(node)
+    codes = {level: code for code, level in enumerate(levels)}
     null = codes.pop(None, OTHER)
     if node.calls("cut"):
         bins, names = translation.bins(node)
@@ -41,7 +56,7 @@ def key(translation: Translation, node: Node, levels: Sequence[Any]) -> Key:
 Spellings = Callable[[Any], list[Any]]  # the values that stand for a level, its own first
 
 
-def _text(translation: Translation, node: Node, levels: list[str]) -> tuple[Expr, Spellings]:
+def _text(translation: Translator, node: Node, levels: list[str]) -> tuple[Expr, Spellings]:
     inputs = translation.inputs
     if node.calls("interaction"):
         return _joined(translation, node, levels), lambda level: [level]
@@ -70,7 +85,7 @@ def _as_written(level: str) -> list[str]:
     return [level, f"{value}.0"] if isinstance(value, int) else [level]
 
 
-def _number(translation: Translation, node: Node, levels: list[Any]) -> tuple[Expr, Spellings]:
+def _number(translation: Translator, node: Node, levels: list[Any]) -> tuple[Expr, Spellings]:
     inputs = translation.inputs
     if (x := translation.typed(node)) is None:
         x = translation.number(node)
@@ -78,7 +93,10 @@ def _number(translation: Translation, node: Node, levels: list[Any]) -> tuple[Ex
     else:
         present = is_defined(x)
     if any(isinstance(level, int) and abs(level) >= LONG for level in levels):
-        digits = inputs.read("whole", node.value) if node.kind == "column" else whole(node, inputs)
+        bare = node.kind == "column"
+        digits = (
+            inputs.read("whole", node.value) if bare else whole(node, inputs, translation.impute)
+        )
         if digits is None:
             raise GlmpyError(f"{node.text} has levels too long to export. Compute it as a column.")
         return digits, lambda level: [int(level)]
@@ -92,7 +110,7 @@ def _in_either_precision(level: float) -> list[float]:
     return [float(value) for value in near if value_of(value) == value_of(level)]
 
 
-def labels(translation: Translation, node: Node) -> Expr:
+def labels(translation: Translator, node: Node) -> Expr:
     """A column of text, a cut() or an interaction() of those, as its labels."""
     if node.kind == "column":
         return translation.inputs.read("text", node.value)
@@ -104,7 +122,7 @@ def labels(translation: Translation, node: Node) -> Expr:
     return _joined(translation, node, [])
 
 
-def _joined(translation: Translation, node: Node, levels: list[str]) -> Expr:
+def _joined(translation: Translator, node: Node, levels: list[str]) -> Expr:
     """An interaction's labels. Its numbers are written as they stand in any of the `levels`."""
     sep = str(node.keywords[0][1].value)
     parts: list[Any] = []
@@ -126,7 +144,7 @@ def _pieces(levels: list[str], sep: str) -> set[str]:
     return {sep.join(s[i:j]) for s in splits for i, j in combinations(range(len(s) + 1), 2)}
 
 
-def _written(translation: Translation, node: Node, pieces: set[str]) -> Expr:
+def _written(translation: Translator, node: Node, pieces: set[str]) -> Expr:
     """The label of a number, a Boolean or a date, if it is among `pieces`."""
     inputs, name = translation.inputs, node.value if node.kind == "column" else ""
     values = {piece: value_of(piece) for piece in sorted(pieces)}

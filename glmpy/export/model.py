@@ -25,8 +25,6 @@ def expressions(
 ) -> Expr | dict[Any, Expr]:
     """One, or one for each output."""
     check_type(model.spec, kind)
-    if len(model.lambdas) != 1:
-        raise GlmpyError("An export is of one fit, so it needs one s.")
     model = model if kind == "link" else model.centred()
     etas = _links(model, _offsets(model.spec, offset))
     values = etas if kind == "link" else means(model.family, etas)

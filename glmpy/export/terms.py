@@ -75,7 +75,9 @@ def summands(translation: Translation, beta: Floats) -> list[list[Expr]]:
         own, start = beta[start : start + piece.width], start + piece.width
         if not own.any():
             continue
-        part = _run(piece, translation, own) if isinstance(piece, Run) else _term(piece, translation)
+        part = (
+            _run(piece, translation, own) if isinstance(piece, Run) else _term(piece, translation)
+        )
         for parts, coefficients in zip(outputs, own.T, strict=True):
             parts += part(coefficients)
     return outputs
@@ -86,7 +88,7 @@ def _run(run: Run, translation: Translation, beta: Floats) -> Callable[[Floats],
     inputs = translation.inputs
     columns = {j: inputs.number(run.names[j]) for j in np.flatnonzero(beta.any(axis=1)).tolist()}
     if translation.impute:
-        means = inputs.spec.state[run.means_key]
+        means = inputs.spec.state[f"means from {run.names[0]}"]
         columns = {j: filled(x, means[j]) for j, x in columns.items()}
     return lambda coefficients: (x * coefficients[j] for j, x in columns.items())
 

@@ -42,7 +42,9 @@ def _any(x: pl.Expr) -> pl.Expr:
 _SAME_NAME = "abs floor ceil sqrt exp sin cos tan sinh cosh tanh".split()  # noqa: SIM905
 _SPELLINGS: dict[str, Callable[..., pl.Expr]] = {
     **{name: getattr(pl.Expr, name) for name in _SAME_NAME},
-    **{f"a{f}{h}": getattr(pl.Expr, f"arc{f}{h}") for f in ("sin", "cos", "tan") for h in ("", "h")},
+    **{
+        f"a{f}{h}": getattr(pl.Expr, f"arc{f}{h}") for f in ("sin", "cos", "tan") for h in ("", "h")
+    },
     **{"+": _folded(operator.add), "-": operator.sub, "*": _folded(operator.mul)},
     **{"/": operator.truediv, "modulo": operator.mod, "quotient": operator.floordiv},
     **{"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge},

@@ -27,7 +27,7 @@ def to_sql(tree: Expr, dialect: Dialect, others: Iterable[str]) -> str:
         args = [spelled[arg] for arg in node.args]
         if node.op == "named":
             bindings.append(dialect.spellings["binding"].format(node.value, *args))
-            spelled[node] = f"link.{node.value}"
+            spelled[node] = dialect.spellings["bound"].format(node.value)
         else:
             spelled[node] = writer.spelled(node, args)
     return dialect.spellings["let"].format(spelled[tree], ", ".join(bindings))
@@ -67,7 +67,9 @@ class _Writer:
             case "in zone" if node.args[1].value == "UTC" and node.op not in self.dialect.spellings:
                 return args[0]
             case op if op in self.dialect.spellings:
-                return self.dialect.spellings[op].format(*args, all=", ".join(args), value=node.value)
+                return self.dialect.spellings[op].format(
+                    *args, all=", ".join(args), value=node.value
+                )
         lacking = "time zones" if node.op == "in zone" else node.op
         raise GlmpyError(
             f"{self.dialect.title} has no {lacking}, which the column {node.args[0].value!r} "
@@ -99,7 +101,7 @@ class _Writer:
         return _case("", tests, otherwise)
 
     def _table(self, args: Sequence[str], keys: Sequence[Key], cells: Cells) -> str:
-        """A summand for each set of factors with unseen levels, so that no level is listed often."""
+        """A summand for each set of factors that are unseen, so that no level is listed often."""
         parts: dict[tuple[bool, ...], dict[tuple[int, ...], float]] = defaultdict(dict)
         for cell, value in cells.items():
             known = tuple(code != OTHER for code in cell)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -65,7 +66,9 @@ class Translation:
                 self._read_summaries(parameter)
             state = self.inputs.spec.state[f"state of {node.text}"]
             return BASES[node.value](node.value, self.number(node.args[0]), state)
-        if (raw := self._parsed(node) if node.calls("as.numeric") else self.typed(node)) is not None:
+        if (
+            raw := self._parsed(node) if node.calls("as.numeric") else self.typed(node)
+        ) is not None:
             return Basis.of([self._filled(node, raw)])
         if node.calls(*INDICATORS):
             return Basis.of([self._indicator(node)])
@@ -195,8 +198,12 @@ class Translation:
             raise GlmpyError(f"{node.text} cannot be exported: there is no {name}() in SQL.")
         if (precise := self._in_integers(node, args)) is None:
             return rough
-        present = [is_defined(self.inputs.number(column)) for column in node.columns()]
-        return [case((chain("and", present), precise), otherwise=rough[0] if self.impute else None)]
+        state = self.inputs.spec.state
+        gappy = [c for c in node.columns() if not self.impute or state[f"mean of {c}"] % 1]
+        if not gappy:
+            return [precise]
+        present = chain("and", (is_defined(self.inputs.number(column)) for column in gappy))
+        return [case((present, precise), otherwise=rough[0] if self.impute else None)]
 
     def _with_dates(self, node: Node) -> tuple[Node, ...]:
         """The operands, with ISO strings as the numbers that they were in the fit."""
@@ -231,7 +238,9 @@ class Translation:
             columns, values = [self._single(node)], exact.to_single(values)
         else:
             columns = self.basis(node).columns()
-        return [switch(x, dict.fromkeys(values[values == values].tolist(), 1.0), 0.0) for x in columns]
+        return [
+            switch(x, dict.fromkeys(values[values == values].tolist(), 1.0), 0.0) for x in columns
+        ]
 
     def _same_text(self, op: str, left: Node, right: Node) -> Expr:
         if op == "%in%":
@@ -243,17 +252,17 @@ class Translation:
 
     def _in_integers(self, node: Node, args: tuple[Node, ...]) -> Expr | None:
         """A remainder or a comparison of whole numbers that may be too long for float64."""
-        inputs = self.inputs
+        inputs, of = self.inputs, partial(whole, inputs=self.inputs, impute=self.impute)
         if node.calls(*exact.REMAINDERS):
-            return (value := whole(node, inputs)) and call("number", value)
+            return (value := of(node)) and call("number", value)
         if not (node.calls(*COMPARISONS, "%in%") and may_be_long(args, inputs)):
             return None
-        if (left := whole(args[0], inputs)) is None:
+        if (left := of(args[0])) is None:
             return None
         if node.calls("%in%"):
             choices = integers(args[1], inputs)
             return switch(left, dict.fromkeys(choices, 1.0), 0.0) if choices else None
-        return (right := whole(args[1], inputs)) and indicator(call(node.value, left, right))
+        return (right := of(args[1])) and indicator(call(node.value, left, right))
 
 
 def filled(x: Expr, mean: float) -> Expr:

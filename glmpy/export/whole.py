@@ -25,15 +25,15 @@ def may_be_long(nodes: tuple[Node, ...], inputs: Inputs) -> bool:
     return rowwise != ["column"] or any(abs(v) >= LONG for items in constants for v in items)
 
 
-def whole(node: Node, inputs: Inputs) -> Expr | None:
+def whole(node: Node, inputs: Inputs, impute: bool = False) -> Expr | None:
     """An expression in integers; None unless all of it is whole."""
     node = node.bare()
     if not is_rowwise(node):
         items = integers(node, inputs)
         return constant(items[0]) if items else None
     if node.kind == "column":
-        return inputs.read("whole", node.value) if inputs.stored(node.value) == "whole" else None
-    args = [arg for child in node.args if (arg := whole(child, inputs))]
+        return _column(node.value, inputs, impute) if inputs.stored(node.value) == "whole" else None
+    args = [arg for child in node.args if (arg := whole(child, inputs, impute))]
     if node.kind != "call" or len(args) < len(node.children):
         return None
     match SAME.get(node.value, node.value), args:
@@ -52,3 +52,10 @@ def whole(node: Node, inputs: Inputs) -> Expr | None:
             rest = call("modulo", x, y)
             return rest if op == "%%" else call("quotient", x - rest, y)
     return None
+
+
+def _column(name: str, inputs: Inputs, impute: bool) -> Expr:
+    x = inputs.read("whole", name)
+    if not impute:
+        return x
+    return case((call("is null", x), round(inputs.spec.state[f"mean of {name}"])), otherwise=x)

@@ -20,7 +20,7 @@ from glmpy.runtime.arrays import Floats
 from glmpy.runtime.checks import choice, number
 
 Link = Literal["log", "identity", "sqrt", "inverse", "1/mu^2"]
-_EXPONENTS = {"log": 0.0, "identity": 1.0, "sqrt": 0.5, "inverse": -1.0, "1/mu^2": -2.0}
+EXPONENTS = {"log": 0.0, "identity": 1.0, "sqrt": 0.5, "inverse": -1.0, "1/mu^2": -2.0}
 _MOST_RATIO = 1e8  # between a row's mean and that of all rows, for learning a shape
 
 
@@ -31,7 +31,7 @@ class PowerLink(CompiledFamily):
     power: float
 
     def __post_init__(self) -> None:
-        choice(f"{type(self).__name__}'s link", self.link, list(_EXPONENTS))
+        choice(f"{type(self).__name__}'s link", self.link, list(EXPONENTS))
 
     @property
     def label(self) -> str:
@@ -50,15 +50,15 @@ class PowerLink(CompiledFamily):
         return self.link == "log"
 
     def linkfun(self, mu: Floats) -> Floats:
-        return np.log(mu) if self.link == "log" else mu ** _EXPONENTS[self.link]
+        return np.log(mu) if self.link == "log" else mu ** EXPONENTS[self.link]
 
     def linkinv(self, eta: Floats) -> Floats:
-        return np.exp(eta) if self.link == "log" else eta ** (1 / _EXPONENTS[self.link])
+        return np.exp(eta) if self.link == "log" else eta ** (1 / EXPONENTS[self.link])
 
     def mu_eta(self, eta: Floats) -> Floats:
         if self.link == "log":
             return np.exp(eta)
-        return eta ** (1 / _EXPONENTS[self.link] - 1) / _EXPONENTS[self.link]
+        return eta ** (1 / EXPONENTS[self.link] - 1) / EXPONENTS[self.link]
 
     def variance(self, mu: Floats) -> Floats:
         return mu**self.power
@@ -80,7 +80,7 @@ class PowerLink(CompiledFamily):
     def _positive_mean(self, y: Floats, offset: Floats | None, **variance: float) -> _loss.Loss:
         with np.errstate(all="ignore"):  # a row of weight zero may be outside the support
             saturated = self._saturated(y)
-        return _loss.PositiveMean(y, saturated, offset, _EXPONENTS[self.link], **variance)
+        return _loss.PositiveMean(y, saturated, offset, EXPONENTS[self.link], **variance)
 
     def in_support(self, y: Floats) -> NDArray[np.bool_]:
         return y > 0 if self.power >= 2 else (y >= 0) | (self.power == 0)

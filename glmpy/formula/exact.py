@@ -38,14 +38,14 @@ _EXACT: dict[str, Callable[..., Any]] = {
     "ceiling": math.ceil,
     "trunc": math.trunc,
 }
-_SAME = {
+SAME = {
     **{"ceil": "ceiling", "np.ceil": "ceiling", "np.where": "ifelse"},
     **{f"np.{name}": name for name in ("abs", "floor", "trunc")},
     **{"np.mod": "%%", "np.remainder": "%%", "np.floor_divide": "%/%"},
     **{"np.add": "+", "np.subtract": "-", "np.multiply": "*"},
     **{"np.minimum": "pmin", "np.maximum": "pmax"},
 }
-_EXACT |= {name: _EXACT[usual] for name, usual in _SAME.items()}
+_EXACT |= {name: _EXACT[usual] for name, usual in SAME.items()}
 REMAINDERS = frozenset(n for n, f in _EXACT.items() if f in (operator.mod, operator.floordiv))
 _whole_as_int = np.frompyfunc(lambda value: int(value) if value % 1 == 0 else value, 1, 1)
 

@@ -87,7 +87,7 @@ _UFUNCS = {
     if isinstance(ufunc, np.ufunc) and ufunc.nout == 1 and ufunc.signature is None
 }
 _SAME_AS_NUMPY = "abs sqrt exp expm1 exp2 log2 log10 log1p sin cos tan sinh cosh tanh floor ceil"
-_RENAMED = {
+RENAMED = {
     **{name: name for name in f"{_SAME_AS_NUMPY} sign trunc".split()},
     **{"asin": "arcsin", "acos": "arccos", "atan": "arctan", "asinh": "arcsinh"},
     **{"ceiling": "ceil", "*": "multiply", "/": "divide", "^": "power"},
@@ -100,7 +100,7 @@ _LOGICAL = {**_ORDER, "&": np.logical_and, "|": np.logical_or, "!": np.logical_n
 # Each row's result depends on that row alone.
 ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **{f"np.{name}": function for name, function in _UFUNCS.items()},
-    **{name: _UFUNCS[ufunc] for name, ufunc in _RENAMED.items()},
+    **{name: _UFUNCS[ufunc] for name, ufunc in RENAMED.items()},
     **{name: _logical(_of_numbers(ufunc)) for name, ufunc in _LOGICAL.items()},
     "+": lambda x, y=0.0: np.add(x, y, dtype=np.float64),
     "-": lambda x, y=None: np.subtract(*((0.0, x) if y is None else (x, y)), dtype=np.float64),

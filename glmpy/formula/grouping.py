@@ -56,7 +56,7 @@ def cut_labels(breaks: Floats, options: dict[str, Any]) -> list[str]:
         return [label(value) for value in np.atleast_1d(given).tolist()]
     ends = written(breaks, whole("dig.lab", options["dig.lab"], 1))
     ends[-1] = ends[-1].replace("Inf", " Inf")  # as R writes it
-    left, right = _closed_ends(len(ends) - 1, options)
+    left, right = closed_ends(len(ends) - 1, options)
     return [
         f"{'[' if left[k] else '('}{ends[k]},{ends[k + 1]}{']' if right[k] else ')'}"
         for k in range(len(left))
@@ -72,7 +72,7 @@ def written(breaks: Iterable[float], least: int) -> list[str]:
     return ends
 
 
-def _closed_ends(n_bins: int, options: dict[str, Any]) -> tuple[list[bool], list[bool]]:
+def closed_ends(n_bins: int, options: dict[str, Any]) -> tuple[list[bool], list[bool]]:
     """Whether each bin holds its left end, and its right end."""
     right, both = (truth(key, options[key]) for key in ("right", "include.lowest"))
     inner = n_bins - 1
@@ -81,7 +81,7 @@ def _closed_ends(n_bins: int, options: dict[str, Any]) -> tuple[list[bool], list
 
 def open_ended(breaks: Floats, x: Floats, options: dict[str, Any]) -> Floats:
     """Learnt breaks, with no bound where the bound was the training rows' own extreme."""
-    left, right = _closed_ends(len(breaks) - 1, options)
+    left, right = closed_ends(len(breaks) - 1, options)
     counted = np.size(options["breaks"]) == 1
     low = -np.inf if counted or (left[0] and breaks[0] == x.min()) else breaks[0]
     high = np.inf if counted or (right[-1] and breaks[-1] == x.max()) else breaks[-1]
@@ -90,7 +90,7 @@ def open_ended(breaks: Floats, x: Floats, options: dict[str, Any]) -> Floats:
 
 def cut_codes(x: Floats, breaks: Floats, options: dict[str, Any]) -> Codes:
     """Each value's bin, or -1 for none."""
-    left, right = _closed_ends(len(breaks) - 1, options)
+    left, right = closed_ends(len(breaks) - 1, options)
     above = x >= breaks[0] if left[0] else x > breaks[0]
     below = x <= breaks[-1] if right[-1] else x < breaks[-1]
     codes = np.searchsorted(breaks[1:-1], x, side="left" if options["right"] else "right")

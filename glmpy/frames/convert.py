@@ -24,7 +24,7 @@ PLAIN = frozenset(
     {pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.UInt32, pl.UInt16, pl.UInt8}
 )
 _FLOAT = np.dtype(np.float64)
-_TICKS_A_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
+TICKS_A_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
 
 
 def is_a(value: object, module: str, *classes: str) -> bool:
@@ -238,7 +238,7 @@ def to_floats(series: pl.Series, name: str | None = None) -> Floats:
     if dtype.is_numeric() or dtype == pl.Boolean:
         return series.cast(pl.Float64).to_numpy()
     if dtype.is_temporal():
-        per_day = 1 if dtype == pl.Date else _TICKS_A_DAY[getattr(dtype, "time_unit", "ns")]
+        per_day = 1 if dtype == pl.Date else TICKS_A_DAY[getattr(dtype, "time_unit", "ns")]
         # Whole days apart from the rest, so that every time unit rounds to the same float.
         ticks = unnamed(series).to_physical().cast(pl.Int64).fill_null(strategy="zero")
         days, rest = np.divmod(ticks.to_numpy(), per_day)

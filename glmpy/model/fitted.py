@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from glmpy.design import Spec, is_lazy
+from glmpy.design import Design, Spec, is_lazy
+from glmpy.design.narrow import narrowed
 from glmpy.design.records import NewRows
 from glmpy.design.stream import map_blocks
-from glmpy.errors import GlmpyError, warn
+from glmpy.errors import GlmpyError, quietly, warn
 from glmpy.families.base import BaseFamily
 from glmpy.model.coefficients import Coefficients
 from glmpy.model.training import Training
@@ -60,10 +62,22 @@ class FittedModel:
         rows, outputs = at.T
         return self.fits.columns[rows], outputs, beta[rows, outputs], per_sd[rows, outputs]
 
+    def narrowed(self, newdata: Any) -> FittedModel:
+        """The same model, which asks `newdata` only for the variables of terms that are not 0."""
+        spec, training, fits = self.spec, self.training, self.fits
+        used = fits.beta.any(axis=(1, 2))
+        columns = fits.columns[used]
+        if not spec.by_position(newdata):
+            spec, kept = narrowed(spec, columns)
+            training = replace(training, mean=training.mean[kept], sd=training.sd[kept])
+            columns = kept.searchsorted(columns)
+        fits = replace(fits, columns=columns, beta=fits.beta[used])
+        return replace(self, spec=spec, training=training, fits=fits)
+
     def eta(self, newdata: Any, rows: NewRows) -> Floats:
         """eta[fit, output, row], NaN for a row with a missing or infinite input."""
-        with team_for(rows.design.stored, self.n_jobs) as team:
-            eta = self._product(rows, team)
+        with team_for(rows.design.stored, self.n_jobs) as team, np.errstate(invalid="ignore"):
+            eta = self._product(rows.design, team)
         sound = np.isfinite(eta[0, 0])
         if not (sound if rows.missing is None else sound | rows.missing).all():
             eta[..., self._spoilt(newdata, eta[0, 0])] = np.nan
@@ -75,30 +89,45 @@ class FittedModel:
 
     def _spoilt(self, newdata: Any, eta: Floats) -> NDArray[np.bool_]:
         """The rows whose inputs or link are infinite, which get a warning."""
-        infinite = self.spec.infinite_rows(newdata)
+        infinite = self.spec.infinite_rows(newdata, self.fits.columns)
         overflows = np.isinf(eta) if infinite is None else np.isinf(eta) & ~infinite
         if count := np.count_nonzero(overflows):
             warn(f"The link overflows float64 in {count:,} row(s). Their predictions are NaN.")
         return overflows if infinite is None else overflows | infinite
 
-    def _product(self, rows: NewRows, team: Team) -> Floats:
-        # Unused columns are multiplied by zero too, so that a NaN in any of them shows.
-        everything = np.arange(self.spec.n_columns)
-        fits = self.fits
-        with np.errstate(invalid="ignore"):
-            if fits.intercepts.size == 1 or 2 * len(fits.columns) > len(everything):
-                fits = replace(fits, columns=everything, beta=fits.on(everything))
-                return fits.eta(rows.design, None, None, team)
-            zeros = rows.design.link(everything, np.zeros((len(everything), 1)), None, team)
-            return fits.eta(rows.design, None, None, team) + zeros
+    def _product(self, design: Design, team: Team) -> Floats:
+        """One fit is quicker over all columns than over some, unless the others hold gaps."""
+        fits, everything = self.fits, np.arange(self.spec.n_columns)
+        if fits.intercepts.size == 1 and len(fits.columns) < len(everything):
+            whole = replace(fits, columns=everything, beta=fits.on(everything))
+            if np.isfinite(eta := whole.eta(design, None, None, team)).all():
+                return eta
+        return fits.eta(design, None, None, team)
+
+    def _links(self, newdata: Any, offset: Any) -> Floats:
+        """As `eta`, but a gap spoils only the fits that need what is missing."""
+        rows = self.spec.new_rows(newdata, offset)
+        eta = self.eta(newdata, rows)
+        if len(eta) == 1 or not (lost := np.isnan(eta[0, 0])).any():
+            return eta
+        again = self.spec.some_rows(newdata, lost)
+        offset = None if rows.offset is None else rows.offset[lost]
+        term_of, alike = self.spec.term_of[self.fits.columns], defaultdict(list)
+        for fit, used in enumerate(self.fits.used.T):
+            alike[np.unique(term_of[used]).tobytes()].append(fit)
+        for fits in alike.values():
+            part = replace(self, fits=self.fits[fits]).narrowed(again)
+            with quietly():
+                found = part.eta(again, part.spec.new_rows(again, offset))
+            eta[np.ix_(fits, range(eta.shape[1]), lost)] = found
+        return eta
 
     def predict(self, newdata: Any, kind: str, offset: Any = None) -> NDArray[Any]:
         """[row, output, fit], without the axes that have no meaning."""
-        model = self.centred() if kind == "response" else self
+        model = (self.centred() if kind == "response" else self).narrowed(newdata)
 
         def predicted(rows: Any) -> NDArray[Any]:
-            eta = model.eta(rows, self.spec.new_rows(rows, offset))
-            return on_scale(self.spec, self.family, eta, kind)
+            return on_scale(self.spec, self.family, model._links(rows, offset), kind)
 
         if not is_lazy(newdata):
             return self.squeezed(predicted(newdata))
@@ -107,16 +136,16 @@ class FittedModel:
             raise GlmpyError(
                 "offset= cannot be matched to a lazy frame's blocks. Collect it first."
             )
-        return self.squeezed(map_blocks(self.spec, newdata, predicted))
+        return self.squeezed(map_blocks(model.spec, newdata, predicted))
+
+
+def check_type(spec: Spec, kind: str) -> None:
+    choice("type", kind, ("response", "link", "class")[: 2 if spec.classes is None else 3])
 
 
 def on_scale(spec: Spec, family: BaseFamily, eta: Floats, kind: str) -> NDArray[Any]:
     """eta[fit, output, row] as the predictions [row, output, fit] of a `type`."""
-    choice(
-        "type",
-        kind,
-        ("response", "link") if spec.classes is None else ("response", "link", "class"),
-    )
+    check_type(spec, kind)
     values = eta if kind == "link" else family.mean(eta)
     if kind == "class" and spec.classes is not None:
         labels = spec.classes[

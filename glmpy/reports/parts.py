@@ -97,11 +97,11 @@ class Parts:
 
 def terms_frame(parts: Parts, newdata: Any, offset: Any) -> pl.DataFrame:
     """The rows of the first output, then those of the second, and so on."""
-    spec = parts.model.spec
+    spec, needed = parts.model.spec, Parts.of(parts.model.narrowed(newdata))
     if not is_lazy(newdata):
-        values = _term_values(parts, offset, newdata)
+        values = _term_values(needed, offset, newdata)
     elif offset is None:
-        values = map_blocks(spec, newdata, partial(_term_values, parts, None))
+        values = map_blocks(needed.model.spec, newdata, partial(_term_values, needed, None))
     else:
         raise GlmpyError("offset= cannot be matched to a lazy frame's blocks. Collect it first.")
     n_rows, outputs, _ = values.shape

@@ -50,7 +50,7 @@ class Exports(Fit):
         from glmpy.export.model import expressions
         from glmpy.export.to_polars import to_polars
 
-        trees = expressions(self._model(s, alpha, gamma), type, offset)
+        trees = expressions(self._one_model("to_expr", s, alpha, gamma), type, offset)
         if isinstance(trees, dict):
             return {output: to_polars(tree, str(output)) for output, tree in trees.items()}
         return to_polars(trees, "prediction")
@@ -83,7 +83,7 @@ class Exports(Fit):
         from glmpy.export.to_sql import to_sql
 
         choice("dialect", dialect, list(DIALECTS))
-        model = self._model(s, alpha, gamma)
+        model = self._one_model("to_sql", s, alpha, gamma)
         trees = expressions(model, type, offset)
         others = [*(model.spec.columns_used or ()), *model.spec.roles.columns()]
         if isinstance(trees, dict):

@@ -8,13 +8,14 @@ from glmpy.model.path import FittedPath
 from glmpy.model.tuning import Tuning
 from glmpy.results.assessment import Assessment
 from glmpy.results.calibration import Calibrating
+from glmpy.results.exports import Exports
 from glmpy.results.predictions import Predictions
 from glmpy.results.survival import Survival
 from glmpy.results.terms import Terms
 from glmpy.saving.write import write
 
 
-class Methods(Predictions, Terms, Assessment, Calibrating, Survival):
+class Methods(Predictions, Terms, Assessment, Calibrating, Survival, Exports):
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fit, without its training rows, to a file that `glmpy.load` reads.
 

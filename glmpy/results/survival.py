@@ -98,7 +98,8 @@ class Survival(Fit):
         clock = np.unique(hazards.times) if times is None else numbers("times", times)
         if np.isnan(clock).any():
             raise GlmpyError("times holds NaN")
-        rows = fit.spec.new_rows(newdata, offset, strata, need_strata=True)
+        model = model.narrowed(newdata)
+        rows = model.spec.new_rows(newdata, offset, strata, need_strata=True)
         eta = model.eta(newdata, rows)[:, 0]
         if 8 * eta.size * len(clock) > fit.options.memory_limit:
             raise GlmpyError(

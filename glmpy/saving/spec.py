@@ -38,9 +38,9 @@ RECORDS = {
         Spec,
         _keys(
             "formula intercept roles pieces outcome state by_name impute weights_column "
-            "offset_option strata_labels kinds offset_names"
+            "offset_option strata_labels kinds offset_names storage"
         ),
-        {"kinds": None, "offset_names": None},
+        {"kinds": None, "offset_names": None, "storage": None},
     ),
     "node": Record(Node, _keys("kind value args keywords text at"), {}),
     "levels": Record(Levels, _keys("values"), {}),

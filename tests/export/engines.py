@@ -41,7 +41,9 @@ def in_duckdb(frame, sql):
 
 def in_sqlite(frame, sql):
     def stored(value):
-        return str(value) if isinstance(value, dt.date | dt.time | Decimal | dt.timedelta) else value
+        return (
+            str(value) if isinstance(value, dt.date | dt.time | Decimal | dt.timedelta) else value
+        )
 
     with closing(sqlite3.connect(":memory:")) as database:
         database.execute(f"CREATE TABLE t ({', '.join(map(quoted, frame.columns))})")
@@ -73,7 +75,9 @@ def exported(engine, fit, frame, s, type="response", **options):
     """[row, output], with None for null."""
     if engine == "polars":
         found = fit.to_expr(s, type, **options)
-        stored = [e.meta.serialize() for e in (found.values() if isinstance(found, dict) else [found])]
+        stored = [
+            e.meta.serialize() for e in (found.values() if isinstance(found, dict) else [found])
+        ]
         rows = frame.select(pl.Expr.deserialize(io.BytesIO(e)) for e in stored).rows()
     else:
         found = fit.to_sql(s, type, engine, **options)

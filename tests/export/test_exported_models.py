@@ -112,7 +112,20 @@ def test_files_of_format_1(engine, monkeypatch):
 
 
 AWKWARD = [
-    *("it's", 'say "a"', "back\\", "\\'; --", "/* a", "a */", "-- a", "a`b", "{0}", "%s", "$1", "?"),
+    *(
+        "it's",
+        'say "a"',
+        "back\\",
+        "\\'; --",
+        "/* a",
+        "a */",
+        "-- a",
+        "a`b",
+        "{0}",
+        "%s",
+        "$1",
+        "?",
+    ),
     *("two\nlines", "größe", "^x$", "*", "select", "link", "eta", " "),
 ]
 
@@ -125,7 +138,9 @@ def test_names_and_levels_stay_text(engine):
     fit = glmpy.glmnet("y ~ .", frame, alpha=0, lambdas=[0.1])
     assert_agrees(engine, fit, frame, 0.1)
     if engine == "postgres":
-        old = in_postgres(frame, fit.to_sql(0.1, dialect=engine), "SET standard_conforming_strings = off")
+        old = in_postgres(
+            frame, fit.to_sql(0.1, dialect=engine), "SET standard_conforming_strings = off"
+        )
         np.testing.assert_allclose(np.ravel(old), fit.predict(frame, 0.1))
 
 
@@ -134,7 +149,7 @@ def test_names_that_an_engine_cannot_tell_apart():
     frame = pl.DataFrame({"y": X + Z, "x": X, "X": Z, "Y": Z, long: X, long + "2": Z})
     fit = glmpy.glmnet("y ~ x + X", frame, lambdas=[0])
     for dialect in ("duckdb", "sqlite"):
-        with pytest.raises(glmpy.GlmpyError, match="cannot tell the columns 'X'.* 'x' apart"):
+        with pytest.raises(glmpy.GlmpyError, match=r"cannot tell the columns 'X'.* 'x' apart"):
             fit.to_sql(0, dialect=dialect)
     assert '"X"' in fit.to_sql(0, dialect="postgres")
     with pytest.raises(glmpy.GlmpyError, match="PostgreSQL cannot tell"):

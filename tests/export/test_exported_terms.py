@@ -40,7 +40,9 @@ def rows(new):
             "h": rng.choice(list("auv") + ["novel"] * new, n),
             "e": pl.Series(rng.choice(["lo", "mid", "hi"], n), dtype=pl.Enum(["lo", "mid", "hi"])),
             "s": rng.choice(["1.5", " 2", "-3e1"] + ["many"] * new, n),
-            "day": [dt.date(2020, 5, 30) + dt.timedelta(int(k)) for k in rng.integers(0, 4 + new, n)],
+            "day": [
+                dt.date(2020, 5, 30) + dt.timedelta(int(k)) for k in rng.integers(0, 4 + new, n)
+            ],
             "at": moments,
             "clock": [moment.time().replace(microsecond=250) for moment in moments],
         }
@@ -72,20 +74,24 @@ TERMS = [
     "C(g, contr.sum) * C(e, contr.poly) + C(h, contr.helmert):x",
     "C(g, contr.treatment(base='b')) * C(relevel(h, 'u'), contr.SAS) + C(e, contr.diff)",
     "factor(i) + factor(b) + factor(f) + factor(day) + factor(round(z)) + factor(hour(clock))",
-    "factor(key) + factor(key - 1) + I(key > 9007199254740993) + I(key %% 2) + I(key %in% c(9007199254740993, 1))",
+    "factor(key) + factor(key - 1) + I(key > 9007199254740993) + I(key %% 2)"
+    " + I(key %in% c(9007199254740993, 1))",
     "I(i / 2) + I(j / i ^ 0) + I(j * j) + I(j %/% 49) + I(i %% 3) + I(j * j > 5) + floor(j / 49)",
     "I(z %% 0.1) + I(z %/% 0.1) + I(x %% -0.7) + floor(log10(j)) + round(z * 5) + round(x, 1)",
     "I(f > 0.1) + I(f * 3 == 0.3) + I(f %in% c(0.2, 0.7)) + cut(f, c(0, 0.2, 0.3, 1))",
     "I(x > 0 & g != 'a') + I(!b | z <= 0.5) + I(g == h) + I(g %in% c('a', 'new')) + I(i %in% 1:3)",
     "ifelse(x > 0, log(x), -1) + ifelse(is.na(z), 0, z) + is.na(g) + is.finite(log(abs(i)))",
     "ifelse(is.na(z), 'none', ifelse(log(p) > -1, g, 'low')) + is.na(x)",
-    "cut(x, 4) + cut(z, c(-1, 0, 1), right=FALSE) + cut(p, quantile(p, c(0, 0.5, 1)), include.lowest=TRUE)",
+    "cut(x, 4) + cut(z, c(-1, 0, 1), right=FALSE)"
+    " + cut(p, quantile(p, c(0, 0.5, 1)), include.lowest=TRUE)",
     "cut(x, c(-Inf, 0, 1, Inf), labels=c('a', 'b', 'a')):g + cut(z, 3, labels=FALSE)",
-    "interaction(g, h) + interaction(b, i > 0, round(z / 2, 1)) + interaction(day, cut(p, 2), sep='_')",
+    "interaction(g, h) + interaction(b, i > 0, round(z / 2, 1))"
+    " + interaction(day, cut(p, 2), sep='_')",
     "as.numeric(s) + as.numeric(e) + as.numeric(factor(i)) + as.numeric(b) + as.numeric(day)",
     "I(x - mean(z)) + I(p / sd(i, na.rm=TRUE)) + pmax(x, z, median(p)) + np.clip(z, -0.5, p)",
     "year(at) + factor(month(at)) + hour(at) + factor(wday(day)) + I(clock >= '09:00:00.000250')",
-    "I(at >= '2020-06-01 09:00') + I(day == '2020-06-01') + I(at - '2020-01-01') + I(zoned > '2020-06-01 18:00')",
+    "I(at >= '2020-06-01 09:00') + I(day == '2020-06-01') + I(at - '2020-01-01')"
+    " + I(zoned > '2020-06-01 18:00')",
     "log(p) + sqrt(p) + qlogis(p) + log(p, base=3) + I(1 / (i + 5)) + I(p ^ z) + I(p ^ -0.5)",
     "pmax(log(abs(z)), -3) + exp(-1 / abs(z)) + plogis(500 * x) + I(log(p) > -1) + I(z ^ 3)",
     "fuse(x) + fuse(i):g + fuse(e) + fuse(z, bins=4):fuse(p, bins=3) + fuse(day)",
@@ -125,13 +131,22 @@ def test_each_function_has_numpys_values_and_domain(engine):
 
 
 def arithmetic(inner):
-    one = st.sampled_from(["abs({})", "sin({})", "tanh({})", "sqrt(abs({}))", "(-{})", "({} > 0.3)"])
+    one = st.sampled_from(
+        ["abs({})", "sin({})", "tanh({})", "sqrt(abs({}))", "(-{})", "({} > 0.3)"]
+    )
     two = st.sampled_from(["({} + {})", "({} * {})", "pmin({}, {})", "ifelse(b, {}, {})"])
     return st.builds(str.format, one, inner) | st.builds(str.format, two, inner, inner)
 
 
 NUMBERS = st.recursive(st.sampled_from(["x", "z", "i", "cost", "b"]), arithmetic, max_leaves=3)
-SHAPES = ["I({})", "scale({})", "ns({} + p, 3)", "bs({} + p, df=4)", "cut({} + p, 3)", "fuse({} + p, 4)"]
+SHAPES = [
+    "I({})",
+    "scale({})",
+    "ns({} + p, 3)",
+    "bs({} + p, df=4)",
+    "cut({} + p, 3)",
+    "fuse({} + p, 4)",
+]
 FACTORS = st.sampled_from(["g", "e", "C(h, contr.sum)", "factor(i)", "b"])
 VARIABLES = st.builds(str.format, st.sampled_from(SHAPES), NUMBERS) | FACTORS
 PRODUCTS = st.lists(VARIABLES, min_size=1, max_size=2).map(":".join)

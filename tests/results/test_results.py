@@ -103,7 +103,7 @@ def test_predictions_keep_every_row_and_match_columns_by_name(birds):
     holes = birds[:10].with_columns(
         pl.when(row != 2).then("bill_depth_mm"), pl.when(row != 5).then("island"), extra=1
     )
-    wanted[[2, 5]] = np.nan
+    wanted[[2, 5], 1] = np.nan  # the first fit has no terms, so it needs no column
     assert_allclose(fit.predict(holes[holes.columns[::-1]]), wanted)
     assert_allclose(fit.predict(holes, 5000), wanted[:, 0])
     with pytest.warns(DataWarning, match="Atlantis"):

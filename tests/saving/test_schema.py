@@ -14,7 +14,7 @@ from glmpy.saving.spec import RECORDS
 
 KEYS = {
     "spec": "by_name formula impute intercept kinds offset_names offset_option outcome pieces "
-    "roles state strata_labels weights_column",
+    "roles state storage strata_labels weights_column",
     "roles": "form functions offsets response strata",
     "outcome": "classes columns event_code kind literal names successes_first",
     "node": "args at keywords kind text value",
