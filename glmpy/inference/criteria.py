@@ -9,6 +9,7 @@ import numpy as np
 from glmpy import families
 from glmpy.design import Dataset
 from glmpy.errors import GlmpyError
+from glmpy.frames.scratch import removes_scratch
 from glmpy.inference.freedom import effective_df, intercepts
 from glmpy.inference.rows import summed
 from glmpy.model.path import FittedPath
@@ -21,6 +22,7 @@ CRITERIA = ("aic", "bic", "ebic")
 class Criteria:
     """`n` counts the rows that have weight, or for survival, the events among them."""
 
+    @removes_scratch
     def __init__(self, fit: FittedPath) -> None:
         self.n = fit.nobs
         if fit.data is not None or fit.family.response_kind == "survival":

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
+import polars as pl
+
 from glmpy.errors import GlmpyError
+from glmpy.inference.criteria import CRITERIA, Criteria
 from glmpy.model.path import FittedPath, fields_of
 from glmpy.model.tuning import SAME_ALPHA
 from glmpy.results.base import Default, Which
@@ -21,10 +25,11 @@ if TYPE_CHECKING:
 class GlmnetFit(FittedPath, Methods):
     """The elastic net at one alpha, over a decreasing grid of lambdas. `glmnet` makes it.
 
-    Wherever a method takes `s`, that is one lambda, several, or None for the whole grid. A lambda
-    off the grid is solved exactly, from the data that the fit refers to, and `inf` is the model
-    with no penalized feature. `gamma` blends a relaxed fit: 1 is the penalized fit and 0 its
-    unpenalized refit. By default `s` is the whole grid and `gamma` is 1.
+    Wherever a method takes `s`, that is one lambda, several, None for the whole grid, or "aic",
+    "bic" or "ebic" for the lambda that `criteria` favours. A lambda off the grid is solved
+    exactly, from the data that the fit refers to, and `inf` is the model with no penalized
+    feature. `gamma` blends a relaxed fit: 1 is the penalized fit and 0 its unpenalized refit. By
+    default `s` is the whole grid and `gamma` is 1.
 
     Attributes
     ----------
@@ -70,7 +75,31 @@ class GlmnetFit(FittedPath, Methods):
         if alpha is not None and abs(fraction("alpha", alpha) - self.alpha) > SAME_ALPHA:
             raise GlmpyError(f"alpha={alpha!r} was not fitted. This path's is {self.alpha:g}.")
         blend = 1.0 if gamma is None else fraction("gamma", gamma)
+        if isinstance(s, str) and s in CRITERIA:
+            s = self._criteria.least(s)
         return self, None if s is Default.S else s, blend
+
+    @cached_property
+    def _criteria(self) -> Criteria:
+        return Criteria(self)
+
+    def criteria(self) -> pl.DataFrame:
+        """A frame of `lambda`, the effective `df`, and `aic`, `bic` and `ebic` up to a constant.
+
+        `df` leaves out the intercept, and counts a shrunken coefficient as less than 1. `ebic`
+        adds `2 df log(features)` to `bic`, for when features are many. As `s`, each name picks
+        its least value among the fits whose `df` is at most half the rows (for Cox, the events).
+
+        Examples
+        --------
+        >>> import glmpy
+        >>> fit = glmpy.glmnet("body_mass_g ~ .", glmpy.datasets.load_penguins().drop_nulls())
+        >>> fit.criteria().columns
+        ['lambda', 'df', 'aic', 'bic', 'ebic']
+        >>> fit.coef("ebic", nonzero=True).height <= fit.coef("aic", nonzero=True).height
+        True
+        """
+        return pl.DataFrame(self._criteria.columns)
 
     def summary(self) -> Summary:
         """The model, the rows and the path, as an object that prints as text or HTML.

@@ -23,7 +23,10 @@ def holding(fit: FittedPath, s: ArrayLike | None) -> tuple[FittedPath, Any]:
     if s is None:
         return fit, None
     if isinstance(s, str):
-        raise GlmpyError(f"s must be a lambda; names such as {s!r} are for cv_glmnet's fits.")
+        raise GlmpyError(
+            f"s must be a lambda, 'aic', 'bic' or 'ebic', got {s!r}. Names such as 'min' are for "
+            "cv_glmnet's fits."
+        )
     if isinstance(s, float) and (place := fit.place(s)) is not None:
         return fit, [place]
     wanted = numbers("s", s)
