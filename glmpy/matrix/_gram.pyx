@@ -1,11 +1,10 @@
 """Weighted cross products X'WX, summed over tiles of rows."""
 
 from libc.math cimport sqrt
-from libc.stdint cimport int64_t
 
 from glmpy.runtime._blas cimport gemm, syrk
 from glmpy.runtime._kernels cimport axpy, fill
-from glmpy.matrix._matrix cimport Compressed
+from glmpy.matrix._entries cimport list_row
 from glmpy.runtime._team cimport share
 
 import numpy as np
@@ -13,6 +12,7 @@ import numpy as np
 cdef enum:
     TILE = 256  # rows for each cell, which is enough for BLAS to reach its speed
     LARGEST_TILE = 4096
+    SHORT = 6  # values, which a call to a vector kernel would take longer over
 
 
 cdef class Gram(Task):
@@ -41,7 +41,7 @@ cdef class Gram(Task):
         return out.base
 
     cdef int of_rows(self, Team team, const double* w, double* out) except -1 nogil:
-        """All p x p entries. Sparse columns are read by row and stay sparse."""
+        """All p x p entries. Sparse and coded columns are read by row."""
         self._begin(w, NULL, self.x.n_dense, self.x.p, 0, out, self.x.p)
         return self._launch(team)
 
@@ -99,6 +99,7 @@ cdef class Gram(Task):
         parts = max(1, min(parts, n // max(fresh * self._cells, 32)))
         self._tile = min(TILE * self._cells, LARGEST_TILE, n)
         self._stride = (self._tile + 9) * (self._width + 1) + self._cells + 1 + sums * (parts > 1)
+        self._stride += 2 * (m + 1)
         if parts * self._stride > self._scratch_size:
             self._scratch_size = parts * self._stride * 5 // 4
             self.reserve(&self._scratch, self._scratch_size, sizeof(double))
@@ -119,8 +120,9 @@ cdef class Gram(Task):
         cdef size tall = self._tile + 8  # a power of two would map columns to the same cache sets
         cdef size ld = m if part else self._ld
         cdef double* tile = self._scratch + part * self._stride
-        cdef double* root = NULL if self._w == NULL else tile + tall * width + width
-        cdef size* edge = <size*>(tile + (tall + 1) * (width + 1))
+        cdef double* work = tile + tall * (width + 1)
+        cdef double* root = NULL if self._w == NULL else work - tall
+        cdef size* edge = <size*>(work + width + 1 + 2 * (m + 1))
         cdef double* out = <double*>(edge + self._cells + 1) if part else self._out + known * ld
         cdef size rows[LARGEST_TILE]
         cdef const size* listed = &rows[0] if self._cell else NULL
@@ -151,7 +153,7 @@ cdef class Gram(Task):
                     syrk(width, count, tile + i, tall, out + k * m * ld, ld)
                 for j in range(i, i + count if m > width else i):
                     self._add_sparse(rows[j], 1 if root == NULL else root[j], tile + j, tall,
-                                     tile + tall * width, out + k * m * ld, ld)
+                                     work, out + k * m * ld, ld)
             first += self._tile
         return 0
 
@@ -178,15 +180,22 @@ cdef class Gram(Task):
         self, size row, double scale, const double* dense, size step, double* work,
         double* out, size ld
     ) noexcept nogil:
-        """The products of one row's sparse entries with its dense ones, and with each other."""
-        cdef const Compressed* s = &self.x.by_row
-        cdef size width = self._width, j
+        """The products of one row's entries with its dense values, and with each other."""
+        cdef size width = self._width, count, e, f, j
+        cdef double* value = work + width
+        cdef size* column = <size*>(value + self._order - width + 1)
         cdef double* target
-        cdef int64_t e, f
+        cdef double factor
         for j in range(width):
             work[j] = dense[j * step]
-        for e in range(s.start[row], s.start[row + 1]):
-            target = out + (width + s.index[e]) * ld
-            axpy(width, scale * s.value[e], work, target)
-            for f in range(s.start[row], e + 1):
-                target[width + s.index[f]] += scale * scale * s.value[e] * s.value[f]
+        count = list_row(&self.x.by_row, row, width, column, value)
+        count += list_row(&self.x.coded, row, self.x.first_coded, column + count, value + count)
+        for e in range(count):
+            target, factor = out + column[e] * ld, scale * value[e]
+            if width > SHORT:
+                axpy(width, factor, work, target)
+            for j in range(width if width <= SHORT else 0):
+                target[j] += factor * work[j]
+            factor *= scale
+            for f in range(e + 1):
+                target[column[f]] += factor * value[f]

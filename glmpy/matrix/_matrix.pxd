@@ -1,5 +1,6 @@
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int64_t
 
+from glmpy.matrix._entries cimport Compressed
 from glmpy.runtime._kernels cimport LANES, ZEROS, across, dot, lanes, pick, size, unlikely
 from glmpy.runtime._team cimport Owner
 
@@ -11,18 +12,14 @@ cdef struct Dense:
     double shift
 
 
-cdef struct Compressed:
-    const int64_t* start
-    const int32_t* index
-    const double* value
-
-
 cdef class Matrix(Owner):
     cdef readonly size n, p, n_dense, stored
+    cdef size first_coded
+    cdef const size[::1] _edges  # of the factors among the coded columns
     cdef Dense* dense
     cdef const double* block      # the dense columns, if they are one Fortran-ordered float64 array
     cdef const double* row_major  # the same, if it is C-ordered
-    cdef Compressed by_column, by_row
+    cdef Compressed by_column, by_row, coded
     cdef list _keep
     cdef void read(
         self, size j, const size* rows, size first, size count, const double* scale, double* out
@@ -30,6 +27,17 @@ cdef class Matrix(Owner):
     cdef void read_less(
         self, size j, double shift, const size* rows, size first, size count, const double* scale,
         double* out
+    ) noexcept nogil
+    cdef size table_size(self, size fits) noexcept nogil
+    cdef void spread(self, size fits, const double* b, double* table) noexcept nogil
+    cdef void collect(self, size fits, const double* table, double* g) noexcept nogil
+    cdef void times(
+        self, size first, size count, size fits, const double* b, const double* table,
+        double* eta, size ld
+    ) noexcept nogil
+    cdef void transpose_times(
+        self, size first, size count, size fits, const double* r, size ld, double* g,
+        double* table
     ) noexcept nogil
     cdef const double* view(
         self, size j, const size* rows, size first, size count, double* buffer

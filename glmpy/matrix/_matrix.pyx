@@ -1,11 +1,26 @@
-"""The solver's view of a design: the intercept, then dense columns, then sparse ones."""
+"""The solver's view of a design: the intercept, then dense, sparse and coded columns."""
 
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from cython cimport floating
 from libc.math cimport fabs
+from libc.stdint cimport int32_t
 
+from glmpy.matrix cimport _entries as entries
 from glmpy.runtime._blas cimport gemm
-from glmpy.runtime._kernels cimport Combination, add_term, begin, fill, finish, hot, weighted_moments
+from glmpy.runtime._kernels cimport (
+    Combination,
+    Dots,
+    add_dot,
+    add_term,
+    begin,
+    begin_dots,
+    fill,
+    finish,
+    finish_dots,
+    hot,
+    total,
+    weighted_moments,
+)
 from glmpy.runtime._team cimport Task, Team, share
 
 import numpy as np
@@ -42,8 +57,8 @@ cdef Compressed compressed(matrix, list keep):
     cdef const double[::1] value = np.ascontiguousarray(matrix.data, dtype=np.float64)
     keep.append((start, index, value))
     if value.shape[0] == 0:
-        return Compressed(&start[0], NULL, NULL)
-    return Compressed(&start[0], &index[0], &value[0])
+        return Compressed(&start[0], NULL, NULL, matrix.shape[1], 0)
+    return Compressed(&start[0], &index[0], &value[0], matrix.shape[1], 0)
 
 
 cdef size sorted_values(Matrix x, size j, const size[::1] rows, double* out) noexcept nogil:
@@ -60,10 +75,12 @@ cdef class Matrix(Owner):
     """Columns read in place from float32 or float64 blocks of any strides, less their shifts.
 
     Column 0 is all ones. The sparse columns come as CSC, CSR or both, according to the
-    products that are wanted. Most products need the dense columns `packed`.
+    products that are wanted, and `codes` as the table and edges of `Coded`. Most products need the
+    dense columns `packed`.
     """
 
-    def __init__(self, size n, blocks, csc=None, csr=None):
+    def __init__(self, size n, blocks, csc=None, csr=None, codes=None):
+        cdef const int32_t[:, ::1] table
         cdef Py_buffer view
         cdef size j = 1, k
         self._keep = [blocks]
@@ -92,13 +109,110 @@ cdef class Matrix(Owner):
         if sparse is not None:
             self.p += sparse.shape[1]
             self.stored += sparse.nnz
+        self.first_coded = self.p
+        if codes is not None:
+            table, self._edges = codes
+            self._keep.append(table)
+            self.coded = Compressed(NULL, NULL, NULL, self._edges[table.shape[1]], table.shape[1])
+            if n:
+                self.coded.index = &table[0, 0]
+            self.p += self.coded.width
+            self.stored += n * table.shape[1]
+
+    # Entries are multiplied through a table: see `_entries`. b and g are [fit, column].
+
+    cdef size table_size(self, size fits) noexcept nogil:
+        return entries.table_size(&self.by_row, fits) + entries.table_size(&self.coded, fits)
+
+    cdef void spread(self, size fits, const double* b, double* table) noexcept nogil:
+        entries.spread(&self.by_row, fits, b + self.n_dense, self.p, table)
+        table += entries.table_size(&self.by_row, fits)
+        entries.spread(&self.coded, fits, b + self.first_coded, self.p, table)
+
+    cdef void collect(self, size fits, const double* table, double* g) noexcept nogil:
+        entries.collect(&self.by_row, fits, table, g + self.n_dense, self.p)
+        table += entries.table_size(&self.by_row, fits)
+        entries.collect(&self.coded, fits, table, g + self.first_coded, self.p)
+
+    cdef void times(
+        self, size first, size count, size fits, const double* b, const double* table,
+        double* eta, size ld
+    ) noexcept nogil:
+        """eta[fit, row] += Xb without the intercept, over `count` rows from `first`."""
+        cdef size p = self.p, dense = self.n_dense, used = 0, j, k
+        cdef Combination sum
+        for k in range(fits):
+            for j in range(1, dense):
+                used += b[k * p + j] != 0
+        # BLAS first copies the block, which pays only if each column is used several times.
+        if used > dense * (2 + fits / 3.0):
+            gemm(b"NN", count, fits, dense - 1, self.block + first, self.n, b + 1, p, 1, eta, ld)
+        else:
+            for k in range(fits):
+                begin(&sum, count, eta + k * ld)
+                for j in range(1, dense):
+                    if b[k * p + j] != 0:
+                        add_term(&sum, b[k * p + j], dense_column(self, j) + first)
+                finish(&sum)
+        entries.times(&self.by_row, first, count, fits, table, eta, ld)
+        table += entries.table_size(&self.by_row, fits)
+        entries.times(&self.coded, first, count, fits, table, eta, ld)
+
+    cdef void transpose_times(
+        self, size first, size count, size fits, const double* r, size ld, double* g,
+        double* table
+    ) noexcept nogil:
+        """Add X'r to g for the dense columns, and to the table for the others."""
+        cdef size p = self.p, dense = self.n_dense, j, k
+        cdef Dots dots
+        for k in range(fits):
+            g[k * p] += total(count, r + k * ld)
+        if fits > 3 and dense > 1:
+            gemm(b"TN", dense - 1, fits, count, self.block + first, self.n, r, ld, 1, g + 1, p)
+        else:
+            for k in range(fits):
+                begin_dots(&dots, count, r + k * ld)
+                for j in range(1, dense):
+                    add_dot(&dots, dense_column(self, j) + first, g + k * p + j)
+                finish_dots(&dots)
+        entries.transpose_times(&self.by_row, first, count, fits, r, ld, table)
+        table += entries.table_size(&self.by_row, fits)
+        entries.transpose_times(&self.coded, first, count, fits, r, ld, table)
+
+    def products(self, const double[:, ::1] b, Team team):
+        """eta[fit, row] = Xb."""
+        cdef Products task = Products(self)
+        task.b, task.out = b, np.empty((self.n, b.shape[0]), order="F")
+        if task.out.size:
+            task.reserve(&task.table, self.table_size(b.shape[0]), sizeof(double))
+            self.spread(b.shape[0], &b[0, 0], task.table)
+            task.launch(team, self.stored * (1 + b.shape[0] / 3.0))
+        return task.out.base.T
+
+    def transpose_products(self, const double[:, ::1] r, Team team):
+        """g[fit, column] = X'r."""
+        cdef size fits = r.shape[0]
+        cdef double[:, ::1] g = np.zeros((fits, self.p))
+        cdef double[::1] table = np.zeros(self.table_size(fits))
+        with nogil:
+            self.transpose_times(0, self.n, fits, &r[0, 0], self.n, &g[0, 0], &table[0])
+            self.collect(fits, &table[0], &g[0, 0])
+        return g.base
 
     cdef void read(
         self, size j, const size* rows, size first, size count, const double* scale, double* out
     ) noexcept nogil:
         """out = scale * x_j, over rows[first:first + count], or that range itself if no rows."""
         cdef int64_t e
-        cdef size i
+        cdef size factor = 0, i
+        if j >= self.first_coded:
+            j -= self.first_coded
+            while self._edges[factor + 1] <= j:
+                factor += 1
+            for i in range(count):
+                out[i] = self.coded.index[(first + i) * self.coded.per_row + factor] == j
+                out[i] *= 1 if scale == NULL else scale[i]
+            return
         if j >= self.n_dense:
             fill(count, 0, out)
             j -= self.n_dense
@@ -177,21 +291,20 @@ cdef class Matrix(Owner):
         return task.out.base
 
     def moments(self, const double[::1] w, size anchor, Team team):
-        """Each column's mean and variance under weights that sum to 1.
+        """The mean and variance of each column but the coded, under weights that sum to 1.
 
         Sums are taken about the value in row `anchor`, which must have weight, so that a column
         that is constant where w > 0 has a variance of exactly 0.
         """
         cdef Moments task = Moments(self)
         task.w, task.anchor = w, anchor
-        task.out = np.zeros((2, self.p), order="F")
+        task.out = np.zeros((2, self.first_coded), order="F")
         task.launch(team)
         return task.out.base
 
-    def link(self, const size[::1] rows, const size[::1] columns, const double[:, ::1] b,
-             Team team):
+    def eta(self, const size[::1] rows, const size[::1] columns, const double[:, ::1] b, Team team):
         """(X[rows, columns] b)' for ascending dense columns; all rows if `rows` is None."""
-        cdef Link task = Link(self)
+        cdef Eta task = Eta(self)
         task.count = self.n if rows is None else rows.shape[0]
         task.columns, task.b = columns, b
         task.out = np.zeros((task.count, b.shape[1]), order="F")
@@ -236,8 +349,8 @@ cdef class Moments(MatrixTask):
 
     cdef int run(self, Team team, int part, int parts) except -1 nogil:
         cdef size n = self.x.n, dense = self.x.n_dense, weighted_rows = 0, first = 0, count, j
-        cdef size left = 1 + share(self.x.p - 1, part, parts)
-        cdef size right = 1 + share(self.x.p - 1, part + 1, parts)
+        cdef size left = 1 + share(self.x.first_coded - 1, part, parts)
+        cdef size right = 1 + share(self.x.first_coded - 1, part + 1, parts)
         cdef double centre
         # Tiles of rows, so that a row-major source is read from cache; long runs otherwise.
         cdef size step = 16 * TILE if self.x.dense[dense - 1].step == 1 else TILE
@@ -288,7 +401,24 @@ cdef class Moments(MatrixTask):
         return centre
 
 
-cdef class Link(MatrixTask):
+cdef class Products(MatrixTask):
+    cdef const double[:, ::1] b
+    cdef double* table
+
+    cdef int run(self, Team team, int part, int parts) except -1 nogil:
+        cdef size first = share(self.x.n, part, parts), end = share(self.x.n, part + 1, parts)
+        cdef size fits = self.b.shape[0], count, k
+        while first < end and not team.halted(part, TILE * fits * self.x.stored / self.x.n):
+            count = min(<size>TILE, end - first)
+            for k in range(fits):
+                fill(count, self.b[k, 0], &self.out[first, k])
+            self.x.times(first, count, fits, &self.b[0, 0], self.table, &self.out[first, 0],
+                         self.x.n)
+            first += count
+        return 0
+
+
+cdef class Eta(MatrixTask):
     cdef const size* rows
     cdef size count
     cdef const size[::1] columns

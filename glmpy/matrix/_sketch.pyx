@@ -13,7 +13,8 @@ from libc.stdint cimport int32_t, uint64_t
 from libc.string cimport memcmp, memset
 
 from glmpy.runtime._kernels cimport Bits, dot, hot, total
-from glmpy.matrix._matrix cimport Compressed, dense_column, sparse_dot, stored_dot
+from glmpy.matrix._entries cimport Compressed
+from glmpy.matrix._matrix cimport dense_column, sparse_dot, stored_dot
 from glmpy.runtime._team cimport share
 
 cdef double ROUNDER = 6755399441055744.0

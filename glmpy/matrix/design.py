@@ -1,4 +1,4 @@
-"""The design matrix, as dense and sparse blocks of columns that are never joined or written to."""
+"""The design matrix, as blocks of columns that are never joined or written to."""
 
 from __future__ import annotations
 
@@ -7,14 +7,16 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
-from glmpy.matrix._matrix import Matrix
+from glmpy.matrix.blocks import Block, Storage
+from glmpy.matrix.coded import Coded
+from glmpy.matrix.dense import Dense
+from glmpy.matrix.sparse import Sparse
 from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats, Indices
 from glmpy.runtime.parallel import team_for
 
-Block = Any  # a 2-D float32 or float64 array of any strides, or a canonical float64 CSR or CSC
+STORAGES: tuple[type[Storage], ...] = (Dense, Sparse, Coded)
 
 _PROBE = 1 + np.arange(4099) * 0.6180339887498949 % 1  # uneven, so that reordered rows show too
 
@@ -30,26 +32,31 @@ def checksum(n_rows: int, blocks: Sequence[Block], n_jobs: int | None = 1) -> Fl
         probe = (firsts[:, None] / (n_rows - 1) + (probe + within / (n_rows - 1))).ravel()[:n_rows]
     probe *= 1 / probe.sum()
     design = Design(n_rows, blocks)
+    sums = np.empty(design.n_columns)
     with team_for(design.stored, n_jobs) as team:
-        sums = design.dense.moments(probe, 0, team)[0, 1:]
-    if design.sparse_blocks:
-        sums = np.concatenate([sums, *(probe @ block for block in design.sparse_blocks)])
-    return sums if design.position is None else sums[design.position]
+        for storage, columns in design.parts:
+            sums[columns] = storage.means(probe, team)
+    return sums
 
 
 class Design:
-    """Blocks of columns, side by side in the order of the feature names."""
+    """Blocks of columns, side by side in the order of the feature names, unless they have an
+    `order`: the place among those names of each of their columns.
+    """
 
-    def __init__(self, n_rows: int, blocks: Sequence[Block], n_jobs: int | None = 1) -> None:
-        self.n_rows = n_rows
+    def __init__(
+        self,
+        n_rows: int,
+        blocks: Sequence[Block],
+        n_jobs: int | None = 1,
+        order: Indices | None = None,
+    ) -> None:
+        self.n_rows, self.blocks, self.order = n_rows, tuple(blocks), order
         self.n_jobs = n_jobs  # for the checksum
-        self.blocks = tuple(blocks)
         self.n_columns: int = sum([block.shape[1] for block in self.blocks])
-        self.dense_blocks = [block for block in self.blocks if isinstance(block, np.ndarray)]
-        self.sparse_blocks = [block for block in self.blocks if not isinstance(block, np.ndarray)]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Design, (self.n_rows, self.blocks)
+        return Design, (self.n_rows, self.blocks, 1, self.order)
 
     @cached_property
     def checksum(self) -> Floats:
@@ -61,50 +68,43 @@ class Design:
         return sum([block.size for block in self.blocks])
 
     @cached_property
-    def dense(self) -> Matrix:
-        return Matrix(self.n_rows, self.dense_blocks)
+    def is_dense(self) -> bool:
+        return all(isinstance(block, Dense.holds) for block in self.blocks)
 
     @cached_property
-    def sparse(self) -> Any:
-        """The sparse blocks as one CSR matrix."""
-        blocks = [scipy.sparse.csr_array(block) for block in self.sparse_blocks]
-        return blocks[0] if len(blocks) == 1 else scipy.sparse.hstack(blocks, format="csr")
-
-    @cached_property
-    def position(self) -> Indices | None:
-        """Each column's place once the dense ones are put first; None if they are already."""
-        if not (self.dense_blocks and self.sparse_blocks):
-            return None
-        is_sparse = [not isinstance(block, np.ndarray) for block in self.blocks]
-        flags = np.repeat(is_sparse, [block.shape[1] for block in self.blocks])
-        return np.argsort(np.argsort(flags, kind="stable"))
+    def parts(self) -> list[tuple[Storage, Indices]]:
+        """The blocks of each kind that there is, and the design's column for each of theirs."""
+        columns = np.arange(self.n_columns) if self.order is None else self.order
+        if self.is_dense:
+            return [(Dense(self.n_rows, self.blocks), columns)]
+        widths, parts = [block.shape[1] for block in self.blocks], []
+        for kind in STORAGES:
+            if any(held := [isinstance(block, kind.holds) for block in self.blocks]):
+                blocks = [block for block, own in zip(self.blocks, held, strict=True) if own]
+                parts.append((kind(self.n_rows, blocks), columns[np.repeat(held, widths)]))
+        return parts
 
     def link(self, columns: Indices, b: Floats, rows: Indices | None, team: Team) -> Floats:
         """(X[rows, columns] @ b).T, for all rows if `rows` is None. `columns` ascend."""
-        if not self.sparse_blocks:
-            return self.dense.link(rows, columns + 1, b, team)
-        if self.position is not None:
-            order = np.argsort(self.position[columns])
-            columns, b = self.position[columns][order], b[order]
-        first_sparse = self.dense.p - 1
-        split = np.searchsorted(columns, first_sparse)
-        eta = self.dense.link(rows, columns[:split] + 1, b[:split], team)
-        sparse = self.sparse_blocks[0] if len(self.sparse_blocks) == 1 else self.sparse
-        if rows is not None:
-            sparse = self.sparse[rows]
-        if len(columns) - split < sparse.shape[1]:
-            sparse = sparse[:, columns[split:] - first_sparse]
-        eta += (sparse @ b[split:]).T
+        if len(self.parts) == 1 and self.order is None:
+            return np.ascontiguousarray(self.parts[0][0].eta(columns, b, rows, team))
+        place = np.full(self.n_columns, -1)
+        place[columns] = np.arange(len(columns))
+        eta = np.zeros((b.shape[1], self.n_rows if rows is None else len(rows)))
+        for storage, own in self.parts:
+            if len(used := np.flatnonzero(place[own] >= 0)):
+                eta += storage.eta(used, b[place[own[used]]], rows, team)
         return eta
 
     def take(self, rows: Indices) -> Design:
         """The design of some rows."""
-        return Design(len(rows), [block[rows] for block in self.blocks])
+        return Design(len(rows), [block[rows] for block in self.blocks], order=self.order)
 
     def to_array(self) -> Floats:
         """A dense copy."""
-        dense = (b if isinstance(b, np.ndarray) else b.toarray() for b in self.blocks)
-        return np.hstack([np.empty((self.n_rows, 0)), *dense])
+        dense = (b if isinstance(b, Dense.holds) else b.tocsr().toarray() for b in self.blocks)
+        array = np.hstack([np.empty((self.n_rows, 0)), *dense])
+        return array if self.order is None else array[:, np.argsort(self.order)]
 
 
 class Mapped(Design):

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import NDArray
 
 from glmpy.matrix._gram import Gram
 from glmpy.matrix._matrix import Matrix
+from glmpy.matrix.blocks import Block
+from glmpy.matrix.coded import Coded
+from glmpy.matrix.dense import Dense
 from glmpy.matrix.design import Design
+from glmpy.matrix.sparse import joined
 from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats, Indices
 
 _DENSE_FROM = 0.4  # a fuller sparse column is stored dense, where it can be shifted
+_COMPARED = 1_000_000  # values at a time
 _PICKS = (np.arange(9) + 0.5) / 9  # shares of the weight at which typical rows are picked
 _NEARLY_ALL = 8  # of the picks; a column that is non-zero in so many may be far from 0
 
@@ -81,53 +86,74 @@ class Columns:
 
 
 class Layout(Columns):
-    """Dense columns, then the sparse ones that are not empty. No column is copied until packed."""
+    """Dense columns, the sparse ones that are not empty, and then coded ones, if rows are read.
+
+    No column is copied until it is packed.
+    """
 
     def __init__(
-        self, design: Design, typical: Any, by_length: bool = False, dense: Any = False
+        self, design: Design, typical: Any, by_row: bool, codes: bool = True, dense: Any = None
     ) -> None:
-        """`typical` rows are [set, pick]. Sorting sparse columns `by_length` makes the loops over
-        them predictable. A mask of the user's columns says which must be `dense`.
+        """`typical` rows are [set, pick]. Without `codes`, factors are stored as sparse columns.
+        A mask of the user's columns says which of those must be `dense`.
         """
-        self.n, self.blocks, self.typical = design.n_rows, list(design.dense_blocks), typical
-        self.csc = order = None
-        if design.sparse_blocks:
-            order = self._arrange(design, by_length, dense)
-        self.edge = 1 + sum(block.shape[1] for block in self.blocks)  # the first sparse column
-        sparse_columns = 0 if self.csc is None else self.csc.shape[1]
-        super().__init__(design.n_columns, order, np.zeros(self.edge + sparse_columns))
+        dense = np.zeros(design.n_columns, bool) if dense is None else dense
+        self.n, self.typical, self.by_row = design.n_rows, typical, by_row
+        self.blocks: list[Block] = []
+        self.sparse: Any = None
+        self.coded: Coded | None = None
+        orders, others = [np.empty(0, np.intp)] * 4, []
+        for storage, columns in design.parts:
+            if isinstance(storage, Dense):
+                self.blocks, orders[0] = list(storage.blocks), columns
+            elif by_row and codes and isinstance(storage, Coded) and not dense[columns].any():
+                self.coded, orders[3] = storage, columns
+            else:
+                others.append((storage.blocks, columns))
+        if others:
+            columns = np.concatenate([columns for _, columns in others])
+            x = joined([block for blocks, _ in others for block in blocks])
+            full, thin = self._sort(x, dense[columns])
+            orders[1:3] = columns[full], columns[thin]
+        self.edge = 1 + len(orders[0]) + len(orders[1])  # the first column that is not dense
+        order = np.concatenate(orders)
+        in_order = design.is_dense and design.order is None
+        super().__init__(design.n_columns, None if in_order else order, np.zeros(1 + len(order)))
 
-    def _arrange(self, design: Design, by_length: bool, forced: Any) -> Indices:
-        only = design.sparse_blocks[0] if len(design.sparse_blocks) == 1 else design.sparse
-        csc = scipy.sparse.csc_array(only)
-        counts = np.diff(csc.indptr)
-        dense = design.n_columns - csc.shape[1]
-        users = np.arange(design.n_columns)
-        users = users if design.position is None else np.argsort(design.position)
-        filled = (counts > _DENSE_FROM * self.n) | np.broadcast_to(forced, len(users))[
-            users[dense:]
-        ]
+    def _sort(self, x: Any, filled: NDArray[np.bool_]) -> tuple[Indices, Indices]:
+        """Store sparse columns, and say which became dense and which stayed sparse."""
+        counts = (
+            np.diff(x.indptr) if x.format == "csc" else np.bincount(x.indices, None, x.shape[1])
+        )
+        filled = filled | (counts > _DENSE_FROM * self.n)
         for rows in self.typical:
-            filled |= np.bincount(only[rows].nonzero()[1], None, len(counts)) >= _NEARLY_ALL
+            filled |= np.bincount(x[rows].nonzero()[1], None, len(counts)) >= _NEARLY_ALL
         full, thin = np.flatnonzero(filled), np.flatnonzero((counts > 0) & ~filled)
+        if not self.by_row:
+            # Columns in order of length make the loops over them predictable.
+            x, thin = x.tocsc(), thin[np.argsort(counts[thin], kind="stable")]
         if len(full):
-            self.blocks.append(csc[:, full].toarray(order="F"))
-        if by_length:
-            thin = thin[np.argsort(counts[thin], kind="stable")]
-        if len(thin) == csc.shape[1] and not by_length:
-            self.csc = csc
-            if only.format == "csr":
-                self.csr = only
-        elif len(thin):
-            self.csc = csc[:, thin]
-        return users[np.concatenate([np.arange(dense), dense + full, dense + thin])]
+            self.blocks.append(x[:, full].toarray(order="F"))
+        if len(thin):
+            self.sparse = x if self.by_row and len(thin) == len(counts) else x[:, thin]
+        return full, thin
 
     @cached_property
-    def csr(self) -> Any:
-        return None if self.csc is None else self.csc.tocsr()
+    def csc(self) -> Any:
+        """All the columns that are not dense."""
+        blocks = [] if self.sparse is None else [self.sparse]
+        blocks += [] if self.coded is None else self.coded.blocks
+        return joined(blocks).tocsc() if blocks else None
 
-    def packed(self, team: Team, by_row: bool, shift: Floats | None = None) -> Matrix:
-        """With the dense columns in one block, less `shift`, or else less their typical values if
+    def matrix(self, extra: Sequence[Floats] = (), by_column: bool = False) -> Matrix:
+        """The columns as they lie, after some `extra` dense ones."""
+        csc = self.sparse.tocsc() if by_column and self.sparse is not None else None
+        csr = self.sparse.tocsr() if self.by_row and self.sparse is not None else None
+        codes = None if self.coded is None else (self.coded.table, self.coded.edges)
+        return Matrix(self.n, [*extra, *self.blocks], csc, csr, codes)
+
+    def pack(self, team: Team, shift: Floats | None = None) -> None:
+        """Put the dense columns in one block, less `shift`, or else less their typical values if
         one is far from 0. They are copied only if need be.
         """
         dense = Matrix(self.n, self.blocks)
@@ -137,43 +163,48 @@ class Layout(Columns):
             self.shift[: self.edge] = shift[: self.edge]
             dense.shift_by(self.shift)
             self.blocks = [dense.packed(team)]
-        return Matrix(self.n, self.blocks, self.csc, self.csr if by_row else None)
+
+    # The methods below take a layout that is packed.
+
+    def moments(self, matrix: Matrix, w: Floats, team: Team) -> Floats:
+        """Each column's mean and variance, under weights that sum to 1."""
+        parts = [matrix.moments(w, int(w.argmax()), team)]
+        parts += [] if self.coded is None else [self.coded.moments(w, team)]
+        return np.ascontiguousarray(np.concatenate(parts, axis=1))
 
     def dense_copy(self, first: int, stop: int) -> Floats:
-        """Stored columns first to stop of a packed layout, as an array that may be a view."""
-        edge = self.edge
-        parts = [block[:, first - 1 : stop - 1] for block in self.blocks]
-        if self.csc is not None and stop > edge:
-            parts.append(self.csc[:, max(first - edge, 0) : stop - edge].toarray())
-        return parts[0] if len(parts) == 1 else np.hstack(parts)
+        """Stored columns first to stop, as an array that may be a view."""
+        if stop <= self.edge:
+            return self.blocks[0][:, first - 1 : stop - 1]
+        return self.dense_columns(np.arange(first, stop))
 
     def dense_columns(self, stored: Indices) -> Floats:
-        """A copy of some stored columns of a packed layout, other than the intercept."""
+        """A copy of some stored columns other than the intercept."""
         x, dense = np.empty((self.n, len(stored)), order="F"), stored < self.edge
         if dense.any():
             x[:, dense] = self.blocks[0][:, stored[dense] - 1]
-        if self.csc is not None:
+        if not dense.all():
             x[:, ~dense] = self.csc[:, stored[~dense] - self.edge].toarray()
         return x
 
     def link(self, b: Floats) -> Floats:
-        """eta[k, row], for the coefficients b[k, column] of a packed layout."""
+        """eta[k, row], for the coefficients b[k, column]."""
         eta = b[:, :1].repeat(self.n, axis=1)
         if self.blocks:
             eta += b[:, 1 : self.edge] @ self.blocks[0].T
         return eta if self.csc is None else eta + (self.csc @ b[:, self.edge :].T).T
 
     def products(self, r: Floats) -> Floats:
-        """[k, column]: r[k, row] times the columns of a packed layout."""
+        """[k, column]: r[k, row] times the columns."""
         blocks = self.blocks if self.csc is None else [*self.blocks, self.csc]
         return np.hstack([r.sum(axis=1, keepdims=True), *(r @ block for block in blocks)])
 
     def differs(self, a: Indices, b: Indices) -> NDArray[np.bool_]:
-        """Whether each column of a packed layout differs between some row a[i] and row b[i]."""
+        """Whether each column differs between some row a[i] and row b[i]."""
         result, first = np.ones(self.p, bool), 0
         equal = np.arange(self.edge - 1)
         while len(equal) and first < len(a):  # most columns drop out at once
-            pairs = slice(first, first + min(4 + first, 1 + 1_000_000 // len(equal)))
+            pairs = slice(first, first + min(4 + first, 1 + _COMPARED // len(equal)))
             x, y = (self.blocks[0][rows[pairs, None], equal] for rows in (a, b))
             equal, first = equal[(x == y).all(axis=0)], pairs.stop
         result[1 + equal] = False
@@ -182,7 +213,7 @@ class Layout(Columns):
         return result
 
     def cross_products(self, columns: Indices, w: Floats, team: Team) -> Floats:
-        """X'WX for the intercept and some ascending stored columns of a packed layout."""
+        """X'WX for the intercept and some ascending stored columns."""
         edge = self.edge
         dense = [self.blocks[0][:, j - 1 : j] for j in columns[columns < edge]]
         sparse = None if self.csc is None else self.csc[:, columns[columns >= edge] - edge].tocsr()

@@ -7,13 +7,6 @@ from glmpy.newton._objective import Objective
 from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats, Indices
 
-class RowSums:
-    def __init__(self, x: Matrix, loss: Loss, team: Team) -> None: ...
-    def gradients(
-        self, b: Floats, w: Floats, samples: Indices, gauged: bool
-    ) -> tuple[Floats, Floats, Floats]: ...
-    def hessian_at(self, b: Floats, w: Floats, own: Floats) -> Floats: ...
-
 class RowObjective(Objective):
     def __init__(
         self, x: Matrix, loss: Loss, w: Floats | None, fits: int, kins: int, team: Team

@@ -12,11 +12,11 @@ import scipy.sparse
 from numpy.typing import ArrayLike
 
 from glmpy.design import Dataset, Design, Spec
-from glmpy.design.convert import is_a, to_series
-from glmpy.design.factors import label_codes
-from glmpy.design.missing import missing_in
 from glmpy.design.terms import Run
 from glmpy.errors import GlmpyError, suggestion
+from glmpy.frames.convert import is_a, to_series
+from glmpy.frames.factors import label_codes
+from glmpy.frames.missing import missing_in
 from glmpy.runtime.arrays import Floats, Indices
 from glmpy.runtime.checks import flag, numbers, option
 
@@ -266,8 +266,8 @@ def _call(exclude: Callable[..., Any], arguments: tuple[Any, Any, Any]) -> Any:
 
 def _as_given(spec: Spec, design: Design, memory_limit: int) -> Any:
     """A design in the form that the user's data had: a frame, a sparse matrix or an array."""
-    if design.sparse_blocks and not spec.by_name:
-        return scipy.sparse.csr_array(design.sparse)
+    if not (design.is_dense or spec.by_name):
+        return scipy.sparse.csr_array(design.blocks[0])
     if design.n_rows * design.n_columns * 8 > memory_limit:
         raise GlmpyError(
             f"A function as exclude needs the design as a dense frame of {design.n_rows:,} by "

@@ -17,7 +17,8 @@ from glmpy.runtime._kernels cimport (
     finish_dots,
     hot,
 )
-from glmpy.matrix._matrix cimport Compressed, dense_column
+from glmpy.matrix._entries cimport Compressed
+from glmpy.matrix._matrix cimport dense_column
 
 import numpy as np
 

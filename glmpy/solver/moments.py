@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 from glmpy.design import Dataset, Design
 from glmpy.errors import GlmpyError
 from glmpy.matrix._gram import Gram
-from glmpy.matrix._matrix import Matrix
 from glmpy.matrix.layout import Layout, typical_rows
 from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats
+
+_UNEVEN = 1e9  # the total weight over the least; past it a level's variance needs a shifted column
+_CANCELLED = 1e-13  # of its mean square: a smaller variance is the rounding error of a constant
 
 
 def recentred(sums: Floats, by: Floats) -> Floats:
@@ -75,9 +77,12 @@ class CellSums:
             for cell in cells[1:]:
                 covariance += self.sums[cell]
             covariance /= weights.sum()
+            squares = np.minimum(covariance.diagonal(), 1e300)
             gaps = np.concatenate([means - excess, within])
             covariance += (gaps.T * np.concatenate([shares, -shares])) @ gaps
-        covariance[0] = covariance[:, 0] = 0
+        constant = covariance.diagonal() <= _CANCELLED * squares
+        constant[0] = True
+        covariance[constant] = covariance[:, constant] = 0
         return Centred(float(weights.sum()), origin, excess, covariance)
 
 
@@ -95,11 +100,13 @@ class RowReader:
     """
 
     def __init__(self, data: Dataset, design: Design, typical: Any, with_response: bool) -> None:
-        self.data, self.layout = data, Layout(design, typical)
-        self.w = data.weights if data.weighted else None
+        self.data, self.w = data, data.weights if data.weighted else None
+        w = data.weights
+        even = not data.weighted or w.sum() <= _UNEVEN * w.min(initial=np.inf, where=w > 0)
+        self.layout = Layout(design, typical, by_row=True, codes=bool(even))
         extra = [less_offset(data)] if with_response else []
         self.lead = 1 + sum(block.shape[1] for block in extra)
-        self.matrix = Matrix(design.n_rows, extra + self.layout.blocks, csr=self.layout.csr)
+        self.matrix = self.layout.matrix(extra)
 
     def cell_sums(self, cell: NDArray[Any] | None, cells: int, team: Team) -> CellSums:
         """A row whose cell is negative is left out."""

@@ -48,8 +48,9 @@ class PackedRoute(Route):
         """The rows that `w` weighs decide how the columns are stored."""
         super().__init__(problem, design)
         data = problem.dataset
-        self.columns = Layout(design, typical_rows(design.n_rows, w), by_length=not by_row)
-        self.matrix = self.columns.packed(team, by_row)
+        self.columns = Layout(design, typical_rows(design.n_rows, w), by_row)
+        self.columns.pack(team)
+        self.matrix = self.columns.matrix(by_column=True)
         if not problem.family.least_squares:
             self.loss = problem.family.loss(data.response, data.offset)
 
@@ -58,7 +59,7 @@ class PackedRoute(Route):
         w = split.weights(data)
         weight, anchor = float(w.sum()), int(w.argmax())
         w = w / weight
-        mean, variance = np.ascontiguousarray(self.matrix.moments(w, anchor, team))
+        mean, variance = self.columns.moments(self.matrix, w, team)
         rows = int(np.count_nonzero(w))
         sample = TrainingSet(self.problem, self.columns, split, weight, rows, mean, variance, w)
         sample.far = far_from_zero(mean, variance, mean + self.columns.shift)

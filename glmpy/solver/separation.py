@@ -11,7 +11,7 @@ import numpy as np
 
 from glmpy.losses._loss import Loss
 from glmpy.matrix._matrix import Matrix
-from glmpy.newton._rows import RowSums
+from glmpy.newton._sums import RowSums
 from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats
 

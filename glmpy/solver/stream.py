@@ -20,7 +20,8 @@ from glmpy.families.base import BaseFamily
 from glmpy.matrix.layout import Columns, Layout, typical_rows
 from glmpy.model.coefficients import Coefficients
 from glmpy.newton._objective import Objective, Point
-from glmpy.newton._rows import RowSums, StreamObjective
+from glmpy.newton._rows import StreamObjective
+from glmpy.newton._sums import RowSums
 from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats, Indices
 from glmpy.runtime.parallel import one_blas_thread
@@ -110,7 +111,7 @@ def _moments(
     n_rows, w = block.design.n_rows, block.weights
     codes = [np.asarray(partition.of(block, first_row), np.intp) for partition in partitions]
     pairs = list(zip(codes, (partition.cells for partition in partitions), strict=True))
-    typical = [typical_rows(n_rows, w, *pair) for pair in pairs if block.design.sparse_blocks]
+    typical = [typical_rows(n_rows, w, *pair) for pair in pairs if not block.design.is_dense]
     reader = RowReader(block, block.design, list(chain(*typical)), family.least_squares)
     in_order = partial(_in_user_order, reader.layout, lead=reader.lead)
     cells, sums, counts, offsets = [], [], [], []
@@ -169,9 +170,9 @@ def _derivatives(
 
     Each of those is `curved` over its own rows, or over all.
     """
-    layout = Layout(block.design, [], dense=shift[1:] != 0)
-    matrix = layout.packed(team, True, layout.stored(shift[1:], 0))
-    sums = RowSums(matrix, family.loss(block.response, block.offset), team)
+    layout = Layout(block.design, [], by_row=True, dense=shift[1:] != 0)
+    layout.pack(team, layout.stored(shift[1:], 0))
+    sums = RowSums(layout.matrix(), family.loss(block.response, block.offset), team)
     w = np.array([split.weights(block, first_row) / weight for split, weight in training])
     b = np.ascontiguousarray(b[..., layout.stored(np.arange(1, len(shift)), 0)])
     runs = (slice(first, first + _FITS_AT_ONCE) for first in range(0, len(b), _FITS_AT_ONCE))

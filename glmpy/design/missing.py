@@ -1,3 +1,0 @@
-"""Moved to glmpy.frames.missing."""
-
-from glmpy.frames.missing import missing_in  # noqa: F401
