@@ -14,6 +14,7 @@ from glmpy.penalty._penalty cimport BETA, CURVATURE, L1, L2, LOWER, RESIDUAL, ST
 from glmpy.penalty._penalty cimport clip, rise, shrink
 from glmpy.quadratic._rounded cimport RoundedModel, rounded_move, rounded_slope
 from glmpy.quadratic._subset cimport column_dot
+from glmpy.quadratic._table cimport TableModel, table_move, table_slope
 
 cdef double RUNAWAY = 1e12  # a residual that grows so much shows a model broken by rounding error
 cdef double TINY = 0.1  # of the target: a solved face's residuals, not worth a product with H
@@ -35,6 +36,7 @@ ctypedef fused Hessian:
     DenseModel
     ImplicitModel
     RoundedModel
+    TableModel
     LanePointer
 
 
@@ -48,6 +50,8 @@ cdef inline double slope_of(Hessian m, size c) noexcept nogil:
         ))
     elif Hessian is RoundedModel:
         return rounded_slope(m, c)
+    elif Hessian is TableModel:
+        return table_slope(m, m.state, c)
     else:
         return lane_slope(m, c, column_dot(m.n, m.quad, &m.column[c], m.state))
 
@@ -60,6 +64,8 @@ cdef inline void move(Hessian m, size c, double delta) noexcept nogil:
         implicit_add(m, m.state, c, delta)
     elif Hessian is RoundedModel:
         rounded_move(m, c, delta)
+    elif Hessian is TableModel:
+        table_move(m, m.state, c, delta)
     else:
         lane_add(m, c, delta)
 
@@ -102,7 +108,9 @@ cdef hot sweep(Descent self, HessianModel model, double negligible, double* wors
     A move for a `negligible` residual is not made.
     """
     cdef Lane lane
-    if model.explicit:
+    if model.tabled:
+        worst[0] = update_each(self, model, <TableModel>model, negligible)
+    elif model.explicit:
         worst[0] = update_each(self, model, <DenseModel>model, negligible)
     elif model.rounded:
         worst[0] = update_each(self, model, <RoundedModel>model, negligible)

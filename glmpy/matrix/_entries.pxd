@@ -19,6 +19,9 @@ cdef void spread(
 cdef void collect(
     const Compressed* s, size fits, const double* table, double* g, size ld
 ) noexcept nogil
+cdef void accumulate(
+    const Compressed* s, size fits, size first, size stop, bint backwards, double* table
+) noexcept nogil
 cdef void times(
     const Compressed* s, size first, size count, size fits, const double* table, double* eta,
     size ld

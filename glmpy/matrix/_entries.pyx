@@ -43,6 +43,21 @@ cdef void collect(
             g[k * ld + j] += lane[j * chunk]
 
 
+cdef void accumulate(
+    const Compressed* s, size fits, size first, size stop, bint backwards, double* table
+) noexcept nogil:
+    """Turn some columns of a table into their running sums."""
+    cdef size chunk = chunk_of(fits), count = (stop - first - 1) * chunk, i, k
+    cdef double* part
+    for k in range((fits + chunk - 1) // chunk):
+        part = table + (k * (s.width + 1) + first) * chunk
+        for i in range(count):
+            if backwards:
+                part[count - 1 - i] += part[count - 1 - i + chunk]
+            else:
+                part[i + chunk] += part[i]
+
+
 # eta[k, i] += sum_j x_ij table[j, k]
 cdef hot gather(
     Compressed s, size first, size count, size used, const double* table, double* eta, size ld

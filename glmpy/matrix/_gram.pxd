@@ -8,9 +8,10 @@ cdef class Gram(Task):
     cdef Matrix x
     cdef const size* _columns
     cdef const size* _cell
+    cdef const size* _place
     cdef const double* _w
     cdef const double* _origins
-    cdef size _width, _known, _ld, _order, _cells, _tile
+    cdef size _width, _known, _ld, _order, _depth, _cells, _tile
     cdef double* _out
     cdef double* _scratch
     cdef double* _factor
@@ -22,6 +23,7 @@ cdef class Gram(Task):
     ) except -1 nogil
     cdef int correct(self, Loss loss, double* scratch, const double* w) except -1 nogil
     cdef int _launch(self, Team team) except -1 nogil
+    cdef void _accumulate(self, double* out) noexcept nogil
     cdef void _begin(
         self, const double* w, const size* columns, size width, size order, size known,
         double* out, size ld

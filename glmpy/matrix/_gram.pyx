@@ -40,6 +40,18 @@ cdef class Gram(Task):
             self._launch(team)
         return out.base
 
+    def head(self, const double[::1] w, const size[::1] place, size depth, Team team):
+        """[a, b] of X'WX for b < depth, once column j is moved to place[j].
+
+        The places below `depth` keep their columns' order, and hold all the dense ones and steps.
+        """
+        cdef double[:, ::1] out = np.empty((self.x.p, depth))
+        self._begin(&w[0], NULL, self.x.n_dense, self.x.p, 0, &out[0, 0], depth)
+        self._place, self._depth = &place[0], depth
+        with nogil:
+            self._launch(team)
+        return out.base
+
     cdef int of_rows(self, Team team, const double* w, double* out) except -1 nogil:
         """All p x p entries. Sparse and coded columns are read by row."""
         self._begin(w, NULL, self.x.n_dense, self.x.p, 0, out, self.x.p)
@@ -58,7 +70,7 @@ cdef class Gram(Task):
         double* out, size ld
     ) noexcept nogil:
         self._w, self._columns, self._cell, self._cells = w, columns, NULL, 1
-        self._origins = NULL
+        self._origins, self._place, self._depth = NULL, NULL, order
         self._width, self._order, self._known, self._out, self._ld = width, order, known, out, ld
 
     cdef int correct(self, Loss loss, double* scratch, const double* w) except -1 nogil:
@@ -92,11 +104,15 @@ cdef class Gram(Task):
 
     cdef int _launch(self, Team team) except -1 nogil:
         cdef size n = self.x.n, m = self._order, fresh = m - self._known, i, j, k
-        cdef size sums = self._cells * m * fresh
+        cdef size depth = self._depth, sums = self._cells * depth * fresh
         cdef double* out
         # Each helper sums into its own copy, which must stay small beside its share of the rows.
-        cdef int parts = team.parts_for(n * self._width * (1.0 + fresh / 16.0) / 4), part
-        parts = max(1, min(parts, n // max(fresh * self._cells, 32)))
+        cdef double entries = self.x.stored / <double>n - self._width if m > self._width else 0
+        cdef double row = self._width * (1 + (self._width - self._known) / 16.0) / 4 + entries * (
+            4 + entries + self._width / 4.0
+        )
+        cdef int parts = team.parts_for(n * row), part
+        parts = <int>max(1, min(parts, n // 32, n * (self._width + entries * entries) / sums))
         self._tile = min(TILE * self._cells, LARGEST_TILE, n)
         self._stride = (self._tile + 9) * (self._width + 1) + self._cells + 1 + sums * (parts > 1)
         self._stride += 2 * (m + 1)
@@ -108,17 +124,32 @@ cdef class Gram(Task):
             out = self._out + k * m * self._ld
             for j in range(self._known, m):
                 for part in range(1, parts):
-                    axpy(j + 1, 1, self._scratch + (part + 1) * self._stride - sums
-                         + (k * fresh + j - self._known) * m, out + j * self._ld)
-                for i in range(j):
+                    axpy(min(j + 1, depth), 1, self._scratch + (part + 1) * self._stride - sums
+                         + (k * fresh + j - self._known) * depth, out + j * self._ld)
+                for i in range(j if j < depth else 0):
                     out[j + i * self._ld] = out[i + j * self._ld]
+            if self._columns == NULL:
+                self._accumulate(out)
         return 0
+
+    cdef void _accumulate(self, double* out) noexcept nogil:
+        """From the products of bins to those of steps, each of which holds the later bins too."""
+        cdef size ld = self._ld, first, last, i, j, k
+        for k in range(self.x.n_steps):
+            first = self.x.first_coded + self.x.steps[k, 0]
+            first = self._place[first] if self._place else first
+            last = first + self.x.steps[k, 1] - self.x.steps[k, 0] - 1
+            for j in range(last, first, -1):
+                axpy(self._depth, 1, out + j * ld, out + (j - 1) * ld)
+            for j in range(self._order):
+                for i in range(last, first, -1):
+                    out[j * ld + i - 1] += out[j * ld + i]
 
     cdef int run(self, Team team, int part, int parts) except -1 nogil:
         cdef size first = share(self.x.n, part, parts), end = share(self.x.n, part + 1, parts)
         cdef size width = self._width, known = self._known, m = self._order, count, i, j, k
         cdef size tall = self._tile + 8  # a power of two would map columns to the same cache sets
-        cdef size ld = m if part else self._ld
+        cdef size ld = self._depth if part else self._ld
         cdef double* tile = self._scratch + part * self._stride
         cdef double* work = tile + tall * (width + 1)
         cdef double* root = NULL if self._w == NULL else work - tall
@@ -128,7 +159,7 @@ cdef class Gram(Task):
         cdef const size* listed = &rows[0] if self._cell else NULL
         cdef size base
         for j in range(self._cells * (m - known)):
-            fill(m, 0, out + j * ld)
+            fill(self._depth, 0, out + j * ld)
         while first < end and not team.halted(part, self._tile * m * (1 + (width - known) / 16)):
             self._sort(first, min(first + self._tile, end), rows, edge)
             count, base = edge[self._cells], 0 if self._cell else first
@@ -181,7 +212,7 @@ cdef class Gram(Task):
         double* out, size ld
     ) noexcept nogil:
         """The products of one row's entries with its dense values, and with each other."""
-        cdef size width = self._width, count, e, f, j
+        cdef size width = self._width, count, leading, e, f, j
         cdef double* value = work + width
         cdef size* column = <size*>(value + self._order - width + 1)
         cdef double* target
@@ -190,6 +221,13 @@ cdef class Gram(Task):
             work[j] = dense[j * step]
         count = list_row(&self.x.by_row, row, width, column, value)
         count += list_row(&self.x.coded, row, self.x.first_coded, column + count, value + count)
+        leading = 0 if self._place else count
+        for e in range(count if self._place else 0):
+            column[e] = self._place[column[e]]
+            if column[e] < self._depth:
+                column[e], column[leading] = column[leading], column[e]
+                value[e], value[leading] = value[leading], value[e]
+                leading += 1
         for e in range(count):
             target, factor = out + column[e] * ld, scale * value[e]
             if width > SHORT:
@@ -197,5 +235,5 @@ cdef class Gram(Task):
             for j in range(width if width <= SHORT else 0):
                 target[j] += factor * work[j]
             factor *= scale
-            for f in range(e + 1):
+            for f in range(min(e + 1, leading)):
                 target[column[f]] += factor * value[f]

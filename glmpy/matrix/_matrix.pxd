@@ -16,6 +16,8 @@ cdef class Matrix(Owner):
     cdef readonly size n, p, n_dense, stored
     cdef size first_coded
     cdef const size[::1] _edges  # of the factors among the coded columns
+    cdef const size[:, ::1] steps  # the first and stop of each run of them that is cumulative
+    cdef size n_steps
     cdef Dense* dense
     cdef const double* block      # the dense columns, if they are one Fortran-ordered float64 array
     cdef const double* row_major  # the same, if it is C-ordered
@@ -30,7 +32,7 @@ cdef class Matrix(Owner):
     ) noexcept nogil
     cdef size table_size(self, size fits) noexcept nogil
     cdef void spread(self, size fits, const double* b, double* table) noexcept nogil
-    cdef void collect(self, size fits, const double* table, double* g) noexcept nogil
+    cdef void collect(self, size fits, double* table, double* g) noexcept nogil
     cdef void times(
         self, size first, size count, size fits, const double* b, const double* table,
         double* eta, size ld

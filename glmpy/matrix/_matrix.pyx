@@ -75,8 +75,8 @@ cdef class Matrix(Owner):
     """Columns read in place from float32 or float64 blocks of any strides, less their shifts.
 
     Column 0 is all ones. The sparse columns come as CSC, CSR or both, according to the
-    products that are wanted, and `codes` as the table and edges of `Coded`. Most products need the
-    dense columns `packed`.
+    products that are wanted, and `codes` as `Coded.arrays`. Most products need the dense columns
+    `packed`.
     """
 
     def __init__(self, size n, blocks, csc=None, csr=None, codes=None):
@@ -111,7 +111,8 @@ cdef class Matrix(Owner):
             self.stored += sparse.nnz
         self.first_coded = self.p
         if codes is not None:
-            table, self._edges = codes
+            table, self._edges, self.steps = codes
+            self.n_steps = self.steps.shape[0]
             self._keep.append(table)
             self.coded = Compressed(NULL, NULL, NULL, self._edges[table.shape[1]], table.shape[1])
             if n:
@@ -128,10 +129,15 @@ cdef class Matrix(Owner):
         entries.spread(&self.by_row, fits, b + self.n_dense, self.p, table)
         table += entries.table_size(&self.by_row, fits)
         entries.spread(&self.coded, fits, b + self.first_coded, self.p, table)
+        for k in range(self.n_steps):
+            entries.accumulate(&self.coded, fits, self.steps[k, 0], self.steps[k, 1], False, table)
 
-    cdef void collect(self, size fits, const double* table, double* g) noexcept nogil:
+    cdef void collect(self, size fits, double* table, double* g) noexcept nogil:
+        """It spoils the table."""
         entries.collect(&self.by_row, fits, table, g + self.n_dense, self.p)
         table += entries.table_size(&self.by_row, fits)
+        for k in range(self.n_steps):
+            entries.accumulate(&self.coded, fits, self.steps[k, 0], self.steps[k, 1], True, table)
         entries.collect(&self.coded, fits, table, g + self.first_coded, self.p)
 
     cdef void times(
@@ -204,14 +210,18 @@ cdef class Matrix(Owner):
     ) noexcept nogil:
         """out = scale * x_j, over rows[first:first + count], or that range itself if no rows."""
         cdef int64_t e
-        cdef size factor = 0, i
+        cdef size factor = 0, stop, code, i
         if j >= self.first_coded:
             j -= self.first_coded
             while self._edges[factor + 1] <= j:
                 factor += 1
+            stop = j + 1
+            for i in range(self.n_steps):
+                if self.steps[i, 0] <= j < self.steps[i, 1]:
+                    stop = self.steps[i, 1]
             for i in range(count):
-                out[i] = self.coded.index[(first + i) * self.coded.per_row + factor] == j
-                out[i] *= 1 if scale == NULL else scale[i]
+                code = self.coded.index[(first + i) * self.coded.per_row + factor]
+                out[i] = (j <= code < stop) * (1 if scale == NULL else scale[i])
             return
         if j >= self.n_dense:
             fill(count, 0, out)

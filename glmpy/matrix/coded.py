@@ -19,10 +19,14 @@ from glmpy.runtime.arrays import Floats, Indices
 
 @dataclass(frozen=True, eq=False)
 class Codes:
-    """`width` columns of 0 and 1. Each row has its 1 in column codes[row], or none at -1."""
+    """`width` columns of 0 and 1. Each row has its 1 in column codes[row], or none at -1.
+
+    As `steps`, it has a 1 in each earlier column too.
+    """
 
     codes: NDArray[np.int32]
     width: int
+    steps: bool = False
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -33,14 +37,20 @@ class Codes:
         return len(self.codes)
 
     def __getitem__(self, rows: Any) -> Codes:
-        return Codes(self.codes[rows], self.width)
+        return Codes(self.codes[rows], self.width, self.steps)
 
     def tocsr(self) -> Any:
+        if self.steps:
+            return scipy.sparse.csr_array(self.toarray())
         present = self.codes >= 0
         starts = np.zeros(len(present) + 1, np.int32 if self.size < 2**31 else np.int64)
         np.cumsum(present, out=starts[1:])
         entries = np.ones(starts[-1]), self.codes[present], starts
         return scipy.sparse.csr_array(entries, shape=self.shape)
+
+    def toarray(self) -> Floats:
+        compare = np.less_equal if self.steps else np.equal
+        return compare.outer(np.arange(self.width), self.codes).T.astype(np.float64)
 
 
 class Coded(Storage):
@@ -62,9 +72,18 @@ class Coded(Storage):
                 table[block.codes < 0, k] = self.edges[-1]
         return table
 
+    @cached_property
+    def steps(self) -> Indices:
+        """The first column and the stop of each block of steps."""
+        bounds = np.column_stack([self.edges[:-1], self.edges[1:]])
+        return bounds[[block.steps for block in self.blocks]]
+
+    def arrays(self, rows: Indices | None = None) -> tuple[Any, ...]:
+        """What a `Matrix` reads."""
+        return self.table if rows is None else self.table.take(rows, axis=0), self.edges, self.steps
+
     def _matrix(self, rows: Indices | None) -> Matrix:
-        table = self.table if rows is None else self.table.take(rows, axis=0)
-        return Matrix(len(table), [], codes=(table, self.edges))
+        return Matrix(self.n_rows if rows is None else len(rows), [], codes=self.arrays(rows))
 
     def eta(self, columns: Indices, b: Floats, rows: Indices | None, team: Team) -> Floats:
         full = np.zeros((b.shape[1], 1 + self.edges[-1]))
@@ -79,5 +98,7 @@ class Coded(Storage):
         mean = self.means(w, team)
         rest = 1 - mean
         for j in np.flatnonzero(mean > 0.5):
-            rest[j] = w @ (self.table[:, np.searchsorted(self.edges, j, "right") - 1] != j)
+            k = np.searchsorted(self.edges, j, "right") - 1
+            block, own = self.blocks[k], j - self.edges[k]
+            rest[j] = w @ (block.codes < own if block.steps else block.codes != own)
         return np.array([mean, mean * rest])

@@ -102,7 +102,7 @@ class Design:
 
     def to_array(self) -> Floats:
         """A dense copy."""
-        dense = (b if isinstance(b, Dense.holds) else b.tocsr().toarray() for b in self.blocks)
+        dense = (b if isinstance(b, Dense.holds) else b.toarray() for b in self.blocks)
         array = np.hstack([np.empty((self.n_rows, 0)), *dense])
         return array if self.order is None else array[:, np.argsort(self.order)]
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import NDArray
 
 from glmpy.matrix._gram import Gram
@@ -138,18 +139,29 @@ class Layout(Columns):
             self.sparse = x if self.by_row and len(thin) == len(counts) else x[:, thin]
         return full, thin
 
+    @property
+    def _thin(self) -> list[Block]:
+        """The blocks that are not dense."""
+        blocks = [] if self.sparse is None else [self.sparse]
+        return blocks if self.coded is None else [*blocks, *self.coded.blocks]
+
     @cached_property
     def csc(self) -> Any:
         """All the columns that are not dense."""
-        blocks = [] if self.sparse is None else [self.sparse]
-        blocks += [] if self.coded is None else self.coded.blocks
-        return joined(blocks).tocsc() if blocks else None
+        return joined(self._thin).tocsc() if self._thin else None
+
+    def entries(self, chosen: NDArray[np.bool_]) -> Any:
+        """By row, a mask of stored columns that has no dense one."""
+        edges = np.cumsum([self.edge, *(block.shape[1] for block in self._thin)])
+        pairs = zip(self._thin, np.split(chosen, edges)[1:], strict=False)
+        blocks = [block.tocsr()[:, np.flatnonzero(own)] for block, own in pairs if own.any()]
+        return joined(blocks) if blocks else scipy.sparse.csr_array((self.n, 0))
 
     def matrix(self, extra: Sequence[Floats] = (), by_column: bool = False) -> Matrix:
         """The columns as they lie, after some `extra` dense ones."""
         csc = self.sparse.tocsc() if by_column and self.sparse is not None else None
         csr = self.sparse.tocsr() if self.by_row and self.sparse is not None else None
-        codes = None if self.coded is None else (self.coded.table, self.coded.edges)
+        codes = None if self.coded is None else self.coded.arrays()
         return Matrix(self.n, [*extra, *self.blocks], csc, csr, codes)
 
     def pack(self, team: Team, shift: Floats | None = None) -> None:

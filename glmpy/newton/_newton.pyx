@@ -64,7 +64,7 @@ cdef class Newton(Owner):
         self._value = self.point.loss + self.ws.value(self.ws.v[BETA])
         if ratio <= 1:
             return self.advance()
-        cdef bint stored = self.point.model == <void*>self.point.dense
+        cdef bint stored = self.point.model != NULL and (<HessianModel>self.point.model).explicit
         cdef bint bends = stored and not self.objective.quadratic
         if self.ws.unpenalized or not self.history.predict(t, bends):
             return self._step(self._measure())

@@ -1,6 +1,6 @@
-from glmpy.losses._loss cimport Gauge
+from glmpy.losses._loss cimport Gauge, Loss
 from glmpy.runtime._kernels cimport size
-from glmpy.quadratic._hessian cimport DenseModel
+from glmpy.quadratic._hessian cimport DenseModel, HessianModel
 from glmpy.penalty._penalty cimport Penalty, WorkingSet
 from glmpy.runtime._team cimport Owner, Task, Team
 
@@ -21,6 +21,7 @@ cdef class Point(Owner):
     cdef Penalty penalty
     cdef WorkingSet ws
     cdef const double[::1] w
+    cdef Loss function  # its own loss, for an objective that serves many
     cdef readonly size sample, kin
     cdef double loss
     cdef bint gauged  # whether an evaluation is to fill the gauge, which otherwise is zeros
@@ -29,6 +30,7 @@ cdef class Point(Owner):
     cdef void* model
     cdef DenseModel dense
     cdef double* hessian
+    cdef HessianModel kept  # a model of another kind
     cdef size stamp
     cdef void unstandardize(self, double* b) noexcept nogil
     cdef void standardize(self, const double* raw) noexcept nogil

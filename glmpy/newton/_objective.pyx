@@ -10,9 +10,10 @@ cdef double STRIDE = 0.5  # sweeps over stored sums are cheap, so their warm sta
 cdef class Point(Owner):
     """One fit's place in an objective. Fits of the same `kin` may share a Hessian."""
 
-    def __init__(self, Penalty penalty, const double[::1] w=None, size sample=0, size kin=0):
+    def __init__(self, Penalty penalty, const double[::1] w=None, size sample=0, size kin=0,
+                 Loss loss=None):
         self.penalty, self.w, self.sample, self.kin = penalty, w, sample, kin
-        self.ws = WorkingSet(penalty)
+        self.ws, self.function = WorkingSet(penalty), loss
         self.dense = DenseModel(self.ws)
 
     cdef void unstandardize(self, double* b) noexcept nogil:

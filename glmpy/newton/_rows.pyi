@@ -12,6 +12,19 @@ class RowObjective(Objective):
         self, x: Matrix, loss: Loss, w: Floats | None, fits: int, kins: int, team: Team
     ) -> None: ...
 
+class TableObjective(RowObjective):
+    def __init__(
+        self,
+        x: Matrix,
+        loss: Loss,
+        w: Floats | None,
+        fits: int,
+        kins: int,
+        team: Team,
+        tabulate: Callable[[Floats, Team], Any],
+        cost: float,
+    ) -> None: ...
+
 class StreamObjective(Objective):
     def __init__(
         self,

@@ -1,9 +1,10 @@
 """Tall problems: many fits advance in one pass over the rows, and share Hessians."""
 
-from glmpy.losses._loss cimport Gauge, Loss
+from glmpy.losses._loss cimport Gauge, Loss, LossBuffers
 from glmpy.matrix._matrix cimport Matrix
-from glmpy.newton._objective cimport FIRST_STEP, SECOND_STEP, URGENT, Need, Objective, Point
+from glmpy.newton._objective cimport URGENT, Need, Objective, Point, rent_for
 from glmpy.newton._sums cimport RowSums
+from glmpy.quadratic._table cimport TableModel
 from glmpy.runtime._kernels cimport axpy, copy, size
 from glmpy.runtime._team cimport Team
 
@@ -60,7 +61,8 @@ cdef class BatchObjective(Objective):
 cdef class RowObjective(BatchObjective):
     """Rows in memory. A kin renews its Hessian once extra steps have cost as much as one.
 
-    The shared Hessian weighs rows by `w`. A fit that cannot get on with it computes its own.
+    The shared Hessian weighs rows by `w`, or with no `w` by those of the fit that renews it. A fit
+    that cannot get on with it computes its own.
     """
 
     cdef RowSums sums
@@ -72,22 +74,34 @@ cdef class RowObjective(BatchObjective):
 
     def __init__(self, Matrix x, Loss loss, const double[::1] w, size fits, size kins, Team team):
         BatchObjective.__init__(self, fits, loss.outputs, x.p, team)
-        self.hessians = np.empty((kins + 1, loss.outputs * x.p, loss.outputs * x.p))
         self.stamps = np.zeros(kins, dtype=np.intp)
         self.sums, self.w, self.rent = RowSums(x, loss, team), w, np.zeros(kins)
-        cdef double row = x.stored / <double>x.n, order = x.p * loss.outputs
-        cdef double step = x.n * (row * (0.7 if fits > 3 else 1.5) + 12) * loss.outputs
-        cdef double pairs = loss.outputs * (loss.outputs + 1) / 2.0
-        self.price = (
-            x.n * pairs * row * (4 + row / 8) + 20 * order * order * fits / kins
-        ) / (step + 10 * order * order)
+        self.quadratic = loss.quadratic
+        self.make_room(fits, kins)
+
+    cdef int make_room(self, size fits, size kins) except -1:
+        cdef size outputs = self.sums.loss.outputs, order = outputs * self.sums.x.p
+        self.hessians = np.empty((kins + 1, order, order))
+        self.set_price(fits, 20.0 * order * order * fits / kins, 10.0 * order * order)
+        return 0
+
+    cdef void set_price(self, size fits, double adopting, double descending) noexcept:
+        """That of a Hessian in steps, given what it costs to adopt one and to descend on it."""
+        cdef size n = self.sums.x.n, outputs = self.sums.loss.outputs
+        cdef double dense = self.sums.x.n_dense, entries = self.sums.x.stored / <double>n - dense
+        cdef double step = (dense + 2 * entries) * (0.7 if fits > 3 else 1.5) + 12
+        cdef double products = dense * (4 + dense / 8) + entries * (20 + 3 * entries + dense)
+        self.price = (n * products * outputs * (outputs + 1) / 2 + adopting) / (
+            n * step * outputs + descending
+        )
 
     cdef int add_up(self, void** points, size count) except -1 nogil:
         self.sums.make_room(count)
         self.sums.gauged = False
         for i in range(count):
             self.sums.weights[i] = &(<Point>points[i]).w[0]
-            self.sums.gauged |= (<Point>points[i]).gauged
+            self.sums.functions[i] = <void*>(<Point>points[i]).function
+            self.sums.gauged |= (<Point>points[i]).gauged and not self.quadratic
         self.sums.launch(&self.b[0, 0, 0], &self.losses[0], &self.gradients[0, 0, 0])
         for i in range(count):
             (<Point>points[i]).gauge = self.sums.gauges[i]
@@ -95,25 +109,68 @@ cdef class RowObjective(BatchObjective):
 
     cdef bint prepare(self, Point point, Need need) except -1 nogil:
         cdef size kin = point.kin, source = kin
-        if need == URGENT:
+        if need == URGENT and not self.quadratic:
             source = self.stamps.shape[0]
             self.compute(point, &point.w[0], source)
         else:
-            if point.stamp == self.stamps[kin] and need != FIRST_STEP:
-                self.rent[kin] += 0.3 if need == SECOND_STEP else 1
+            if point.stamp == self.stamps[kin] and not self.quadratic:
+                self.rent[kin] += rent_for(need)
             if self.stamps[kin] == 0 or self.rent[kin] >= self.price:
-                self.compute(point, &self.w[0], kin)
+                self.compute(point, &point.w[0] if self.w is None else &self.w[0], kin)
                 self.stamps[kin] += 1
                 self.rent[kin] = 0
             if point.stamp == self.stamps[kin]:
-                return False
-        self.adopt(point, &self.hessians[source, 0, 0])
+                return self.quadratic
+        self.hand_over(point, source)
         point.stamp = self.stamps[kin]
         return True
 
     cdef int compute(self, Point point, const double* w, size place) except -1 nogil:
         point.unstandardize(&self.b[0, 0, 0])
-        return self.sums.hessian(&self.b[0, 0, 0], w, &point.w[0], &self.hessians[place, 0, 0])
+        return self.sums.hessian(point.function, &self.b[0, 0, 0], w, &point.w[0],
+                                 &self.hessians[place, 0, 0])
+
+    cdef int hand_over(self, Point point, size place) except -1 nogil:
+        return self.adopt(point, &self.hessians[place, 0, 0])
+
+
+cdef class TableObjective(RowObjective):
+    """The same for one output, with Hessians that `tabulate(curvatures, team)` gives as tables.
+
+    A product with one has about this `cost`.
+    """
+
+    cdef object tabulate
+    cdef list tables
+    cdef double cost
+
+    def __init__(self, Matrix x, Loss loss, w, size fits, size kins, Team team, tabulate, cost):
+        self.tabulate, self.cost = tabulate, cost
+        RowObjective.__init__(self, x, loss, w, fits, kins, team)
+
+    cdef int make_room(self, size fits, size kins) except -1:
+        self.tables = [None] * (kins + 1)
+        self.set_price(fits, 20 * self.cost + 2e6, 10 * self.cost)
+        return 0
+
+    cdef int compute(self, Point point, const double* w, size place) except -1 nogil:
+        cdef LossBuffers rows
+        point.unstandardize(&self.b[0, 0, 0])
+        self.sums.curve(point.function, &self.b[0, 0, 0], w, &point.w[0], &rows)
+        with gil:
+            self.tables[place] = self.tabulate(np.asarray(<double[:rows.count]>rows.h), self.team)
+        return 0
+
+    cdef int hand_over(self, Point point, size place) except -1 nogil:
+        with gil:
+            return adopt_table(point, self.tables[place])
+
+
+cdef int adopt_table(Point point, table) except -1:
+    if point.kept is None:
+        point.kept = TableModel(point.ws)
+    point.model = <void*>point.kept
+    return (<TableModel>point.kept).use(table)
 
 
 cdef class StreamObjective(BatchObjective):

@@ -14,6 +14,7 @@ cdef class RowSums(Task):
     cdef int stages
     cdef const double* b
     cdef const double** weights
+    cdef void** functions  # each fit's Loss, of the same shape as `loss`
     cdef double* table  # of b
     cdef double* shared  # eta and r for all rows, if the loss needs them at once
     cdef double* private  # each part's losses, gradients, table, eta, r and scratch
@@ -29,8 +30,8 @@ cdef class RowSums(Task):
         self, size first, size count, const double* eta, double* r, int part
     ) except -1 nogil
     cdef int curve(
-        self, const double* b, const double* w, const double* own, LossBuffers* rows
+        self, Loss loss, const double* b, const double* w, const double* own, LossBuffers* rows
     ) except -1 nogil
     cdef int hessian(
-        self, const double* b, const double* w, const double* own, double* out
+        self, Loss loss, const double* b, const double* w, const double* own, double* out
     ) except -1 nogil

@@ -46,9 +46,12 @@ cdef class RowSums(Task):
         if fits > self.capacity:
             self.capacity = fits
             self.reserve(&self.weights, fits, sizeof(double*))
+            self.reserve(&self.functions, fits, sizeof(void*))
             self.reserve(&self.gauges, self.team.members * fits, sizeof(Gauge))
             self.reserve(&self.table, self.x.table_size(width), sizeof(double))
             self.reserve(&self.shared, 0 if self.loss.rowwise else 2 * self.ld * width, 8)
+        for fit in range(fits):
+            self.functions[fit] = <void*>self.loss
         return self.reserve(&self.private, self.team.members * self.stride, sizeof(double))
 
     cdef int launch(self, const double* b, double* losses, double* gradients) except -1 nogil:
@@ -133,15 +136,15 @@ cdef class RowSums(Task):
             rows.q = rows.h + self.loss.outputs * self.ld
         for fit in range(self.fits):
             rows.w = self.weights[fit] + first
-            sums[fit] += self.loss.evaluate(&rows)
+            sums[fit] += (<Loss>self.functions[fit]).evaluate(&rows)
             if self.gauged:
-                self.loss.gauge(&rows, &self.gauges[part * self.fits + fit])
+                (<Loss>self.functions[fit]).gauge(&rows, &self.gauges[part * self.fits + fit])
             rows.eta += self.loss.outputs * self.ld
             rows.r += self.loss.outputs * self.ld
         return 0
 
     cdef int curve(
-        self, const double* b, const double* w, const double* own, LossBuffers* rows
+        self, Loss loss, const double* b, const double* w, const double* own, LossBuffers* rows
     ) except -1 nogil:
         """Evaluate one fit with its curvatures, under the weights w.
 
@@ -160,16 +163,16 @@ cdef class RowSums(Task):
             self.eta(first, min(self.block, n - first), eta + first, n)
         if own != w:
             confine(n, self.loss.outputs, own, eta)
-        self.loss.evaluate(rows)
+        loss.evaluate(rows)
         return 0
 
     cdef int hessian(
-        self, const double* b, const double* w, const double* own, double* out
+        self, Loss loss, const double* b, const double* w, const double* own, double* out
     ) except -1 nogil:
         """out[(output, column), (output, column)]: one weighted X'X for each pair of outputs."""
         cdef size n = self.x.n, p = self.x.p, outputs = self.loss.outputs, i, j, k, t
         cdef LossBuffers rows
-        self.curve(b, w, own, &rows)
+        self.curve(loss, b, w, own, &rows)
         self.reserve(&self.block_sums, p * p, sizeof(double))
         cdef double* eta = self.curvature
         for k in range(outputs):
@@ -179,7 +182,7 @@ cdef class RowSums(Task):
                 else:
                     multiply(n, rows.q + k * n, rows.q + t * n, eta)
                 self.gram.of_rows(self.team, eta, self.block_sums)
-                self.gram.correct(self.loss, rows.scratch, w)
+                self.gram.correct(loss, rows.scratch, w)
                 for j in range(p):
                     for i in range(p):
                         out[(k * p + j) * p * outputs + t * p + i] = out[
@@ -210,5 +213,5 @@ cdef class RowSums(Task):
     def hessian_at(self, const double[:, ::1] b, const double[::1] w, const double[::1] own):
         cdef double[:, ::1] out = np.empty((b.size, b.size))
         with nogil:
-            self.hessian(&b[0, 0], &w[0], &own[0], &out[0, 0])
+            self.hessian(self.loss, &b[0, 0], &w[0], &own[0], &out[0, 0])
         return out.base

@@ -11,7 +11,6 @@ from libc.math cimport INFINITY, fabs, sqrt
 from glmpy.runtime._kernels cimport axpy, copy, dot, fill, largest
 from glmpy.penalty._penalty cimport L1, L2, LOWER, STRICTNESS, UPPER, Group, length, pull
 
-cdef size LARGEST_FACTOR = 3000  # rows: 72 MB
 cdef double DAMPING = 1e-12  # of the diagonal: just above rounding error
 cdef double PROGRESS = 0.3  # of the first residual: enough to tell where the step will go
 # A direction of little curvature can hold most of the gain, and little of the slope.
@@ -89,7 +88,7 @@ cdef class Face(Owner):
             elif iterations >= self._patience:
                 self._patience = min(2 * self._patience, 2000)
                 break
-            elif model.explicit and self._rent > factor_price(f) and f <= LARGEST_FACTOR:
+            elif self._rent > factor_price(f) and f <= model.largest_factor:
                 self._refactor(model)
                 rz = 0
             self._precondition(model, self._residual, self._z)
@@ -190,7 +189,7 @@ cdef class Face(Owner):
             z[i] = self._work[self._position[self.coordinate[i]]]
 
     cdef int _update_factor(self, HessianModel model) except -1 nogil:
-        if not model.explicit or self.count > LARGEST_FACTOR:
+        if not model.explicit or self.count > model.largest_factor:
             self._factored = False
         elif self._rent > factor_price(self.count) or self._factored and not self._follow(model):
             self._refactor(model)

@@ -9,9 +9,11 @@ from glmpy.quadratic._subset cimport column_weighted_axpy, column_weighted_dot
 cdef class HessianModel(Owner):
     cdef WorkingSet ws
     cdef bint explicit   # `entry` works, and the state holds the slopes
+    cdef bint tabled     # explicit, but not dense
     cdef bint rounded    # to float32
     cdef bint tells_curvature  # in `step`
     cdef double work     # the cost of a product with every coordinate
+    cdef size largest_factor  # the most rows of a Cholesky factor that is worth its memory
     cdef size passes     # sweeps and products, for whoever wants to count them
     cdef double* diagonal
     cdef double* state   # H d, in the model's own form

@@ -9,6 +9,7 @@ from glmpy.runtime._kernels cimport Combination, add_term, axpy, begin, carry_on
 from glmpy.runtime._kernels cimport finish, hot, multiply, total, weighted_axpy, weighted_dot
 from glmpy.quadratic._subset cimport Column, column_dot, column_moments
 
+cdef size LARGEST_FACTOR = 3000  # rows: 72 MB
 cdef double CANCELLED = 1e-14  # of a sum of squares: the least that centring can be said to leave
 
 
@@ -69,7 +70,7 @@ cdef class DenseModel(HessianModel):
     """H as a matrix over slots. With several lanes, each output has its own copy of it."""
 
     def __init__(self, WorkingSet ws):
-        self.ws, self.explicit = ws, True
+        self.ws, self.explicit, self.largest_factor = ws, True, LARGEST_FACTOR
 
     cdef int use(
         self, const double* h, size ld, size slots, size lanes, bint by_column

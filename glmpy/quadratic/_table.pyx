@@ -1,0 +1,116 @@
+"""The Hessian of one output as a `Table`, which is mostly zeros until it is centred.
+
+So centring moves the intercept, and that is tracked in a scalar. The state is the table's product
+with the uncentred columns' displacement, then a zero, and then the intercept's displacement. The
+intercept is the empty column at the place of that zero, with a centre of -1.
+"""
+
+from libc.math cimport fabs
+
+from glmpy.penalty._penalty cimport WorkingSet
+from glmpy.runtime._kernels cimport Combination, add_term, begin, finish, hot
+
+cdef double CANCELLED = 1e-14  # of a sum of squares: the least that centring can be said to leave
+cdef size LARGEST_FACTOR = 400  # rows, since each of many fits side by side may keep one
+cdef double SCATTERED = 5  # the cost of an entry of the tail, in entries of the head
+
+
+cdef hot add_columns(
+    TableModel m, double* state, const size* coordinates, size count, const double* v
+) noexcept nogil:
+    cdef const Coordinate* z
+    cdef Combination wide, head
+    cdef double u
+    cdef size i
+    begin(&wide, m._order, state)
+    begin(&head, m._depth, state)
+    for i in range(count):
+        if v[i] == 0:
+            continue
+        z = &m._coordinate[coordinates[i]]
+        u = v[i] * z.scale
+        state[m._order + 1] -= u * z.centre
+        if z.place < m._depth:
+            add_term(&wide, u, m._wide + z.place * m._order)
+        elif z.place < m._order:
+            add_term(&head, u, m._head + z.place * m._depth)
+            add_tail(m, state, z.place, u)
+    finish(&wide)
+    finish(&head)
+
+
+cdef class TableModel(HessianModel):
+    def __init__(self, WorkingSet ws):
+        self.ws, self.explicit, self.tabled, self.largest_factor = ws, True, True, LARGEST_FACTOR
+
+    cdef int use(self, table) except -1:
+        cdef const double[:, ::1] head = table.head, wide = table.wide
+        cdef const int32_t[::1] start = table.tail.indptr, index = table.tail.indices
+        cdef const double[::1] value = table.tail.data
+        cdef const size[::1] place = table.place
+        cdef Coordinate* z
+        cdef double square
+        cdef size c, j
+        self._table, self._head, self._wide, self._start = table, &head[0, 0], &wide[0, 0], &start[0]
+        if value.shape[0]:
+            self._index, self._value = &index[0], &value[0]
+        self._order, self._depth = head.shape[0], head.shape[1]
+        self.work = 2 * self._order * self._depth + SCATTERED * (value.shape[0] + 8 * self._order)
+        self._resize(self._order + 2)
+        self.reserve(&self._coordinate, self.ws.capacity, sizeof(Coordinate))
+        for c in range(self.ws.count):
+            z, j = &self._coordinate[c], self.ws.column[c]
+            z.place, z.scale = place[j] if j else self._order, self.ws.penalty.scale[j]
+            z.centre = self.ws.penalty.centre[j] if j else -1
+            z.tilt = self._raw(z.place, 0) - z.centre * self._raw(0, 0)
+            square = z.scale * z.scale * self._raw(z.place, z.place)
+            self.diagonal[c] = max(self.entry(c, c), CANCELLED * square)
+        return 0
+
+    cdef double _raw(self, size a, size b) noexcept nogil:
+        a, b = max(a, b), min(a, b)
+        if a == self._order:
+            return 0
+        if b < self._depth:
+            return self._head[a * self._depth + b]
+        a, b = a - self._depth, b - self._depth
+        cdef size low = self._start[a], high = self._start[a + 1], middle
+        while low < high:
+            middle = (low + high) // 2
+            if self._index[middle] == b:
+                return self._value[middle]
+            low, high = (middle + 1, high) if self._index[middle] < b else (low, middle)
+        return 0
+
+    cdef double entry(self, size a, size b) noexcept nogil:
+        cdef const Coordinate* y = &self._coordinate[a]
+        cdef const Coordinate* z = &self._coordinate[b]
+        return y.scale * z.scale * (
+            self._raw(y.place, z.place) - y.centre * self._raw(z.place, 0) - z.centre * y.tilt
+        )
+
+    cdef void add(
+        self, double* state, const size* coordinates, size count, const double* v
+    ) noexcept nogil:
+        add_columns(self, state, coordinates, count, v)
+
+    cdef void read(
+        self, const double* state, const size* coordinates, size count, double* out
+    ) noexcept nogil:
+        cdef size i
+        for i in range(count):
+            out[i] = table_slope(self, state, coordinates[i])
+
+    cdef double bound(self, size first, size count) noexcept nogil:
+        """Gershgorin's, on the uncentred columns if that is less: they are mostly disjoint."""
+        cdef double raw = 0, trace = 0, away = 0, row, corner = self._raw(0, 0)
+        cdef const Coordinate* z = self._coordinate + first
+        cdef size a, b
+        for a in range(count):
+            trace += self.diagonal[first + a]
+            away += (z[a].scale * z[a].tilt) ** 2 / corner
+            row = 0
+            for b in range(count):
+                row += z[a].scale * z[b].scale * fabs(self._raw(z[a].place, z[b].place))
+            raw = max(raw, row)
+        return min(trace, raw + away)
