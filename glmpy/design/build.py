@@ -13,6 +13,7 @@ from glmpy.design.terms import Piece, Run, Term
 from glmpy.errors import GlmpyError
 from glmpy.formula.evaluate import Scope
 from glmpy.frames.tables import Table
+from glmpy.matrix.coded import Codes
 from glmpy.matrix.design import Block, Design, Mapped
 from glmpy.runtime.arrays import Floats
 
@@ -82,6 +83,8 @@ def tamed(
     idle = np.flatnonzero(weights == 0)
 
     def tame(block: Block) -> Block:
+        if isinstance(block, Codes):
+            return block
         dense = isinstance(block, np.ndarray)
         sizes = np.abs(block[idle] if dense else block[idle].data)
         if not ((sizes > np.float64(_WILD)) & (sizes < np.inf)).any():

@@ -7,10 +7,13 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 
+from glmpy.matrix import coded
 from glmpy.matrix.design import Block, Design
 from glmpy.runtime.arrays import Codes, Floats, Indices
 
 _TINY = 200_000  # entries; below this, sparsity and views cost more than they save
+_FEW_CELLS = 20_000  # the same for codes, which cost less
+_LEAST_CODED = 3  # columns
 _DENSE_ENOUGH = 8  # columns for each non-zero of a row
 _FIRST = np.zeros(1, np.intp)
 
@@ -22,9 +25,17 @@ class Cells(NamedTuple):
     codes: Codes | None  # -1 for a row of zeros; None if there is no factor, as if all were 0
     values: Floats | None = None  # None if there are only factors, as if all were 1
     pattern: Indices = _FIRST
+    steps: bool = False  # a row has ones in all the columns up to its code
+
+    def without_steps(self) -> Cells:
+        if not self.steps:
+            return self
+        return Cells(self.width, None, _coded(self).toarray(), np.arange(self.width))
 
     def times(self, other: Cells) -> Cells:
         """The row-wise product, in which this one's columns vary fastest."""
+        if self.steps or other.steps:
+            return self.without_steps().times(other.without_steps())
         codes, values = self.codes, self.values
         if other.codes is not None:
             own = 0 if codes is None else codes
@@ -43,14 +54,11 @@ def stored(cells: Cells) -> Block:
     if cells.codes is None:
         return cells.values
     n_rows, width = len(cells.codes), cells.width
-    if cells.values is None and n_rows * width <= _TINY:
-        return np.equal.outer(cells.codes, np.arange(width)).astype(np.float64)
-    columns = np.maximum(cells.codes, 0)[:, None]
-    if cells.values is not None:
-        columns = columns + cells.pattern
-    present = (cells.codes >= 0)[:, None]
+    if cells.values is None:
+        return _coded(cells) if _is_coded(n_rows, width) else _coded(cells).toarray()
+    columns = np.maximum(cells.codes, 0)[:, None] + cells.pattern
     with np.errstate(invalid="ignore"):
-        values = present.astype(np.float64) if cells.values is None else present * cells.values
+        values = (cells.codes >= 0)[:, None] * cells.values
     build = _dense if _is_dense(n_rows, width, len(cells.pattern)) else _sparse
     return build(columns, values, width)
 
@@ -61,6 +69,15 @@ def stored_bytes(n_rows: int, width: int, nonzeros: int) -> int:
         return 8 * n_rows * width
     # Even an empty column has a coefficient, a scale and a name.
     return n_rows * (12 * nonzeros + 4) + 100 * width
+
+
+def _is_coded(n_rows: int, width: int) -> bool:
+    return width >= _LEAST_CODED and (n_rows * width > _FEW_CELLS or n_rows > _FEW_CELLS / 20)
+
+
+def _coded(cells: Cells) -> coded.Codes:
+    assert cells.codes is not None
+    return coded.Codes(cells.codes.astype(np.int32, copy=False), cells.width, cells.steps)
 
 
 def _is_dense(n_rows: int, width: int, nonzeros: int) -> bool:

@@ -199,6 +199,7 @@ class Steps:
 
     @property
     def nonzeros(self) -> int:
+        """In an interaction. Alone, steps are stored as codes."""
         return self.width
 
     @property
@@ -225,7 +226,7 @@ class Steps:
         """
         assert self.factor is not None and self.factor.weights is not None
         count = len(self.factor.levels.present)
-        known = step_columns(np.searchsorted(self.breaks, np.arange(count)), self.width)
+        known = np.greater.outer(self._level_bins, np.arange(self.width))
         average = np.average(known, axis=0, weights=self.factor.weights[:count])
         placeless = len(self.factor.levels) - count + 1
         return np.vstack([known, *[average] * placeless, np.zeros(self.width)])
@@ -239,15 +240,16 @@ class Steps:
 
     def cells(self, scope: Scope) -> Cells:
         if self.factor is None:
-            values = step_columns(self.bins(scope), self.width)
-        else:
-            values = self.coding[self.factor.codes(scope)]
-        return Cells(self.width, None, values, np.arange(self.width))
+            return Cells(self.width, self.bins(scope) - 1, steps=True)
+        codes = self.factor.codes(scope)
+        if ((codes >= 0) & (codes < len(self.factor.levels.present))).all():
+            return Cells(self.width, self._level_bins[codes] - 1, steps=True)
+        return Cells(self.width, None, self.coding[codes], np.arange(self.width))
 
-
-def step_columns(bins: Codes, width: int) -> Floats:
-    """A row in bin k has a 1 in each of its first k columns."""
-    return np.less.outer(np.arange(width), bins).astype(np.float64).T
+    @cached_property
+    def _level_bins(self) -> Codes:
+        assert self.factor is not None
+        return np.searchsorted(self.breaks, np.arange(len(self.factor.levels.present)))
 
 
 Variable = Numbers | Factor | Steps
@@ -284,7 +286,9 @@ class Term:
         return [":".join(reversed(parts)) for parts in itertools.product(*names)]
 
     def n_bytes(self, n_rows: int) -> int:
-        return stored_bytes(n_rows, self.width, math.prod(v.nonzeros for v in self.variables))
+        alone = len(self.variables) == 1 and isinstance(self.variables[0], Steps)
+        nonzeros = 1 if alone else math.prod(v.nonzeros for v in self.variables)
+        return stored_bytes(n_rows, self.width, nonzeros)
 
     def mapping(self, scope: Scope) -> Any:
         """The term's own columns in terms of those that `blocks` gave."""

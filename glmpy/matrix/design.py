@@ -10,6 +10,7 @@ import numpy as np
 
 from glmpy.matrix.blocks import Block, Storage
 from glmpy.matrix.coded import Coded
+from glmpy.matrix.content import compacted
 from glmpy.matrix.dense import Dense
 from glmpy.matrix.sparse import Sparse
 from glmpy.runtime._team import Team
@@ -83,6 +84,16 @@ class Design:
                 blocks = [block for block, own in zip(self.blocks, held, strict=True) if own]
                 parts.append((kind(self.n_rows, blocks), columns[np.repeat(held, widths)]))
         return parts
+
+    @cached_property
+    def _compacted(self) -> Design | None:
+        found = compacted(self.n_rows, self.blocks) if self.order is None else None
+        return found and Design(self.n_rows, found[0], order=found[1])
+
+    @property
+    def by_content(self) -> Design:
+        """The same columns, stored sparse where they are mostly zeros, if that pays."""
+        return self._compacted or self
 
     def link(self, columns: Indices, b: Floats, rows: Indices | None, team: Team) -> Floats:
         """(X[rows, columns] @ b).T, for all rows if `rows` is None. `columns` ascend."""

@@ -5,7 +5,12 @@ from glmpy.runtime.arrays import Floats
 
 class Point:
     def __init__(
-        self, penalty: Penalty, w: Floats | None = None, sample: int = 0, kin: int = 0, loss: Loss | None = None
+        self,
+        penalty: Penalty,
+        w: Floats | None = None,
+        sample: int = 0,
+        kin: int = 0,
+        loss: Loss | None = None,
     ) -> None: ...
 
 class GramPoint(Point):

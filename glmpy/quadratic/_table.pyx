@@ -51,7 +51,8 @@ cdef class TableModel(HessianModel):
         cdef Coordinate* z
         cdef double square
         cdef size c, j
-        self._table, self._head, self._wide, self._start = table, &head[0, 0], &wide[0, 0], &start[0]
+        self._table, self._start = table, &start[0]
+        self._head, self._wide = &head[0, 0], &wide[0, 0]
         if value.shape[0]:
             self._index, self._value = &index[0], &value[0]
         self._order, self._depth = head.shape[0], head.shape[1]

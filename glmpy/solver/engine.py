@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -17,33 +17,15 @@ from glmpy.model.coefficients import OK, Coefficients
 from glmpy.runtime._team import Team
 from glmpy.runtime.parallel import Workers
 from glmpy.solver import relax
+from glmpy.solver.choice import cheapest_route
 from glmpy.solver.gram import GramRoute
-from glmpy.solver.passes import ColumnRoute, RowRoute
+from glmpy.solver.passes import ColumnRoute, RowRoute, TableRoute
 from glmpy.solver.problem import ALL_ROWS, PathJob, Problem, Split
 from glmpy.solver.references import referenced
 from glmpy.solver.route import Route
 from glmpy.solver.training_set import TrainingSet
 
-RouteName = Literal["gram", "rows", "columns"]
 _SPARE_NUMBERS = 12e6  # what may be kept beside the design even when that is small
-
-
-def cheapest_route(problem: Problem, design: Design, grams: int, fits: float) -> RouteName:
-    """The cost rule, counted in array elements read; a multiply-add inside BLAS is 1/8 of one.
-
-    A square matrix over all columns pays when it is small beside the design. Least squares must
-    also repay the `grams` passes that build it, out of about 3 passes saved for each of its fits.
-    """
-    n, p, outputs = design.n_rows, design.n_columns + 1, problem.outputs
-    stored = design.stored + n
-    if not problem.family.least_squares:
-        # Without a stored Hessian, coupled classes are several times slower.
-        order, tall = p * outputs, (3 if outputs == 1 else 1.5) * p * p <= stored
-        return "rows" if order <= 48 or (order <= 2000 and tall) else "columns"
-    if p > 64 and (p > n or p * p > min(2 * stored, max(4e6, stored / 4))):
-        return "columns"
-    building = grams * stored * (2 + stored / n / 16)
-    return "gram" if building < (3 * fits + 20) * outputs * stored else "columns"
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +53,7 @@ class Engine:
         if isinstance(data, Stream):
             self.partitions, self.learns, self.keeps, self.pass_work = partitions, False, True, 1e12
             return
-        design, count = data.design, len(splits)
+        design, count = data.design.by_content, len(splits)
         spare = max(_SPARE_NUMBERS, design.stored / 3)
         square = (design.n_columns + problem.outputs + 1) ** 2
         cells = sum(partition.cells for partition in partitions)
@@ -134,7 +116,9 @@ class Engine:
     def _route_of(self, design: Design, split: Split, team: Team) -> Route:
         """One whose columns are stored to suit the split's training rows."""
         problem, data = self.problem, self.problem.dataset
-        w = split.weights(data)
+        design, w = design.by_content, split.weights(data)
+        if self.name == "table":
+            return TableRoute(problem, design, w, team)
         if self.name == "gram":
             shared = split.partition is None
             partitions, weighs = self.partitions if shared else [], data.weighted or not shared

@@ -13,10 +13,11 @@ from glmpy.matrix._matrix import Matrix
 from glmpy.matrix._sketch import Sketch
 from glmpy.matrix.design import Design
 from glmpy.matrix.layout import Layout, typical_rows
+from glmpy.matrix.table import Tabulator, outline
 from glmpy.model.coefficients import Coefficients
 from glmpy.newton._columns import ColumnObjective
 from glmpy.newton._objective import Objective, Point
-from glmpy.newton._rows import RowObjective
+from glmpy.newton._rows import RowObjective, TableObjective
 from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats, Indices
 from glmpy.solver import lanczos, ridge
@@ -26,6 +27,7 @@ from glmpy.solver.route import Route, SequenceRequest, needs_bottom, numbered
 from glmpy.solver.separation import flat_direction
 from glmpy.solver.training_set import TrainingSet, far_from_zero
 
+_ROOM = 6e6  # numbers, for the fits that advance together
 _MOST_CHECKED = 2000  # coefficients, past which a Hessian's eigenvalues cost more than the fit
 
 
@@ -108,23 +110,50 @@ class PackedRoute(Route):
 
 
 class RowRoute(PackedRoute):
-    """Tall GLMs: the fits of many folds and alphas share each pass over the rows."""
+    """Tall problems: the fits of many folds and alphas share each pass over the rows."""
 
     def __init__(self, problem: Problem, design: Design, w: Floats, team: Team) -> None:
         super().__init__(problem, design, w, team, by_row=True)
         self.w = w / w.sum()
-        numbers = 2.5 * (self.matrix.p * problem.outputs) ** 2
-        numbers += 0 if self.loss.rowwise else 2 * design.n_rows
-        self.batch = int(np.clip(max(6e6, design.stored / 8) // numbers, 1, 36))
+        self.batch = int(np.clip(max(_ROOM, design.stored / 8) // self._numbers(), 1, 36))
+
+    def _numbers(self) -> float:
+        """That each fit holds."""
+        rowwise = self.problem.family.least_squares or self.loss.rowwise
+        return 2.5 * (self.matrix.p * self.problem.outputs) ** 2 + 2 * self.matrix.n * (not rowwise)
 
     def objective(
         self, plans: Sequence[SequenceRequest], team: Team
     ) -> tuple[Objective, list[Point]]:
         kins = numbered([plan.kin for plan in plans])
         w = plans[0].sample.w if len({plan.sample for plan in plans}) == 1 else self.w
-        objective = RowObjective(self.matrix, self.loss, w, len(plans), max(kins) + 1, team)
-        pairs = zip(plans, kins, strict=True)
-        return objective, [Point(plan.penalty, plan.sample.w, 0, kin) for plan, kin in pairs]
+        shape = self.matrix, plans[0].sample.data, w, len(plans), max(kins) + 1, team
+        return RowObjective(*shape), _points(plans, kins)
+
+
+class TableRoute(RowRoute):
+    """The same where Hessians are mostly zeros. Thin levels make each fold's its own."""
+
+    def __init__(self, problem: Problem, design: Design, w: Floats, team: Team) -> None:
+        head, self.cost = outline(design)
+        super().__init__(problem, design, w, team)
+        self.tabulate = Tabulator(self.columns, self.matrix, head)
+
+    def _numbers(self) -> float:
+        return self.cost / 2 + 60 * self.matrix.p
+
+    def objective(
+        self, plans: Sequence[SequenceRequest], team: Team
+    ) -> tuple[Objective, list[Point]]:
+        quadratic = self.problem.family.least_squares
+        kins = numbered([plan.sample for plan in plans]) if quadratic else range(len(plans))
+        shape = self.matrix, plans[0].sample.data, None, len(plans), max(kins) + 1, team
+        return TableObjective(*shape, self.tabulate, self.cost), _points(plans, kins)
+
+
+def _points(plans: Sequence[SequenceRequest], kins: Sequence[int]) -> list[Point]:
+    pairs = zip(plans, kins, strict=True)
+    return [Point(plan.penalty, plan.sample.w, 0, kin, plan.sample.data) for plan, kin in pairs]
 
 
 class ColumnRoute(PackedRoute):

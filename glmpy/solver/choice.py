@@ -1,0 +1,46 @@
+"""Which route suits a problem. Costs are in dense array elements read."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import numpy as np
+
+from glmpy.matrix.coded import Codes
+from glmpy.matrix.content import SCATTERED
+from glmpy.matrix.design import Block, Design
+from glmpy.matrix.table import outline
+from glmpy.solver.problem import Problem
+
+RouteName = Literal["gram", "rows", "table", "columns"]
+_BLAS = 16  # multiply-adds inside BLAS for each element read
+_ALWAYS_SQUARE, _NEVER_SQUARE = 48, 2000  # coefficients in a GLM's dense Hessian
+_LEAST_TABLED = 200  # columns
+
+
+def cheapest_route(problem: Problem, design: Design, grams: int, fits: float) -> RouteName:
+    """A square matrix over all columns pays when a sweep over it is cheaper than one through X.
+
+    Least squares must also repay the `grams` passes that build it, out of about 3 passes saved
+    for each of its fits.
+    """
+    n, p, outputs = design.n_rows, design.n_columns + 1, problem.outputs
+    stored, through = design.stored + n, n + sum(map(_sweep_cost, design.blocks))
+    tabled = p >= _LEAST_TABLED and outputs == 1 and not (design.is_dense or problem.is_cox)
+    if tabled and outline(design).cost <= min(p * p / 2, through):
+        return "table"
+    if not problem.family.least_squares:
+        # Without a stored Hessian, coupled classes are several times slower.
+        order, tall = p * outputs, (3 if outputs == 1 else 1.5) * p * p <= through
+        square = order <= _ALWAYS_SQUARE or (order <= _NEVER_SQUARE and tall)
+        return "rows" if square else "columns"
+    if p > 64 and (p > n or p * p > min(2 * through, max(4e6, stored / 4))):
+        return "columns"
+    building = grams * stored * (2 + stored / n / _BLAS)
+    return "gram" if building < (3 * fits + 20) * outputs * stored else "columns"
+
+
+def _sweep_cost(block: Block) -> float:
+    if isinstance(block, np.ndarray) or (isinstance(block, Codes) and block.steps):
+        return block.shape[0] * block.shape[1]
+    return SCATTERED * block.size
