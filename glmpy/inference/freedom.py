@@ -18,7 +18,7 @@ from glmpy.inference.rows import summed
 from glmpy.matrix._matrix import Matrix
 from glmpy.model.coefficients import LINKS_AT_ONCE, Coefficients
 from glmpy.model.path import FittedPath
-from glmpy.newton._rows import RowSums
+from glmpy.newton._sums import RowSums
 from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats, Indices, Mask
 from glmpy.runtime.parallel import Workers
