@@ -20,6 +20,7 @@ from glmpy.runtime.arrays import Floats
 # Paul Tol's muted scheme, which readers with colour blindness can tell apart.
 COLOURS = ("#332288", "#CC6677", "#117733", "#882255", "#44AA99", "#999933", "#AA4499", "#88CCEE")
 BLUE, RED, GREY = "#0072B2", "#D55E00", "#8c8c8c"
+MARGIN = 0.05  # of a range of values, on either side
 SMALL = 8.5  # points
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 ALPHA, LAMBDA, GAMMA = r"$\alpha$", r"$\lambda$", r"$\gamma$"

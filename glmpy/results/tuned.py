@@ -21,6 +21,7 @@ from glmpy.results.base import Default, Which
 from glmpy.results.fit import GlmnetFit
 from glmpy.results.held_out import held_out_predictions
 from glmpy.results.methods import Methods
+from glmpy.runtime.arrays import Floats
 from glmpy.runtime.checks import choice, fraction, numbers
 from glmpy.solver.lambdas import is_one
 from glmpy.summary import Summary, of_tuning
@@ -104,6 +105,13 @@ class CVGlmnetFit(Tuning, Methods):
             sds = spreads_if_known(Parts.of(self.model_of(self.best)), self._rows)
             noted = self if np.isnan(sds).any() else replace(self, spreads=sds)
         return Tuning.without_data(noted)
+
+    def _spreads(self, parts: Parts) -> Floats:
+        if self.spreads is not None:
+            best = Parts.of(self.model_of(self.best))
+            if np.array_equal(parts.coefficients, best.coefficients):
+                return self.spreads
+        return super()._spreads(parts)
 
     def _held_out(
         self, s: Which, alpha: float | None, gamma: float | None
