@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,10 @@ from glmpy.reports.calibration import CalibrationTable
 
 
 def calibration(table: CalibrationTable, ax: Axes | None) -> Axes:
+    if table.tau is not None:  # a quantile is right if it has the right share of outcomes below it
+        shares = table.frame.with_columns(observed="below", expected=table.tau)
+        by = table.by or "Bin of the prediction"
+        table = replace(table, frame=shares, by=by, quantity="share at or below the prediction")
     frame = table.frame
     outputs = frame.partition_by("response") if "response" in frame else [frame]
     return (_on_diagonal if table.by is None else _along_column)(table, outputs, ax)
@@ -47,7 +52,9 @@ def _along_column(table: CalibrationTable, outputs: list[pl.DataFrame], ax: Axes
     for k, rows in enumerate(outputs):
         colours = [COLOURS[k % len(COLOURS)]] * 2 if len(outputs) > 1 else [BLUE, RED]
         (dots,) = ax.plot(x, rows["observed"], "o", color=colours[0], ms=size)
-        (line,) = ax.plot(x[order], rows["expected"][order], "_-", color=colours[1], lw=1.3)
+        (line,) = ax.plot(
+            x[order], rows["expected"][order], "-" if len(x) > 1 else "_", color=colours[1], lw=1.3
+        )
         name = f"{canvas.short(rows['response'][0])}, " if "response" in rows else ""
         entries += [(dots, f"{name}observed"), (line, f"{name}expected")]
     levels.weight_bars(ax, x, first["weight"].to_numpy())

@@ -32,18 +32,24 @@ _ONE_ROW = 3  # panels that stand side by side on a page
 
 def axes(ax: Axes | None, width: float = 6.8, height: float = 4.4) -> Axes:
     """A figure of our own is styled; a user's is left as it is."""
-    return panels(1, width, height)[0] if ax is None else ax
+    return panels([1], width, height)[0] if ax is None else ax
 
 
-def panels(count: int, width: float, height: float) -> list[Axes]:
-    """So many Axes of about this size, in a grid that is about square."""
+def panels(spans: Sequence[int], width: float, height: float) -> list[Axes]:
+    """Axes of about this size, or some times as wide, in a grid that is about square."""
     from matplotlib import pyplot
 
-    across = count if count <= _ONE_ROW else int(np.ceil(np.sqrt(count)))
-    down = -(-count // across)
-    figure = pyplot.figure(figsize=(across * width, down * height), layout="constrained")
-    grid = figure.add_gridspec(down, across)
-    return [_styled(figure.add_subplot(grid[k])) for k in range(count)]
+    cells = sum(spans)
+    across = cells if cells <= _ONE_ROW else max(int(np.ceil(np.sqrt(cells))), *spans)
+    places, row, column = [], 0, 0
+    for span in spans:
+        if column + span > across:
+            row, column = row + 1, 0
+        places.append((row, slice(column, column + span)))
+        column += span
+    figure = pyplot.figure(figsize=(across * width, (row + 1) * height), layout="constrained")
+    grid = figure.add_gridspec(row + 1, across)
+    return [_styled(figure.add_subplot(grid[place])) for place in places]
 
 
 def _styled(ax: Axes) -> Axes:

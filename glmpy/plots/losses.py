@@ -13,12 +13,19 @@ from matplotlib.patches import Patch
 
 from glmpy.model.tuning import Nesting, Tuning
 from glmpy.plots import canvas
-from glmpy.plots.canvas import ALPHA, BLUE, GAMMA, GREY, LAMBDA, PLAIN, RED
+from glmpy.plots.canvas import ALPHA, BLUE, GAMMA, GREY, LAMBDA, MARGIN, PLAIN, RED
 from glmpy.runtime.arrays import Floats
 
 _MOST_TICKS = 12
 _REACH, _ERRORS = 1.25, 6  # shown past the best: times the gap to the null model, or errors
 _FAILED = "#c8c8c8"
+_SHADES = 0.05, 0.85  # of the colour map, whose last yellows vanish on white
+_MOST_DOTS = 20  # lambdas on a curve that are each marked
+_STEEP = 8  # the worst loss over the best, from which the scale is logarithmic
+_LOG_MARGIN = 1.15
+_ALPHAS_APART = 0.08  # closer ticks would overprint
+_FLAT_SPAN = 1e-3  # of the loss: the colours' range where all candidates tie
+_WIDEST_CELL = 0.1  # of the axis, for a cell at the end of a row
 
 
 def _measure(cv: Tuning) -> str:
@@ -48,11 +55,11 @@ def curves(cv: Tuning, ax: Axes | None) -> Axes:
         shown = [(cv.curves[0], blend) for blend in range(len(cv.curves[0].gammas))]
     canvas.lambda_axis(ax, np.concatenate([curve.lambdas for curve, _ in shown]))
     entries: list[Any] = []
-    colours = colormaps["viridis"](np.linspace(0.05, 0.85, len(shown)))
+    colours = colormaps["viridis"](np.linspace(*_SHADES, len(shown)))
     for rank, (curve, blend) in enumerate(shown):
         cvm, cvsd = (_finite(values[blend]) for values in curve.estimates)
         name = f"{ALPHA} = {curve.alpha:g}" + f", {GAMMA} = {curve.gammas[blend]:g}" * relaxed
-        dots: Any = {"marker": "o", "ms": 3} if len(cvm) <= 20 else {}
+        dots: Any = {"marker": "o", "ms": 3} if len(cvm) <= _MOST_DOTS else {}
         won = (curve.alpha, blend) == (best.alpha, best.blend)
         style: Any = {"color": colours[rank], "lw": 1.1}
         if won:
@@ -79,12 +86,12 @@ def _loss_axis(ax: Axes, cv: Tuning) -> None:
     """Logarithmic if the loss falls so far that its minimum would be lost in the floor."""
     sign, error = cv.curves[0].sign, np.nan_to_num(cv.best.cvsd)
     low, high = sorted((cv.best.cvm - sign * error, _worst_shown(cv) + sign * error))
-    if sign > 0 and low > 0 and high > 8 * low:
+    if sign > 0 and low > 0 and high > _STEEP * low:
         ax.set_yscale("log")
         canvas.plain_log_ticks(ax.yaxis, np.log10(high / low))
-        ax.set_ylim(low / 1.15, high * 1.15)
+        ax.set_ylim(low / _LOG_MARGIN, high * _LOG_MARGIN)
     elif high > low:
-        ax.set_ylim(low - 0.05 * (high - low), high + 0.05 * (high - low))
+        ax.set_ylim(low - MARGIN * (high - low), high + MARGIN * (high - low))
     ax.set_ylabel(_measure(cv), **PLAIN)
 
 
@@ -101,7 +108,7 @@ def by_alpha(cv: Tuning, ax: Axes | None) -> Axes:
     entries.append((ax.plot(cv.alpha, cv.best.cvm, "o", color=RED, ms=8)[0], "selected"))
     for alpha in alphas[np.isnan(cvm)]:
         ax.text(alpha, 0.03, "failed", transform=ax.get_xaxis_transform(), ha="center", color=GREY)
-    if np.diff(alphas).min(initial=1) >= 0.08:
+    if np.diff(alphas).min(initial=1) >= _ALPHAS_APART:
         ax.set_xticks(alphas, [f"{alpha:g}" for alpha in alphas])
     ax.set_xlim(-0.06, 1.06)
     ax.set_xlabel(f"{ALPHA} (0 is ridge, 1 is the lasso)")
@@ -123,7 +130,7 @@ def surface(cv: Tuning, ax: Axes | None) -> Axes:
     ]
     canvas.lambda_axis(ax, np.concatenate(rows), f"{LAMBDA}, as a fraction of its path's start")
     best, worst = cv.best.cvm, _worst_shown(cv)
-    span = worst - best or sign * 1e-3 * (abs(best) or 1)
+    span = worst - best or sign * _FLAT_SPAN * (abs(best) or 1)
 
     # A square root spends the colours near the best loss, where the choice is made.
     def forward(loss: Any) -> Any:
@@ -177,7 +184,7 @@ def surface(cv: Tuning, ax: Axes | None) -> Axes:
 def _edges(ax: Axes, centres: Floats) -> Floats:
     """Of cells around descending centres, halfway between them on the axis's own scale."""
     scale = ax.xaxis.get_transform()
-    at, widest = scale.transform(centres), 0.1 * np.ptp(scale.transform(np.array(ax.get_xlim())))
+    at, widest = scale.transform(centres), _WIDEST_CELL * np.ptp(scale.transform(ax.get_xlim()))
     first, last = np.minimum(-np.diff(at)[[0, -1]], widest) if len(at) > 1 else (widest, widest)
     padded = np.r_[at[0] + first, at, at[-1] - last]
     return scale.inverted().transform((padded[1:] + padded[:-1]) / 2)

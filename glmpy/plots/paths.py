@@ -16,6 +16,9 @@ from glmpy.runtime.arrays import Floats
 from glmpy.runtime.checks import choice
 
 _MOST_LABELS = 12
+_UNDER_AXIS = 4.2  # lines of small text that the ticks and the label take
+_MARGIN = 0.01  # of the horizontal range, so that a line's end is near its name
+_NAMES_AT = 1.04  # of the Axes' width
 _VECTOR_LINES = 2000  # more than this would swell a PDF for no gain
 
 
@@ -26,7 +29,8 @@ def path(fit: FittedPath, xvar: str, ax: Axes | None) -> Axes:
 
 def selected_path(cv: Tuning, ax: Axes | None) -> Axes:
     ax = _draw(cv.fit, "lambda", canvas.axes(ax), cv.gamma_min, cv.best.index)
-    canvas.legend(ax, canvas.mark_lambdas(ax, cv), loc="upper left")
+    below: Any = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": _UNDER_AXIS}
+    canvas.legend(ax, canvas.mark_lambdas(ax, cv), ncols=2, **below)
     return ax
 
 
@@ -43,11 +47,11 @@ def _draw(fit: FittedPath, xvar: str, ax: Axes, gamma: float, judged_at: int) ->
     sizes, lines = np.abs(lines[:, judged_at]), lines[:, solved]
     if xvar == "lambda":
         x = fit.lambdas[solved]
-        canvas.lambda_axis(ax, fit.lambdas, margin=0.01)
+        canvas.lambda_axis(ax, fit.lambdas, margin=_MARGIN)
     else:
         x = np.abs(lines).sum(axis=0) if xvar == "norm" else fit.dev_ratio[solved]
         ax.set_xlabel("L1 norm" if xvar == "norm" else "Fraction of deviance explained")
-        room = 0.01 * np.ptp(x) or 0.1 * x[0] or 1
+        room = _MARGIN * np.ptp(x) or 0.1 * x[0] or 1
         ax.set_xlim(x.min() - room, x.max() + room)
 
     most = min(_MOST_LABELS, canvas.lines_that_fit(ax, 2.0))
@@ -59,7 +63,7 @@ def _draw(fit: FittedPath, xvar: str, ax: Axes, gamma: float, judged_at: int) ->
     _lines(ax, x, rest, [GREY], lw=0.6, alpha=0.45, rasterized=len(rest) > _VECTOR_LINES)
     _lines(ax, x, lines[leading], colours, lw=1.5)
     low, high = lines.min(initial=0), lines.max(initial=0)
-    room = 0.05 * (high - low) or 1
+    room = canvas.MARGIN * (high - low) or 1
     ax.set_ylim(low - room, high + room)
 
     names = [canvas.coefficient_name(fit, fits.columns[columns[k]], outputs[k]) for k in leading]
@@ -90,7 +94,7 @@ def _name_ends(ax: Axes, x: float, ends: Floats, names: list[str], colours: list
         ax.annotate(
             name,
             (x, end),
-            (1.04, height),
+            (_NAMES_AT, height),
             textcoords="axes fraction",
             va="center",
             fontsize=SMALL,

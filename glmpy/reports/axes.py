@@ -19,6 +19,7 @@ from glmpy.frames.tables import Table
 from glmpy.reports.points import Ranges
 from glmpy.runtime.arrays import Codes, Floats, Mask
 
+_BULK = 2  # standard deviations either side of the mean, which hold most rows
 _FEW_VALUES = 5  # an input with more is held at its mean, and a standard deviation either side
 
 
@@ -40,12 +41,29 @@ class Input:
     def __add__(self, other: Input) -> Input:
         return Input(self.node, self.ranges + other.ranges, self.sums + other.sums)
 
+    @property
+    def moments(self) -> tuple[float, float]:
+        """The mean, and a standard deviation that is never 0."""
+        _, mean, square = self.sums / self.sums[0]
+        return mean, np.sqrt(max(square - mean**2, 0)) or self.ranges.steps[0]
+
+    def points(self) -> Floats:
+        """Even over the range, and closer where the rows are if a long tail takes most of it."""
+        ranges, (mean, sd) = self.ranges, self.moments
+        ends = mean + _BULK * sd * np.array([-1, 1])
+        low, high = (np.rint(ends) if ranges.whole[0] else ends).clip(ranges.low, ranges.high)
+        even, bulk = ranges.points, Ranges(np.r_[low], np.r_[high], ranges.whole)
+        if 2 * bulk.steps[0] > ranges.steps[0]:
+            return even
+        apart = (even < low - bulk.steps) | (even > high + bulk.steps)
+        apart[[0, -1]] = True
+        return np.union1d(even[apart], bulk.points)
+
     def held(self) -> Floats:
         """A few round and typical values."""
-        ranges, (_, mean, square) = self.ranges, self.sums / self.sums[0]
+        ranges, (mean, sd) = self.ranges, self.moments
         if ranges.counts[0] <= _FEW_VALUES:
             return ranges.points
-        sd = np.sqrt(max(square - mean**2, 0)) or ranges.steps[0]
         decimals = 1 - int(np.floor(np.log10(sd)))
         values = np.round(mean + sd * np.array([-1, 0, 1]), decimals)
         return np.unique(values.clip(ranges.low, ranges.high))
@@ -137,7 +155,7 @@ class Points(Axis):
 
     @classmethod
     def along(cls, found: Input) -> Points:
-        points = found.ranges.points
+        points = found.points()
         return cls(None, points, found.node, points)
 
     @classmethod

@@ -12,6 +12,7 @@ from glmpy.design import Dataset
 from glmpy.design.survival import rounding
 from glmpy.errors import GlmpyError
 from glmpy.families.base import BaseFamily
+from glmpy.families.robust import Quantile
 from glmpy.formula.grouping import written
 from glmpy.frames.convert import null_rows, to_floats, unnamed
 from glmpy.frames.factors import Distinct
@@ -33,6 +34,7 @@ class CalibrationTable:
     by: str | None  # what the bins are of, if not of the prediction
     ordered: bool  # whether those values have an order of their own
     quantity: str  # what is observed and expected
+    tau: float | None  # for a quantile, what the frame's share of outcomes `below` should be
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +81,7 @@ def calibration_table(
         y, mu, w = y / exposure[rows], mu / exposure[rows], w * exposure[rows]
     groups = None if by is None else _groups(by.gather(rows), w, bins)
 
-    frames = []
+    frames, tau = [], family.tau if isinstance(family, Quantile) else None
     for output, expected in enumerate(mu):
         codes, labels = groups or _numbered(expected, w, bins)
         weight = np.bincount(codes, w)
@@ -89,6 +91,8 @@ def calibration_table(
             observed = observed_risks(y, w, codes, time)
         columns: dict[str, Any] = {"bin": labels, "weight": weight, "observed": observed}
         columns["expected"] = np.bincount(codes, w * expected) / weight
+        if tau is not None:
+            columns["below"] = np.bincount(codes, w * (y <= expected)) / weight
         if len(mu) > 1:
             columns = {"response": [data.spec.output_labels[output]] * len(weight), **columns}
         frames.append(pl.DataFrame(columns))
@@ -96,7 +100,8 @@ def calibration_table(
     quantity = quantity if exposure is None else "rate"
     quantity = quantity if time is None else f"risk by time {time:g}"
     ordered = by is None or by.dtype not in (pl.String, pl.Categorical)
-    return CalibrationTable(pl.concat(frames), None if by is None else by.name, ordered, quantity)
+    name = None if by is None else by.name
+    return CalibrationTable(pl.concat(frames), name, ordered, quantity, tau)
 
 
 def _equal_bins(ranks: Indices, w: Floats, bins: int) -> Codes:
@@ -127,11 +132,9 @@ def _bands(by: pl.Series, w: Floats, bins: int) -> tuple[Codes, pl.Series]:
     _, examples, ranks = np.unique(to_floats(by)[present], True, True)
     bands = _equal_bins(ranks, w[present], bins)
     firsts = np.searchsorted(bands[examples], np.arange(bands.max() + 2))
-    ends = np.column_stack([firsts[:-1], firsts[1:] - 1])
-    distinct, places = np.unique(ends, return_inverse=True)
-    values = by.gather(present[examples[distinct]]).to_list()
-    texts = np.array(written(values, _DIGITS) if by.dtype.is_float() else values, object)
-    labels: list[str | None] = [f"[{low}, {high}]" for low, high in texts[places.reshape(-1, 2)]]
+    ends = [by.gather(present[examples[end]]).to_list() for end in (firsts[:-1], firsts[1:] - 1)]
+    ends = [written(values, _DIGITS) for values in ends] if by.dtype.is_float() else ends
+    labels: list[str | None] = [f"[{low}, {high}]" for low, high in zip(*ends, strict=True)]
     codes = np.full(len(by), len(labels))
     codes[present] = bands
     return codes, pl.Series(labels + [None] * (len(present) < len(by)))

@@ -13,6 +13,7 @@ from glmpy.design import Dataset
 from glmpy.design.rows import read_argument
 from glmpy.errors import GlmpyError
 from glmpy.frames.convert import is_frame
+from glmpy.frames.queries import has_fixed_order
 from glmpy.frames.tables import FrameTable
 from glmpy.model.path import FittedPath, fields_of
 from glmpy.reports.calibration import CalibrationTable, Predicted, calibration_table
@@ -41,7 +42,10 @@ class Calibration(CalibrationTable):
     """
 
     def to_frame(self) -> pl.DataFrame:
-        """Each `bin`, its total `weight`, and the weighted means `observed` and `expected`."""
+        """Each `bin`, its total `weight`, and the weighted means `observed` and `expected`.
+
+        A quantile's fit also has `below`: the share of outcomes at or below their predictions.
+        """
         return self.frame.clone()
 
     def plot(self, ax: Axes | None = None) -> Axes:
@@ -155,6 +159,11 @@ def _column(by: By, source: Any, data: Dataset) -> pl.Series:
     table = FrameTable(pl.DataFrame(), data.n_input)
     if isinstance(by, str):
         if isinstance(source, pl.LazyFrame):
+            if by in source.collect_schema() and not has_fixed_order(source, [by]):
+                raise GlmpyError(
+                    f"The query has no fixed row order, so by={by!r} cannot be matched to the "
+                    "out-of-fold predictions. Collect it before the tuning."
+                )
             source = source.select(pl.selectors.by_name(by, require_all=False)).collect()
         if not is_frame(source):
             raise GlmpyError(f"by={by!r} names a column, but X is a matrix. Pass its values.")

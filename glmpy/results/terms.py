@@ -13,6 +13,7 @@ from glmpy.reports.effects import EffectTable, effect_table
 from glmpy.reports.matrix import model_matrix
 from glmpy.reports.parts import Parts, importance_frame, spreads
 from glmpy.results.base import Default, Fit, Which
+from glmpy.runtime.arrays import Floats
 from glmpy.runtime.checks import flag
 from glmpy.summary import of_effects
 
@@ -111,4 +112,7 @@ class Terms(Fit):
         ['x1', 'x0']
         """
         parts = Parts.of(self._one_model("importance", s, alpha, gamma))
-        return importance_frame(parts, spreads(parts, self._rows))
+        return importance_frame(parts, self._spreads(parts))
+
+    def _spreads(self, parts: Parts) -> Floats:
+        return spreads(parts, self._rows)

@@ -37,7 +37,10 @@ def of_calibration(table: CalibrationTable) -> Summary:
     over = "bins of the prediction" if table.by is None else table.by
     caption = f"Observed and expected {table.quantity}, by {over}"
     rows = SummaryTable(caption, table.frame.head(_BINS).to_dicts())
-    return Summary("Calibration", [rows, *_more(table.frame.height - _BINS, "rows")])
+    parts = [rows, *_more(table.frame.height - _BINS, "rows")]
+    if table.tau is not None:
+        parts.append(Note(f"Judge a quantile by whether below is near {table.tau:g}."))
+    return Summary("Calibration", parts)
 
 
 def _more(count: int, noun: str) -> list[Part]:

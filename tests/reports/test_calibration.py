@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
 
 from glmpy import GlmpyError, cv_glmnet, glmnet, nested_cv_glmnet
+from glmpy.families import Quantile
 
 S = 0.02
 RATES = "count ~ z + g + offset(log(exposure))"
@@ -66,7 +67,7 @@ def test_each_output_has_its_own_rows(rows, family):
         assert_frame_equal(own.drop("response"), means(rows, "h", y, mu))
 
 
-@pytest.mark.filterwarnings("ignore:Dropped", "ignore::glmpy.DataWarning")
+@pytest.mark.filterwarnings("ignore::glmpy.DataWarning")
 @pytest.mark.parametrize("repeats", [1, 2])
 def test_out_of_fold_predictions_are_calibrated_by_any_column(rows, repeats):
     gappy = rows.with_columns(pl.when(pl.col("age") > 20).then("z"))
@@ -90,6 +91,11 @@ def test_nested_predictions_are_those_of_a_tuning_without_the_fold(rows, formula
     assert_allclose(table["observed"], table["expected"], atol=0.25)
     with pytest.raises(GlmpyError, match="keep=True"):
         pickle.loads(pickle.dumps(nested)).out_of_fold()
+
+
+def test_a_quantile_is_judged_by_the_share_below_it(rows):
+    fit = glmnet("y ~ z + h", rows, family=Quantile(0.8), lambdas=[0])
+    assert_allclose(fit.calibration(rows, by="h").to_frame()["below"], 0.8, atol=0.03)
 
 
 def test_gini_is_a_mean_over_pairs_of_rows(rows):

@@ -33,12 +33,14 @@ def test_calibration_is_that_of_r():
 
 
 def test_without_censoring_strata_are_compared_by_their_risks():
-    from sklearn.metrics import brier_score_loss, roc_auc_score
-
     fit, new = cox("Surv(time, status) ~ x + strata(z)"), TEST.with_columns(status=1)
-    risk, case = 1 - fit.survival(new, 0, times=[6]).probabilities[:, 0], new["time"] <= 6
+    risk, case = (
+        1 - fit.survival(new, 0, times=[6]).probabilities[:, 0],
+        new["time"].to_numpy() <= 6,
+    )
     found = fit.assess(new, 0, times=6).select("brier", "auc").row(0)
-    assert found == pytest.approx((brier_score_loss(case, risk), roc_auc_score(case, risk)))
+    signs = np.sign(np.subtract.outer(risk[case], risk[~case]))
+    assert found == pytest.approx((np.mean((case - risk) ** 2), (1 + signs.mean()) / 2))
 
 
 def test_follow_up_that_is_split_gives_the_same_observed_risk_but_no_scores():

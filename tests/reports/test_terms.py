@@ -3,6 +3,7 @@
 import pickle
 import tracemalloc
 from datetime import date, timedelta
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -47,7 +48,8 @@ def check_parts(fit, data, w, **which):
     links = fit.predict(data, S, "link", **which).reshape(len(w), -1).T
     terms, importance = fit.predict(data, S, "terms", **which), fit.importance(S, **which)
     assert importance["importance"].is_sorted(descending=True)
-    for link, parts in zip(links, terms.partition_by("response") if len(links) > 1 else [terms]):
+    outputs = terms.partition_by("response") if len(links) > 1 else [terms]
+    for link, parts in zip(links, outputs, strict=True):
         own = importance.filter(response=parts["response"][0]) if len(links) > 1 else importance
         assert_allclose(parts.drop("response", strict=False).to_numpy().sum(1), link, atol=1e-10)
         for term, size in own.select("term", "importance").rows():
@@ -220,6 +222,15 @@ def test_a_saved_model_asks_for_rows_only_where_it_needs_them(rows, tmp_path):
             bare.effects(terms="z")
     whole = glmpy.load(tmp_path / "fit", rows.to_pandas())
     assert_frame_equal(whole.effects("1se").to_frame(), cv.effects("1se").to_frame())
+
+
+def test_a_file_of_format_1_is_read_by_its_terms():
+    birds, saved = glmpy.datasets.load_penguins().drop_nulls(), Path(__file__).parents[1] / "saved"
+    fit = glmpy.load(saved / "splines.glmpy", birds)
+    check_parts(fit, birds, np.ones(len(birds)))
+    weights = fit.effects(S, terms="sex").to_frame()["weight"]
+    assert_allclose(weights, [165 / 333, 168 / 333])
+    assert "Non-zero terms" in str(glmpy.load(saved / "tuned.glmpy").summary())
 
 
 def test_terms_are_chosen_by_name_and_one_lambda_is_needed(rows):
