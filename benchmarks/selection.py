@@ -1,4 +1,4 @@
-"""The group lasso against adelie's, and what each model-selection tool costs."""
+"""The group lasso against adelie's, and what each model-selection tool and report costs."""
 
 from __future__ import annotations
 
@@ -33,6 +33,9 @@ TOOLS: dict[str, Callable[[Workload, Any], object]] = {
     "compare_alphas": lambda w, cv: cv.compare_alphas(),
     "nested": lambda w, cv: glmpy.nested_cv_glmnet(*w.inputs(), **w.options, progress=False),
     "stability": lambda w, cv: cv.stability(),
+    "effects": lambda w, cv: cv.effects(),
+    "importance": lambda w, cv: cv.importance(),
+    "calibration": lambda w, cv: cv.calibration(w.frame),
 }
 
 

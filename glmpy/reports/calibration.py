@@ -109,7 +109,7 @@ def _equal_bins(ranks: Indices, w: Floats, bins: int) -> Codes:
     weights = np.bincount(ranks, w)
     middles = (np.cumsum(weights) - weights / 2) / weights.sum()
     bin_of = np.minimum(np.floor(middles * bins), bins - 1)
-    return np.unique(bin_of, return_inverse=True)[1][ranks]
+    return np.cumsum(np.diff(bin_of, prepend=bin_of[0]) > 0)[ranks]  # none is left empty
 
 
 def _numbered(predictions: Floats, w: Floats, bins: int) -> tuple[Codes, pl.Series]:

@@ -276,7 +276,7 @@ def _frame(parts: Parts, pieces: Sequence[dict[str, Any]], has_ratio: bool) -> p
     with np.errstate(over="ignore"):
         ratio = np.exp(effect) if has_ratio else effect * np.nan
     columns = {
-        "term": pl.Series(list(parts.model.spec.term_names), dtype=pl.String).gather(terms[cells]),
+        "term": pl.Series(parts.model.spec.term_names[:], dtype=pl.String).gather(terms[cells]),
         "level": texts("level"),
         "x": pl.Series(joined("x")[cells], nan_to_null=True),
         "effect": pl.Series(effect, nan_to_null=True),
