@@ -216,7 +216,7 @@ class Binder:
         return replace(cut, value="as.numeric", args=(cut,), keywords=()) if numbered else cut
 
     def _fuse(self, node: Node) -> Node:
-        given = self.matched(node, ["x", "bins", "breaks"], 1)
+        given = self.matched(node, ["x", "bins", "breaks", "monotone"], 1)
         values = self.variable(given.pop("x"))
         bound = {key: self._bind(value, True) for key, value in given.items()}
         options = {key: value for key, value in bound.items() if value != Node("constant", None)}

@@ -1,7 +1,7 @@
 """What the penalty weighs: factors, limits, exclusions and groups, for each design column."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -55,14 +55,7 @@ class PenaltySpec:
         factors = _per_column(spec, "penalty_factor", options.penalty_factor, 1.0)
         if (factors < 0).any():
             raise GlmpyError(f"penalty_factor cannot be negative, got {factors.min():g}")
-        lower = upper = None
-        if options.lower_limits is not None or options.upper_limits is not None:
-            lower = _per_column(spec, "lower_limits", options.lower_limits, -np.inf)
-            upper = _per_column(spec, "upper_limits", options.upper_limits, np.inf)
-            if (lower > 0).any():
-                raise GlmpyError("lower_limits must be at most 0, because every path starts at 0")
-            if (upper < 0).any():
-                raise GlmpyError("upper_limits must be at least 0, because every path starts at 0")
+        lower, upper = _limits(spec, options)
         rule = options.exclude if callable(options.exclude) else None
         if rule is None:
             factors = _without(spec, factors, options.exclude)
@@ -98,6 +91,22 @@ class PenaltySpec:
             with np.errstate(divide="ignore"):
                 factors[penalized] *= np.sqrt(np.mean(sizes[penalized] ** 2)) / sizes[penalized]
         return replace(self, factors=factors, adaptive=False, learnt=True)
+
+
+def _limits(spec: Spec, options: PenaltyOptions) -> tuple[Floats, Floats] | tuple[None, None]:
+    """The user's, and those that keep a fused term monotone."""
+    monotone = [(own, steps.sign) for own, term in spec.fused for steps in term.steps if steps.sign]
+    if options.lower_limits is None and options.upper_limits is None and not monotone:
+        return None, None
+    lower = _per_column(spec, "lower_limits", options.lower_limits, -np.inf)
+    upper = _per_column(spec, "upper_limits", options.upper_limits, np.inf)
+    if (lower > 0).any():
+        raise GlmpyError("lower_limits must be at most 0, because every path starts at 0")
+    if (upper < 0).any():
+        raise GlmpyError("upper_limits must be at least 0, because every path starts at 0")
+    for own, sign in monotone:
+        (lower if sign > 0 else upper)[own] = 0
+    return lower, upper
 
 
 def _without(spec: Spec, factors: Floats, excluded: Any) -> Floats:
@@ -232,15 +241,36 @@ def _groups(spec: Spec, group_terms: Any) -> Indices | None:
         if group_terms and not spec.by_name:
             raise GlmpyError("A matrix has no terms: give group_terms a label for each column.")
         groups = spec.term_of if group_terms else None
+    elif spec.by_name and _names_terms(spec, group_terms):
+        groups = _of_named_terms(spec, list(group_terms))
     else:
         labels = _labels(_in_design_order(spec, group_terms))
         if labels is None or len(labels) != spec.n_columns:
             raise GlmpyError(
-                f"group_terms must be True, False, or a label for each of the {spec.n_columns} "
-                f"columns; got {group_terms!r}"
+                "group_terms must be True, False, the names of some of a formula's terms, or a "
+                f"label for each of the {spec.n_columns} columns; got {group_terms!r}"
             )
         groups = label_codes(labels.to_numpy())[1]
     return None if groups is None or groups.max(initial=-1) + 1 == len(groups) else groups
+
+
+def _names_terms(spec: Spec, value: Any) -> bool:
+    """Whether this is a list of names, and not a label for each column."""
+    listed = isinstance(value, Collection) and np.iterable(value) and not isinstance(value, str)
+    return listed and len(value) != spec.n_columns and all(isinstance(v, str) for v in value)
+
+
+def _of_named_terms(spec: Spec, names: list[str]) -> Indices:
+    """A group for each of these terms, or each that uses these variables, and each other column."""
+    grouped = np.zeros(spec.n_columns, bool)
+    for name, (columns, _) in zip(names, _columns_named(spec, "group_terms", names), strict=True):
+        terms = spec.term_of[columns]
+        if np.isin(spec.term_of, terms).sum() > len(columns):
+            term = spec.term_names[terms[0]]
+            raise GlmpyError(f"group_terms names {name!r}, which is one column of {term!r}.")
+        grouped[columns] = True
+    continues = grouped & (np.diff(spec.term_of, prepend=-1) == 0)
+    return np.cumsum(~continues) - 1
 
 
 def _labels(values: Any) -> pl.Series | None:
