@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,7 +13,7 @@ import polars as pl
 from glmpy.design import Dataset
 from glmpy.design.build import build_for_prediction
 from glmpy.design.terms import Factor, Numbers, Steps, Term
-from glmpy.errors import DataWarning, GlmpyError
+from glmpy.errors import GlmpyError, quietly
 from glmpy.formula.syntax import Node
 from glmpy.frames.tables import FrameTable
 from glmpy.frames.text import listed
@@ -142,8 +141,7 @@ class _Grid:
         term = replace(self.term, variables=tuple(map(setting.variable, self.term.variables)))
         table = FrameTable(pl.DataFrame(setting.columns), count)
         scope = parts.model.spec.scope(table, lenient=True, coded=setting.coded)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DataWarning)  # such as 1 / x at 0, which gets a null
+        with quietly():  # a point where the term is undefined, such as 1 / x at 0, gets a null
             design = build_for_prediction([term], scope)
         beta = parts.coefficients[parts.first_columns(self.place) :][: term.width]
         link = design.link(np.arange(term.width), np.ascontiguousarray(beta), None, Team())
