@@ -19,6 +19,7 @@ CLAIMS = {
     "counts": lambda v: v["dispersion"] > 5 and v["unshrunk"] < v["shrunk"],
     "survival": lambda v: v["ranked"].best.cvm < v["ranked"].assess(v["patients"])["C"].item(),
     "formulas": lambda v: 0 < v["by_term"].fit.df[v["by_term"].choose("1se").index] < 63,
+    "reading": lambda v: v["gap"] < 1e-9 and v["rates"][-1] > 2 * v["rates"][0],
     "honest_error": lambda v: np.mean(v["plain"]) - 0.02 > np.mean(v["honest"]) > 0.45,
     "large_data": lambda v: v["streamed"].passes <= 3 and v["gap"].abs().max() < 1e-4,
 }
