@@ -98,7 +98,7 @@ def as_named(pieces: Sequence[Piece]) -> Sequence[Piece]:
             else v
             for v in piece.variables
         )
-        return Term(tuple(variables))
+        return replace(piece, variables=tuple(variables))
 
     return [quoted(piece) for piece in pieces]
 

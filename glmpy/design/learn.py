@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from glmpy.design.crossing import Occurring
 from glmpy.design.plan import BoundFormula
-from glmpy.design.terms import Numbers, Steps
+from glmpy.design.terms import Numbers, Run, Steps
 from glmpy.formula.breaks import breaks_of
 from glmpy.formula.evaluate import Scope
 from glmpy.formula.functions import is_text
@@ -19,6 +20,7 @@ from glmpy.frames.text import check_not_id, check_not_unparsed, warn_of_odd_leve
 from glmpy.runtime.arrays import Floats
 
 Seen = Distinct | Numbers | Steps
+Crossings = dict[tuple[Node, ...], Occurring]  # by the factors of an interaction
 
 
 def observe(node: Node, scope: Scope) -> Seen:
@@ -50,6 +52,26 @@ def survey_variables(plan: BoundFormula, scope: Scope, weights: Floats) -> tuple
             totals = np.bincount(codes, weights, len(levels)).tolist()
             seen.weights.update(dict(zip(levels.values, totals, strict=True)))
     return tuple(found)
+
+
+def survey_cells(plan: BoundFormula, scope: Scope, weights: Floats) -> Crossings:
+    """The cells that occur in each interaction, once `survey_variables` has coded its factors.
+
+    A factor that each fold learns afresh, such as cut(x, 4), may reach any cell, so it is left out.
+    """
+
+    def is_fixed(node: Node) -> bool:
+        inner = node.args[0] if node.calls("factor") else node
+        return inner.kind == "column" or scope.learnt.isdisjoint(node.columns())
+
+    found: Crossings = {}
+    for term in plan.terms:
+        variables = () if isinstance(term, Run) else term
+        nodes = tuple(node for node in variables if node in scope.coded and is_fixed(node))
+        if len(nodes) > 1 and nodes not in found:
+            levels, codes = zip(*(scope.coded[node] for node in nodes), strict=True)
+            found[nodes] = Occurring.of(levels, codes, weights)
+    return found
 
 
 def checked_levels(node: Node, seen: Distinct, plan: BoundFormula, n_rows: int) -> Levels:

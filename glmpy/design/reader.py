@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from glmpy.design.columns import check_distinct
-from glmpy.design.learn import survey_variables
+from glmpy.design.learn import survey_cells, survey_variables
 from glmpy.design.matching import check_indexes, column_kinds, column_storage
 from glmpy.design.offsets import own_names
 from glmpy.design.plan import (
@@ -93,7 +93,8 @@ def read_plan(
         scope.functions, state, weights=weights, impute=impute, first=True, memory_limit=limit
     )
     baseline = plan.intercept or kind == "survival"
-    pieces = settle(plan, survey_variables(plan, scope, weights), table, n_rows, baseline)
+    seen = survey_variables(plan, scope, weights)
+    pieces = settle(plan, seen, survey_cells(plan, scope, weights), table, n_rows, baseline)
     _check_size(pieces, rows.table, limit)
     offset_names = own_names(rows.given.get("offset", []))
     spec = make_spec(plan, reading, pieces, outcome, state, table, labels, offset_names)

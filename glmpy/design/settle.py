@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import pairwise
 
+import numpy as np
 import polars as pl
 
-from glmpy.design.learn import Seen, checked_levels
+from glmpy.design.crossing import Crossing, Occurring
+from glmpy.design.learn import Crossings, Seen, checked_levels
 from glmpy.design.plan import BoundFormula, Product
 from glmpy.design.terms import Factor, Numbers, Piece, Run, Steps, Term, Variable
 from glmpy.errors import GlmpyError
@@ -30,7 +33,12 @@ _FIRST_NUMBER = re.compile(r"(.*?)((?:^-)?\d+(?:\.\d+)?)")
 
 
 def settle(
-    plan: BoundFormula, seen: tuple[Seen, ...], table: Table, n_rows: int, baseline: bool
+    plan: BoundFormula,
+    seen: tuple[Seen, ...],
+    cells: Crossings,
+    table: Table,
+    n_rows: int,
+    baseline: bool,
 ) -> tuple[Piece, ...]:
     """The pieces of the design. Only the types of `table` are read.
 
@@ -43,6 +51,7 @@ def settle(
     }
     before: list[frozenset[Node]] = [frozenset()] if baseline else []
     in_runs: set[str] = set()
+    crossed = {node for nodes in cells for node in nodes}
 
     def has_levels(node: Node) -> bool:
         return isinstance(variables.get(node), Factor) or _is_boolean(node, table)
@@ -72,6 +81,19 @@ def settle(
         halved = baseline and not margin and variable.width == 2
         return replace(variable, base=0) if halved else variable
 
+    def has_margin(term: Product) -> bool:
+        """Whether a term before it is this one, less some of its factors."""
+        own, numbers = frozenset(term), frozenset(n for n in term if not has_levels(n))
+        columns = (frozenset([n]) for n in term if n.kind == "column" and n.value in in_runs)
+        return any(other and numbers <= other < own for other in (*before, *columns))
+
+    def settled(term: Product) -> Term:
+        own = tuple(coded(node, term) for node in term)
+        nodes = tuple(node for node in term if node in crossed)
+        if nodes not in cells:
+            return Term(own)
+        return Term(own, _crossing(own, nodes, cells[nodes], has_margin(term)))
+
     pieces: list[Piece] = []
     interacts = any(isinstance(term, tuple) and len(term) > 1 for term in plan.terms)
     for whole in plan.terms:
@@ -80,9 +102,29 @@ def settle(
                 pieces.append(term)
                 in_runs.update(term.names if interacts else ())
             else:
-                pieces.append(_checked(Term(tuple(coded(node, term) for node in term))))
+                pieces.append(_checked(settled(term)))
                 before.append(frozenset(term))
     return tuple(pieces)
+
+
+def _crossing(
+    variables: tuple[Variable, ...], nodes: Product, cells: Occurring, has_margin: bool
+) -> Crossing | None:
+    """The term's cells, unless they all occur. Dense contrasts have none."""
+    factors = {
+        k: v
+        for k, v in enumerate(variables)
+        if isinstance(v, Factor) and v.node in nodes and not v.contrasts
+    }
+    if len(factors) < 2:
+        return None
+    codes = [f.column_of[cells.codes_in(nodes.index(f.node), f.levels)] for f in factors.values()]
+    kept = np.min(codes, axis=0) >= 0  # a cell at a base level has no column
+    found = Occurring.of((), [own[kept] for own in codes], cells.weights[kept])
+    if len(found.weights) == math.prod(factor.width for factor in factors.values()):
+        return None
+    weights = None if has_margin or not kept.all() else tuple(found.weights.tolist())
+    return Crossing(tuple(factors), tuple(map(tuple, found.codes.tolist())), weights)
 
 
 def _split(

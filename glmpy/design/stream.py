@@ -15,7 +15,14 @@ import polars as pl
 from numpy.typing import NDArray
 
 from glmpy.design.census import Census, Tally
-from glmpy.design.learn import Seen, checked_levels, observe, survey_variables
+from glmpy.design.learn import (
+    Crossings,
+    Seen,
+    checked_levels,
+    observe,
+    survey_cells,
+    survey_variables,
+)
 from glmpy.design.plan import BoundFormula, columns_of, plan_frame
 from glmpy.design.reader import make_spec, plan_rows, read_plan, response_order
 from glmpy.design.records import Reading, Response
@@ -188,7 +195,7 @@ def open_stream(first: Any, second: Any, reading: Reading) -> Dataset | Stream:
     if classes and order:
         classes = replace(classes, order=tuple(order))
     outcome = Outcome.learn(kind, raw.names, raw.form, classes, nobs)
-    pieces = settle(plan, survey.seen, scope.table, nobs, plan.intercept)
+    pieces = settle(plan, survey.seen, survey.cells, scope.table, nobs, plan.intercept)
     spec = make_spec(plan, reading, pieces, outcome, state, scope.table)
     _check_width(spec.n_columns)
     warn_of_dropped(n_input, nobs, dropped)
@@ -248,6 +255,7 @@ class _Survey:
     census: Census
     weight: float = 0.0
     seen: tuple[Seen, ...] = ()  # for each of the plan's variables
+    cells: Crossings = field(default_factory=dict)
     classes: Distinct | None = None
 
 
@@ -270,6 +278,7 @@ def _survey(
         counts,
         weight=float(weights.sum()),
         seen=survey_variables(plan, scope, weights),
+        cells=survey_cells(plan, scope, weights),
         classes=raw.distinct(reading.response_kind),
     )
     return [_checked(plan, found)]
@@ -293,6 +302,7 @@ def _add(plan: BoundFormula, left: _Survey, right: _Survey) -> _Survey:
         dropped=dropped,
         weight=left.weight + right.weight,
         seen=seen,
+        cells={nodes: cells + right.cells[nodes] for nodes, cells in left.cells.items()},
         classes=left.classes and right.classes and left.classes + right.classes,
         census=census,
     )
@@ -305,6 +315,8 @@ def _checked(plan: BoundFormula, survey: _Survey) -> _Survey:
         if isinstance(seen, Distinct) and len(seen.values) > MOST_COLUMNS + 1:
             checked_levels(node, seen, plan, survey.nobs)  # an id or unparsed text says more
             _check_width(len(seen.values))
+    for cells in survey.cells.values():
+        _check_width(len(cells.weights) - 1)  # the intercept may stand for one
     return survey
 
 

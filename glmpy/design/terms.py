@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,13 +12,14 @@ import numpy as np
 import scipy.sparse
 
 from glmpy.design.cells import Cells, stored, stored_bytes
+from glmpy.design.crossing import Crossing
 from glmpy.errors import GlmpyError
 from glmpy.formula.breaks import breaks_of, exactly
 from glmpy.formula.evaluate import Scope
 from glmpy.formula.grouping import SIGNS, written
 from glmpy.formula.syntax import Node
 from glmpy.frames.convert import unnamed
-from glmpy.frames.factors import MISSING, UNSEEN, Distinct, Levels
+from glmpy.frames.factors import MISSING, UNSEEN, Distinct, Levels, cell_numbers
 from glmpy.frames.labels import label
 from glmpy.frames.missing import filled, observed_mean
 from glmpy.matrix.design import Block
@@ -128,7 +128,7 @@ class Factor:
         if self.contrasts:
             return scipy.sparse.csr_array(self._coding[0])
         identity = scipy.sparse.eye_array(len(self.levels), format="csr")
-        return identity[:, np.flatnonzero(self._column_of[:-2] >= 0)]
+        return identity[:, np.flatnonzero(self.column_of[:-2] >= 0)]
 
     @cached_property
     def average(self) -> Floats:
@@ -146,7 +146,7 @@ class Factor:
         return tuple(np.maximum(average, 0).tolist())
 
     @cached_property
-    def _column_of(self) -> Codes:
+    def column_of(self) -> Codes:
         """Each code's column, or -1 for none; the last two entries serve UNSEEN and MISSING."""
         columns = np.arange(self.width)
         known = columns if self.base is None else np.insert(columns, self.base, -1)
@@ -161,11 +161,21 @@ class Factor:
 
     def cells(self, scope: Scope) -> Cells:
         """Levels that the fit never saw share one more column, which stands for the `average`."""
-        codes, width = self.codes(scope), self.width
+        width = self.width
         if self.contrasts:
-            values = np.vstack([self._coding[0], self.average, np.zeros(width)])[codes]
-            return Cells(width, None, values, np.arange(width))
-        return Cells(width + (self.node.text in scope.unseen), self._column_of[codes])
+            table = np.vstack([self._coding[0], self.average, np.zeros(width)])
+            return Cells(width, None, table[self.codes(scope)], np.arange(width))
+        columns = self.columns_in(scope)
+        return Cells(width + (self.node.text in scope.unseen), columns)
+
+    def columns_in(self, scope: Scope) -> Codes:
+        return self.column_of[self.codes(scope)]
+
+    def blends(self, scope: Scope) -> Any:
+        """What the further column of `cells` stands for, if there is one."""
+        if self.contrasts or self.node.text not in scope.unseen:
+            return None
+        return scipy.sparse.coo_array(self.average[None])
 
     def codes(self, scope: Scope) -> Codes:
         if scope.coded and self.node in scope.coded:
@@ -256,18 +266,88 @@ Variable = Numbers | Factor | Steps
 
 
 @dataclass(frozen=True)
+class Crossed:
+    """The factors of an interaction as one variable, with a column for each cell that occurs."""
+
+    factors: tuple[Factor, ...]
+    crossing: Crossing
+
+    @property
+    def width(self) -> int:
+        return self.crossing.width
+
+    def cells(self, scope: Scope) -> Cells:
+        codes, blends = self._coded(scope)
+        return Cells(self.width + (0 if blends is None else blends.shape[0]), codes)
+
+    def blends(self, scope: Scope) -> Any:
+        return self._coded(scope)[1]
+
+    def _coded(self, scope: Scope) -> tuple[Codes, Any]:
+        """Each row's column, and the blends of cells that any further columns stand for."""
+        crossing, own = self.crossing, [factor.columns_in(scope) for factor in self.factors]
+        codes = crossing.find(own)
+        lost = np.flatnonzero(codes < 0)
+        lost = lost[np.logical_and.reduce([columns[lost] >= 0 for columns in own])]
+        if not len(lost):
+            return codes, None
+        strays = np.array([columns[lost] for columns in own])
+        known = ([factor.width for factor in self.factors] > strays.T).all(axis=1)
+        stray_of, examples = cell_numbers(list(strays[:, ~known]))
+        averages = [factor.average for factor in self.factors]
+        blends = crossing.blends(strays[:, ~known][:, examples], averages)
+        codes[lost[~known]] = self.width + stray_of
+        if crossing.weights is None:
+            return codes, blends
+        if known.any():
+            self._note_unseen(scope, strays[:, known])
+        without_cells = np.concatenate([lost[known], lost[~known][blends.sum(1)[stray_of] == 0]])
+        codes[without_cells] = self.width + len(examples)
+        mean = scipy.sparse.csr_array([np.divide(crossing.weights, sum(crossing.weights))])
+        return codes, scipy.sparse.vstack([blends, mean])
+
+    def _note_unseen(self, scope: Scope, cells: Codes) -> None:
+        distinct = cells.T[cell_numbers(list(cells))[1]].tolist()
+        levels = [factor.levels.values for factor in self.factors]
+        labels = {":".join(label(v[k]) for v, k in zip(levels, c, strict=True)) for c in distinct}
+        scope.unseen[":".join(f.node.text for f in self.factors)] = [cells.shape[1], labels]
+
+
+@dataclass(frozen=True)
 class Term:
     """The row-wise product of some variables. The first one's columns vary fastest, as in R."""
 
     variables: tuple[Variable, ...]
+    crossing: Crossing | None = None  # if some cells of its factors do not occur
 
     @property
     def name(self) -> str:
         return ":".join(variable.node.text for variable in self.variables)
 
     @cached_property
+    def axes(self) -> tuple[Any, ...]:
+        """What is multiplied out: the variables, with crossed ones in the place of their first."""
+        if self.crossing is None:
+            return self.variables
+        first, *others = among = self.crossing.among
+        factors: Any = tuple(self.variables[k] for k in among)
+        axes = {**dict(enumerate(self.variables)), first: Crossed(factors, self.crossing)}
+        return tuple(axis for k, axis in axes.items() if k not in others)
+
+    @cached_property
     def width(self) -> int:
-        return math.prod(variable.width for variable in self.variables)
+        return math.prod(axis.width for axis in self.axes)
+
+    @property
+    def places(self) -> Codes:
+        """[variable, column of the term]: the variable's own column in it."""
+        widths = [axis.width for axis in reversed(self.axes)]
+        places = list(np.indices(widths).reshape(len(widths), self.width)[::-1])
+        if self.crossing is not None:
+            cell = places.pop(self.crossing.among[0])
+            for k, columns in zip(self.crossing.among, self.crossing.places, strict=True):
+                places.insert(k, columns[cell])
+        return np.array(places)
 
     @property
     def is_full_factor(self) -> bool:
@@ -282,8 +362,9 @@ class Term:
         return [name for variable in self.variables for name in variable.node.columns()]
 
     def feature_names(self) -> list[str]:
-        names = [variable.feature_names() for variable in reversed(self.variables)]
-        return [":".join(reversed(parts)) for parts in itertools.product(*names)]
+        pairs = zip(self.variables, self.places, strict=True)
+        names = [np.array(variable.feature_names(), object)[places] for variable, places in pairs]
+        return list(map(":".join, zip(*names, strict=True)))
 
     def n_bytes(self, n_rows: int) -> int:
         alone = len(self.variables) == 1 and isinstance(self.variables[0], Steps)
@@ -293,17 +374,14 @@ class Term:
     def mapping(self, scope: Scope) -> Any:
         """The term's own columns in terms of those that `blocks` gave."""
         parts = []
-        for variable in reversed(self.variables):
-            part = scipy.sparse.eye_array(variable.width)
-            unseen = variable.node.text in scope.unseen
-            if unseen and isinstance(variable, Factor) and not variable.contrasts:
-                part = scipy.sparse.vstack([part, scipy.sparse.coo_array(variable.average[None])])
-            parts.append(part)
+        for axis in reversed(self.axes):
+            part = scipy.sparse.eye_array(axis.width)
+            blends = axis.blends(scope) if isinstance(axis, Factor | Crossed) else None
+            parts.append(part if blends is None else scipy.sparse.vstack([part, blends]))
         return reduce(lambda a, b: scipy.sparse.kron(a, b, format="csr"), parts)
 
     def blocks(self, scope: Scope) -> list[Block]:
-        cells = reduce(Cells.times, [variable.cells(scope) for variable in self.variables])
-        return [stored(cells)]
+        return [stored(reduce(Cells.times, [axis.cells(scope) for axis in self.axes]))]
 
 
 Piece = Run | Term

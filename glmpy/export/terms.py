@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 
-from glmpy.design.terms import Factor, Numbers, Run, Steps, Term
+from glmpy.design.terms import Crossed, Factor, Numbers, Run, Steps, Term
 from glmpy.export import levels
 from glmpy.export.bases import Basis, steps
 from glmpy.export.tree import OTHER, Expr, Key, call, chain, constant, is_finite, table
 from glmpy.export.variables import Translation, filled
+from glmpy.frames.factors import cell_numbers
 from glmpy.runtime.arrays import Codes, Floats
 
 
@@ -51,6 +53,22 @@ def _factor(factor: Factor, translation: Translation) -> Coded:
     return _by_level(factor, translation, scipy.sparse.vstack([factor.coding, unseen]))
 
 
+def _crossed(crossed: Crossed, translation: Translation) -> Coded:
+    """A row for each cell, and for what is left of it when some of its levels are unseen."""
+    factors, places = crossed.factors, crossed.crossing.places
+    unseen = np.array([[factor.width] for factor in factors])
+    _, *lapses = product([[False], [True]], repeat=len(factors))
+    strays = np.hstack([np.where(lapse, unseen, places) for lapse in lapses])
+    strays = strays[:, cell_numbers(list(strays))[1]]
+    blends = crossed.crossing.blends(strays, [factor.average for factor in factors])
+    codes = [
+        np.append(np.flatnonzero(factor.column_of[:-2] >= 0), OTHER)[columns]
+        for factor, columns in zip(factors, np.hstack([places, strays]), strict=True)
+    ]
+    coding = scipy.sparse.vstack([scipy.sparse.eye_array(crossed.width), blends], "csr")
+    return Coded([_key(factor, translation) for factor in factors], np.column_stack(codes), coding)
+
+
 def _steps(variable: Steps, translation: Translation) -> Basis | Coded:
     if variable.factor is not None:
         return _by_level(variable.factor, translation, variable.coding[:-1])
@@ -63,6 +81,7 @@ def _steps(variable: Steps, translation: Translation) -> Basis | Coded:
 _AXES: dict[type, Callable[[Any, Translation], Basis | Coded]] = {
     Numbers: _numbers,
     Factor: _factor,
+    Crossed: _crossed,
     Steps: _steps,
 }
 
@@ -94,9 +113,23 @@ def _run(run: Run, translation: Translation, beta: Floats) -> Callable[[Floats],
 
 
 def _term(term: Term, translation: Translation) -> Callable[[Floats], Iterator[Expr]]:
-    axes = [_AXES[type(variable)](variable, translation) for variable in term.variables]
-    widths = [variable.width for variable in term.variables]
-    return lambda coefficients: _products(axes, widths, coefficients)
+    axes = [_AXES[type(axis)](axis, translation) for axis in term.axes]
+    widths, crossing = [axis.width for axis in term.axes], term.crossing
+    if crossing is None or crossing.weights is None:
+        return lambda coefficients: _products(axes, widths, coefficients)
+    at = crossing.among[0]
+    others, narrower = axes[:at] + axes[at + 1 :], widths[:at] + widths[at + 1 :]
+
+    def about_the_mean(coefficients: Floats) -> Iterator[Expr]:
+        """All rows get the cells' mean effect, and those in a known cell its difference too."""
+        beta = coefficients.reshape(widths, order="F")
+        mean = np.average(beta, at, crossing.weights, keepdims=True)
+        yield from _products(axes, widths, (beta - mean).ravel("F"))
+        yield from (
+            _products(others, narrower, mean.ravel("F")) if others else [constant(mean.item())]
+        )
+
+    return about_the_mean
 
 
 def _products(axes: list[Basis | Coded], widths: list[int], beta: Floats) -> Iterator[Expr]:
@@ -125,8 +158,8 @@ def _recoded(places: Codes, values: Floats, axis: int, coding: Any) -> tuple[Cod
     """The entries of a sparse array, with one axis turned from `coding`'s columns to its rows."""
     rests, rest_of = np.unique(np.delete(places, axis, 1), axis=0, return_inverse=True)
     entries = values, (places[:, axis], rest_of.ravel())
-    product = (coding @ scipy.sparse.csr_array(entries, (coding.shape[1], len(rests)))).tocoo()
-    return np.insert(rests[product.col], axis, product.row, axis=1), product.data
+    recoded = (coding @ scipy.sparse.csr_array(entries, (coding.shape[1], len(rests)))).tocoo()
+    return np.insert(rests[recoded.col], axis, recoded.row, axis=1), recoded.data
 
 
 def _lookup(axes: Sequence[Coded], rows: Codes, values: Floats) -> Expr:

@@ -63,11 +63,26 @@ def label_codes(labels: NDArray[Any]) -> tuple[NDArray[Any], Codes]:
 
 def combinations(factors: Sequence[tuple[Levels, Codes]]) -> tuple[list[list[Any]], Codes]:
     """The combinations of levels that occur, the last factor varying fastest, and each row's."""
-    combined = np.zeros(len(factors[0][1]), np.intp)
-    for levels, codes in factors:
+    combined, rows = cell_numbers([codes for _, codes in reversed(factors)])
+    return [[levels.values[codes[row]] for levels, codes in factors] for row in rows], combined
+
+
+def cell_numbers(factors: Sequence[Codes]) -> tuple[Codes, Codes]:
+    """Number the combinations of codes that occur, the first factor varying fastest.
+
+    Returns each row's number, and a row that has each number.
+    """
+    cell = np.zeros(len(factors[0]), np.intp)
+    for codes in reversed(factors):
         # Numbering the combinations afresh at each step keeps the product from overflowing.
-        _, firsts, combined = np.unique(combined * len(levels) + codes, True, True)
-    return [[levels.values[codes[row]] for levels, codes in factors] for row in firsts], combined
+        keys = cell * (int(codes.max(initial=0)) + 1) + codes
+        if keys.max(initial=0) < len(keys):  # a table no larger than the rows spares a sort
+            cell = (np.cumsum(np.bincount(keys) > 0) - 1)[keys]
+        else:
+            cell = np.unique(keys, return_inverse=True)[1]
+    rows = np.empty(cell.max(initial=-1) + 1, np.intp)
+    rows[cell] = np.arange(len(cell))
+    return cell, rows
 
 
 @dataclass(frozen=True)

@@ -52,8 +52,7 @@ def _references(spec: Spec, wanted: Mask) -> Mask:
         names = _variables(term)
         if not any(is_wanted and margin <= names for margin, is_wanted in margins.items()):
             continue
-        places = np.unravel_index(range(term.width), [v.width for v in term.variables], order="F")
-        for variable, name, place in zip(term.variables, _names(term), places, strict=True):
+        for variable, name, place in zip(term.variables, _names(term), term.places, strict=True):
             full = isinstance(variable, Factor) and variable.width == len(variable.levels)
             if full and names - {name} in margins:
                 references[own] |= place == 0

@@ -155,8 +155,7 @@ def _holds(node: Node, part: Node) -> bool:
 def _used_columns(parts: Parts, place: int) -> Indices:
     """[variable, non-zero column of the term]: the variable's own column in it."""
     own = parts.columns[parts.term_of == place] - parts.first_columns(place)
-    widths = [variable.width for variable in parts.compound[place].variables]
-    return np.array(np.unravel_index(own, widths, order="F"))
+    return parts.compound[place].places[:, own]
 
 
 def _labels(axes: Sequence[Axis], places: dict[Axis, Indices]) -> pl.Series:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from glmpy.design.crossing import Crossing
 from glmpy.design.plan import Roles
 from glmpy.design.response import Outcome
 from glmpy.design.spec import Spec
@@ -52,7 +53,8 @@ RECORDS = {
         {"weights": None, "missing_apart": False},
     ),
     "steps": Record(Steps, _keys("node breaks factor indicators"), {}),
-    "term": Record(Term, _keys("variables"), {}),
+    "crossing": Record(Crossing, _keys("among columns weights"), {}),
+    "term": Record(Term, _keys("variables crossing"), {"crossing": None}),
     "roles": Record(Roles, _keys("response form offsets strata functions"), {}),
     "outcome": Record(
         Outcome,
@@ -171,7 +173,7 @@ def with_level_weights(spec: Spec, mean: Floats) -> Spec:
             replace(v, weights=weights.get(v.node)) if isinstance(v, Factor) else v
             for v in term.variables
         )
-        return Term(tuple(variables))
+        return replace(term, variables=tuple(variables))
 
     pieces = tuple(weighed(p) if isinstance(p, Term) else p for p in spec.pieces)
     large = np.flatnonzero(np.abs(mean) > _LAST_DAY).tolist()

@@ -7,6 +7,7 @@ objective does not change either.
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,6 +19,7 @@ from glmpy.design import Spec
 from glmpy.design.records import Mask
 from glmpy.design.terms import Factor, Numbers, Run, Term, Variable
 from glmpy.formula.syntax import Node
+from glmpy.frames.factors import cell_numbers
 from glmpy.model.coefficients import OK, Coefficients
 from glmpy.runtime.arrays import Floats, Indices
 from glmpy.solver.training_set import TrainingSet
@@ -93,14 +95,21 @@ def with_references(
 
 @dataclass(frozen=True)
 class _Effect:
-    """A term's columns, with an axis for each factor and a last one for all its numbers."""
+    """A term's columns, by the cells of its factors."""
 
     axes: tuple[Variable, ...]
-    columns: Indices
+    places: Indices  # [axis, cell]: the factor's own column
+    columns: Indices  # [cell, column of the term's numbers]
 
     @property
     def nodes(self) -> list[Node]:
         return [variable.node for variable in self.axes]
+
+    def axis(self, node: Node) -> Variable:
+        return self.axes[self.nodes.index(node)]
+
+    def at(self, nodes: list[Node]) -> Indices:
+        return self.places[[*map(self.nodes.index, nodes)]]
 
 
 def _is_full(variable: Variable) -> bool:
@@ -123,26 +132,32 @@ def _families(spec: Spec, baseline: bool) -> list[list[_Effect]]:
         return []
     with_levels = {v.node for v in variables if isinstance(v, Factor) or _is_full(v)}
     plain = {v.node.value: v.node for v in variables if v.node.kind == "column"}
-    terms: list[tuple[int, tuple[Variable, ...]]] = [(spec.n_columns, ())] * baseline
+    terms: list[tuple[int, Term]] = []
     start = 0
     for piece in spec.pieces:
         if isinstance(piece, Run):
             named = enumerate(piece.names, start)
-            terms += [(j, (Numbers(plain[name], None),)) for j, name in named if name in plain]
+            terms += [
+                (j, Term((Numbers(plain[name], None),))) for j, name in named if name in plain
+            ]
         else:
-            terms.append((start, piece.variables))
+            terms.append((start, piece))
         start += piece.width
     rank = {node: k for k, node in enumerate(dict.fromkeys(v.node for v in variables))}
-    families = defaultdict(list)
-    for start, own in terms:
-        widths = [variable.width for variable in own]
-        columns = start + np.arange(np.prod(widths, dtype=int)).reshape(widths, order="F")
+    families: dict[frozenset[Node], list[_Effect]] = defaultdict(list)
+    if baseline:
+        intercept = _Effect((), np.empty((0, 1), np.intp), np.array([[spec.n_columns]]))
+        families[frozenset()].append(intercept)
+    for start, term in terms:
+        own = term.variables
         order = sorted(
             range(len(own)), key=lambda k: (own[k].node not in with_levels, rank[own[k].node])
         )
         axes = tuple(own[k] for k in order if own[k].node in with_levels)
-        columns = np.transpose(columns, order).reshape(*(v.width for v in axes), -1)
-        families[frozenset(v.node for v in own) - with_levels].append(_Effect(axes, columns))
+        numbers, places = [own[k] for k in order[len(axes) :]], term.places[order]
+        columns = np.lexsort(places[::-1]).reshape(-1, math.prod(v.width for v in numbers))
+        effect = _Effect(axes, places[: len(axes), columns[:, 0]], start + columns)
+        families[frozenset(v.node for v in numbers)].append(effect)
     return [sorted(f, key=lambda e: len(e.axes)) for f in families.values() if len(f) > 1]
 
 
@@ -165,22 +180,34 @@ class _Ledger:
         own = [v for e in (source, target) for v in e.axes if v.node not in shared]
         if len(shared) == len(source.axes) or not all(map(_is_full, own)):
             return False
-        giving, taking = _by_level(source, shared), _by_level(target, shared)
-        first = np.take_along_axis(giving, self.empty[giving].argmin(axis=0)[None], axis=0)[0]
-        amount = self.beta[first]  # [shared factors..., numbers, fit, output]
-        changes = [(giving, -amount)]
-        for axis, node in enumerate(shared):
-            given, taken = (e.axes[e.nodes.index(node)] for e in (source, target))
+        recoded = [node for node in shared if source.axis(node).width != target.axis(node).width]
+        alike = [node for node in shared if node not in recoded]
+        both = np.hstack([source.at(alike), target.at(alike)])
+        group, distinct = cell_numbers([np.zeros(both.shape[1], np.intp), *both])
+        giving = (group[: len(source.columns)], *source.at(recoded))
+        taking = (group[len(source.columns) :], *target.at(recoded))
+        shape = len(distinct), *(source.axis(node).width for node in recoded)
+        amount = self._firsts(source.columns, giving, shape)
+        changes = [(source.columns, -amount[giving])]
+        for axis, node in enumerate(recoded, 1):
+            given, taken = source.axis(node), target.axis(node)
             if given.width < taken.width:
                 amount = _along(axis, _coding(given).dot, amount)
-            elif given.width > taken.width:
+            else:
                 # Contrasts cannot hold a constant, which goes on to the lowest effect.
                 if len(target.axes) > 1 or not all(map(_is_full, lowest.axes)):
                     return False
                 amount = _along(axis, _solver(_coding(taken)), amount)
-                changes.append((_by_level(lowest, []), amount[0]))
-                amount = amount[1:]
-        return self._apply([*changes, (taking, amount)])
+                changes.append((lowest.columns, amount[0, 0]))
+                amount = amount[:, 1:]
+        return self._apply([*changes, (target.columns, amount[taking])])
+
+    def _firsts(self, columns: Indices, at: tuple[Indices, ...], shape: tuple[int, ...]) -> Floats:
+        """[*shape, numbers, fit, output]: the first cell `at` each place that is not empty."""
+        none = len(self.beta)
+        first = np.full((*shape, columns.shape[1]), none)
+        np.minimum.at(first, at, np.where(self.empty[columns], none, columns))
+        return self.beta[first % none] * (first < none)[..., None, None]
 
     def _apply(self, changes: list[tuple[Indices, Floats]]) -> bool:
         columns = np.concatenate([at.ravel() for at, _ in changes])
@@ -199,13 +226,6 @@ class _Ledger:
         allowed = ((step == 0) | (self.free[columns, :, None] & within)).all(axis=(0, 2))
         self.beta[columns] = np.where(allowed[:, None], after, self.beta[columns])
         return bool(allowed.all())
-
-
-def _by_level(effect: _Effect, shared: list[Node]) -> Indices:
-    """columns[level of all the other factors, each shared factor..., numbers]."""
-    last = [*map(effect.nodes.index, shared), len(effect.axes)]
-    columns = np.moveaxis(effect.columns, last, range(-len(last), 0))
-    return columns.reshape(-1, *columns.shape[-len(last) :])
 
 
 def _along(axis: int, function: Any, values: Floats) -> Floats:

@@ -54,7 +54,7 @@ def columns(formula, frame=FRAME, **options):
         ("(x + z + h)**2 - x:h - z:h", "x z h[v] x:z", True),
         (". + x:. - g - g:x - h - h:x", "x z x:z", True),
         ("log(x) + log( x ) + z", "log(x) z", True),
-        ("g:h", "g[a]:h[u] g[b]:h[u] g[c]:h[u] g[a]:h[v] g[b]:h[v] g[c]:h[v]", True),
+        ("g:h", "g[b]:h[u] g[c]:h[u] g[a]:h[v] g[b]:h[v]", True),
     ],
 )
 def test_term_algebra(terms, names, intercept):

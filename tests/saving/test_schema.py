@@ -23,7 +23,8 @@ KEYS = {
     "numbers": "both count node",
     "factor": "base contrasts levels missing_apart node weights",
     "steps": "breaks factor indicators node",
-    "term": "variables",
+    "crossing": "among columns weights",
+    "term": "crossing variables",
     "state of scale(x)": "center scale",
     "state of poly(x, 2)": "a b degree mean",
     "state of bs(x)": "degree intercept knots",
@@ -49,7 +50,7 @@ def test_a_saved_spec_has_these_keys(tmp_path):
     days = [date(2020, 1, 1 + k) for k in range(20)]
     frame = pl.DataFrame({"y": np.sin(x), "x": x, "d": days, "g": ["a", "b"] * 10})
     terms = "scale(x) + poly(x, 2) + bs(x) + ns(x, 2) + rcs(x, 3) + cut(x, 2) + fuse(x)"
-    formula = f"y ~ x + {terms} + as.numeric(factor(g)) + I(d > '2020-01-09')"
+    formula = f"y ~ x + {terms} + as.numeric(factor(g)) + I(d > '2020-01-09') + g:factor(d)"
     glmpy.glmnet(formula, frame, na_action="impute", lambdas=[0.1]).save(tmp_path / "fit")
     with zipfile.ZipFile(tmp_path / "fit") as archive:
         spec = json.loads(archive.read("manifest.json"))["spec"]
