@@ -77,7 +77,8 @@ _SINCE = (
 )
 _SINCE_1970, _SINCE_MIDNIGHT = (_SINCE.replace("ORIGIN", day) for day in ("2440587.5", "2451544.5"))
 _SQLITE = {
-    **dict.fromkeys(("number", "Boolean"), "CAST({0} AS real)"),
+    # Its .import writes a gap as '', which would be cast to 0.
+    **dict.fromkeys(("number", "Boolean"), "CAST(nullif({0}, '') AS real)"),
     **{op: f"CAST(strftime('{code}', {{0}}) AS real)" for op, (_, code) in _PARTS.items()},
     "wday": "(strftime('%w', {0}) + 1.0)",
     **dict.fromkeys(("moment", "whole"), "{0}"),

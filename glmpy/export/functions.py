@@ -8,7 +8,9 @@ from functools import partial
 from math import inf
 
 import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 
+from glmpy.export.bases import horner
 from glmpy.export.tree import (
     Expr,
     call,
@@ -24,6 +26,8 @@ from glmpy.formula.functions import COMPARISONS, RENAMED
 _SMALL = 1e-4  # below this, four terms of a series are exact and exp(x) - 1 is not
 _HALF_BITS, _SINGLE_BITS = 26, 24
 _NO_FRACTION = 2.0**52  # a float of this size has none
+_FARTHEST = 37.5  # standard deviations; a normal tail beyond them is too small for float64
+_TAIL_DEGREE, _TAIL_SCALE = 18, 4.0  # these give that tail to 11 digits
 
 
 def exp(x: Expr) -> Expr:
@@ -107,6 +111,23 @@ def plogis(x: Expr) -> Expr:
     return 1.0 / (exp(-x) + 1.0)
 
 
+def normal(z: Expr) -> Expr:
+    """The normal distribution function, for engines that have none.
+
+    Its tail over its density is smooth in t = 1 / (|z| + scale), and is interpolated there.
+    """
+    from scipy.special import erfcx
+
+    ends = 1 / (_FARTHEST + _TAIL_SCALE), 1 / _TAIL_SCALE
+    series = Chebyshev.interpolate(
+        lambda t: erfcx((1 / t - _TAIL_SCALE) / math.sqrt(2)) / 2, _TAIL_DEGREE, ends
+    ).convert(ends, Polynomial)
+    shift, stretch = series.mapparms()
+    tail = horner(stretch / (abs(z) + _TAIL_SCALE) + shift, series.coef) * exp(z * z * -0.5)
+    tail = case((abs(z) < _FARTHEST, tail), otherwise=0.0)
+    return case((z < 0.0, tail), (is_defined(z), 1.0 - tail))
+
+
 def _sign(x: Expr) -> Expr:
     return case((x < 0.0, -1.0), (x.equals(0.0), 0.0), (is_defined(x), 1.0))
 
@@ -150,7 +171,7 @@ def _divmod(x: Expr, y: Expr) -> tuple[Expr, Expr]:
 
 
 def _extreme(op: str, *args: Expr) -> Expr:
-    return _if_defined(call(op, *args), *args) if len(args) > 1 else args[0]
+    return _if_defined(chain(op, args), *args)
 
 
 def _of_present(op: str, x: Expr, y: Expr) -> Expr:
@@ -249,7 +270,7 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "exp10": partial(call, "power", 10.0),
     "round": _round,
     "qlogis": lambda p: _ln(p) - _log1p(-p),
-    "plogis": lambda x: plogis(x),
+    "plogis": plogis,
     "pmin": partial(_extreme, "least"),
     "pmax": partial(_extreme, "greatest"),
     "np.clip": lambda x, low, high: _extreme("least", _extreme("greatest", x, low), high),

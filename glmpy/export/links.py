@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
+from math import inf
 from typing import Any
 
-import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial
+from numpy.typing import NDArray
 
 from glmpy.errors import GlmpyError
-from glmpy.export.bases import horner
 from glmpy.export.functions import exp, expm1, plogis, power
-from glmpy.export.tree import Expr, case, chain, constant, is_defined, where
+from glmpy.export.tree import Expr, call, case, chain, constant, is_defined, where
 from glmpy.families import Binomial, Family
 from glmpy.families.base import BaseFamily
 from glmpy.families.cox import Cox
 from glmpy.families.multiple import MultiGaussian, Multinomial
 from glmpy.families.positive import EXPONENTS, PowerLink
 
-_FARTHEST = 37.5  # standard deviations; a tail beyond them is too small for float64
-_TAIL_DEGREE, _TAIL_SCALE = 18, 4.0  # these give the normal tail to 13 digits
+_WIDEST_GAP = 690.0  # between two links; a sum of larger odds could overflow
 
 
 def _power_link(family: PowerLink, eta: Expr) -> list[Expr]:
@@ -32,30 +29,18 @@ def _power_link(family: PowerLink, eta: Expr) -> list[Expr]:
 def _binomial(family: Binomial, eta: Expr) -> list[Expr]:
     if family.link == "cloglog":
         return [0.0 - expm1(-exp(eta))]
-    return [plogis(eta) if family.link == "logit" else _normal(eta)]
-
-
-def _normal(z: Expr) -> Expr:
-    """The distribution function, which only PostgreSQL has. Its tail over the density is smooth
-    in t = 1 / (|z| + scale), and is interpolated there."""
-    from scipy.special import erfcx
-
-    def smooth(t: Any) -> Any:
-        return erfcx((1 / t - _TAIL_SCALE) / math.sqrt(2)) / 2
-
-    ends = 1 / (_FARTHEST + _TAIL_SCALE), 1 / _TAIL_SCALE
-    series = Chebyshev.interpolate(smooth, _TAIL_DEGREE, ends).convert(ends, Polynomial)
-    shift, stretch = series.mapparms()
-    tail = horner(stretch / (abs(z) + _TAIL_SCALE) + shift, series.coef) * exp(z * z * -0.5)
-    tail = case((abs(z) < _FARTHEST, tail), otherwise=0.0)
-    return case((z < 0.0, tail), (is_defined(z), 1.0 - tail))
+    return [plogis(eta) if family.link == "logit" else call("normal", eta)]
 
 
 def _softmax(family: Multinomial, *etas: Expr) -> list[Expr]:
-    top = Expr("greatest", etas)
-    odds = [exp(eta - top) for eta in etas]
-    total = chain("+", odds)
-    return [own / total for own in odds]
+    def odds(gap: Expr) -> Expr:
+        return case((gap < _WIDEST_GAP, exp(gap)), otherwise=inf)
+
+    def share(own: Expr) -> Expr:
+        total = chain("+", [1.0, *(odds(eta - own) for eta in etas if eta is not own)])
+        return case((own.equals(-inf), 0.0), (is_defined(own), 1.0 / total))
+
+    return list(map(share, etas))
 
 
 # By the method that computes the mean in NumPy.
@@ -80,12 +65,13 @@ def means(family: BaseFamily, etas: list[Expr]) -> list[Expr]:
     return mean(family, *etas)
 
 
-def likeliest(means: list[Expr], classes: np.ndarray) -> Expr:
+def likeliest(family: BaseFamily, etas: list[Expr], classes: NDArray[Any]) -> Expr:
     """The label of the most probable class; of the first, in a tie."""
     labels = [v if isinstance(v, str | int | float) else str(v) for v in classes.tolist()]
-    if len(means) == 1:
-        chosen = case((means[0] > 0.5, labels[1]), otherwise=labels[0])
+    scores = etas if family.relative_outputs else means(family, etas)
+    if len(scores) == 1:
+        chosen = case((scores[0] > 0.5, labels[1]), otherwise=labels[0])
     else:
-        top = Expr("greatest", tuple(means))
-        chosen = case(*((p.equals(top), label) for p, label in zip(means, labels, strict=True)))
-    return where([is_defined(means[0])], chosen)
+        top = chain("greatest", scores)
+        chosen = case(*((p.equals(top), label) for p, label in zip(scores, labels, strict=True)))
+    return where([is_defined(scores[0])], chosen)

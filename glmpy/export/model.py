@@ -27,9 +27,9 @@ def expressions(
     check_type(model.spec, kind)
     model = model if kind == "link" else model.centred()
     etas = _links(model, _offsets(model.spec, offset))
-    values = etas if kind == "link" else means(model.family, etas)
     if kind == "class" and model.spec.classes is not None:
-        return likeliest(values, model.spec.classes)
+        return likeliest(model.family, etas, model.spec.classes)
+    values = etas if kind == "link" else means(model.family, etas)
     if len(values) == 1 and not model.spec.outcome.n_outputs:
         return values[0]
     return dict(zip(model.spec.output_labels, values, strict=True))
@@ -40,18 +40,15 @@ def _links(model: FittedModel, offsets: list[list[Node]]) -> list[Expr]:
     spec, fits, inputs = model.spec, model.fits, Inputs(model.spec)
     translation = Translation(inputs, spec.impute)
     terms = summands(translation, fits.on(np.arange(spec.n_columns))[:, 0])
-    for_offsets = Translation(inputs, False, translation.required)
-    shifts = [_offset(nodes, for_offsets, k) for k, nodes in enumerate(offsets)]
+    unfilled = Translation(inputs, False, translation.required)
+    shifts = [_offset(nodes, unfilled, k) for k, nodes in enumerate(offsets) if nodes]
 
     links = []
     for k, (intercept, parts) in enumerate(zip(fits.intercepts[0], terms, strict=True)):
         total = where(translation.required.values(), chain("+", [intercept, *parts]))
         eta = named(f"eta{k or ''}", total)
-        if shifts[k]:
-            shift = named(f"shift{k or ''}", chain("+", shifts[k]))
-            links.append(where([is_finite(eta), shift < inf], eta + shift))
-        else:
-            links.append(where([is_finite(eta)], eta))
+        link = eta + named(f"shift{k or ''}", shifts[k]) if shifts else eta
+        links.append(where([is_finite(eta)], link))
     return links
 
 
@@ -73,7 +70,7 @@ def _offsets(spec: Spec, given: str | Sequence[str] | None) -> list[list[Node]]:
     return [[Node.column(str(name))] for name in names]
 
 
-def _offset(nodes: list[Node], translation: Translation, output: int) -> list[Expr]:
+def _offset(nodes: list[Node], translation: Translation, output: int) -> Expr:
     parts = []
     for node in nodes:
         if node.kind == "column":  # in which minus infinity passes
@@ -81,4 +78,6 @@ def _offset(nodes: list[Node], translation: Translation, output: int) -> list[Ex
         else:
             basis = translation.within(node).basis(node)
             parts.append(basis.column(output if basis.width > 1 else 0))
-    return parts
+    total = chain("+", parts)
+    translation.required[tuple(nodes), "offset"] = total < inf
+    return total

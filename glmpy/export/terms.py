@@ -36,10 +36,12 @@ def _numbers(variable: Numbers, translation: Translation) -> Basis:
 
 
 def _key(factor: Factor, translation: Translation) -> Key:
-    key = levels.key(translation, factor.node, factor.levels.values)
-    if not translation.impute:
-        translation.required[factor.node, "present"] = call("not", call("is null", key.expr))
-    return key
+    node, keys = factor.node, translation.keys
+    if node not in keys:
+        keys[node] = levels.key(translation, node, factor.levels.values)
+        if not translation.impute:
+            translation.required[node, "present"] = call("not", call("is null", keys[node].expr))
+    return keys[node]
 
 
 def _by_level(factor: Factor, translation: Translation, coding: Any) -> Coded:

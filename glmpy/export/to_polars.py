@@ -15,7 +15,8 @@ import polars.selectors as cs
 from glmpy.export.tree import OTHER, Expr, Key, walk
 from glmpy.frames.convert import TICKS_A_DAY
 
-_CHEAP = ("constant", "column", "number", "text")  # these cost nothing to compute again
+_CHEAP = ("constant", "column", "number")  # these cost nothing to compute again
+_MOST_CELLS = 50_000  # of a table that is written out, zeros and all
 
 
 def _folded(function: Callable[[pl.Expr, pl.Expr], pl.Expr]) -> Callable[..., pl.Expr]:
@@ -55,6 +56,7 @@ _SPELLINGS: dict[str, Callable[..., pl.Expr]] = {
     **{"is null": pl.Expr.is_null, "case": _case, "join": _folded(operator.add), "any": _any},
     **{"least": pl.min_horizontal, "greatest": pl.max_horizontal},
     **{"ln": pl.Expr.log, "power": pl.Expr.pow, "atan2": pl.arctan2},
+    "normal": lambda z: (z * -math.sqrt(0.5)).erfc() * 0.5,
     "text": lambda x: x.cast(pl.String),
     "whole": lambda x: x + pl.lit(0, pl.Int128),  # which, unlike a cast, keeps a fraction
     "parse": lambda x: x.str.strip_chars().cast(pl.Float64, strict=False),
@@ -110,7 +112,9 @@ def _spelled(node: Expr, args: list[pl.Expr]) -> pl.Expr:
         case "switch":
             return _switch(args[0], node.value, node.args[1].value)
         case "table":
-            return _table(args, *node.value)
+            return _table(args, [code.value for code in node.args], node.value)
+        case "code":
+            return _code(args[0], node.value)
         case "/" | "modulo" | "quotient" if node.args[1].op == "constant":
             # Polars multiplies by a constant's reciprocal, and 49 * (1 / 49) is below 1.
             return _SPELLINGS[node.op](args[0], args[0].clip(args[1], args[1]))
@@ -124,22 +128,23 @@ def _switch(key: pl.Expr, values: Mapping[Any, Any], otherwise: Any) -> pl.Expr:
     return key.replace_strict(old, new, default=pl.lit(otherwise, new.dtype))
 
 
-def _table(args: list[pl.Expr], keys: list[Key], cells: Mapping[tuple[int, ...], float]) -> pl.Expr:
-    """One lookup for each factor, and for several another, of the cell's number."""
-    if len(keys) == 1:
-        return _of_level(args[0], keys[0], lambda code: cells.get((code,), 0.0))
-    sizes = [max(key.null, *key.codes.values()) + 2 for key in keys]
+def _code(x: pl.Expr, key: Key) -> pl.Expr:
+    found = _switch(x, key.codes, OTHER)
+    return found if key.null == OTHER else pl.when(x.is_null()).then(key.null).otherwise(found)
+
+
+def _table(
+    codes: list[pl.Expr], keys: list[Key], cells: Mapping[tuple[int, ...], float]
+) -> pl.Expr:
+    """The cells are numbered, and found by position; or, if they are too many, by a hash."""
+    sizes = [max(key.null, *key.codes.values()) - OTHER + 1 for key in keys]
     strides = [math.prod(sizes[:k]) for k in range(len(keys))]
-    parts = [
-        _of_level(arg, key, lambda code, stride=stride: code * stride)  # type: ignore[misc]
-        for arg, key, stride in zip(args, keys, strides, strict=True)
-    ]
-    numbered = {sum(map(operator.mul, cell, strides)): value for cell, value in cells.items()}
-    return _switch(reduce(operator.add, parts), numbered, 0.0)
 
+    def number(cell: Any) -> Any:
+        return reduce(operator.add, ((c - OTHER) * k for c, k in zip(cell, strides, strict=True)))
 
-def _of_level(x: pl.Expr, key: Key, value_of: Callable[[int], Any]) -> pl.Expr:
-    found = _switch(x, {v: value_of(code) for v, code in key.codes.items()}, value_of(OTHER))
-    if key.null == OTHER:
-        return found
-    return pl.when(x.is_null()).then(value_of(key.null)).otherwise(found)
+    values = {number(cell): value for cell, value in cells.items()}
+    if (size := math.prod(sizes)) > _MOST_CELLS:
+        return _switch(number(codes), values, 0.0)
+    listed = [values.get(cell, 0.0) for cell in range(size)]
+    return pl.lit(listed, pl.List(pl.Float64)).list.get(number(codes))

@@ -9,6 +9,7 @@ from typing import Any
 
 from glmpy.errors import GlmpyError, warn
 from glmpy.export.dialects import Dialect
+from glmpy.export.functions import normal
 from glmpy.export.tree import OTHER, Expr, Key, walk
 from glmpy.frames.text import listed
 
@@ -19,18 +20,10 @@ Cells = Mapping[tuple[int, ...], float]
 
 def to_sql(tree: Expr, dialect: Dialect, others: Iterable[str]) -> str:
     """`others` are the names that may stand beside the tree's columns in a table."""
-    nodes, writer = walk(tree), _Writer(dialect)
-    _check_names({node.value for node in nodes if node.op == "column"}, others, dialect)
-    spelled: dict[Expr, str] = {}
-    bindings = []
-    for node in nodes:
-        args = [spelled[arg] for arg in node.args]
-        if node.op == "named":
-            bindings.append(dialect.spellings["binding"].format(node.value, *args))
-            spelled[node] = dialect.spellings["bound"].format(node.value)
-        else:
-            spelled[node] = writer.spelled(node, args)
-    return dialect.spellings["let"].format(spelled[tree], ", ".join(bindings))
+    _check_names({node.value for node in walk(tree) if node.op == "column"}, others, dialect)
+    writer = _Writer(dialect)
+    body = writer.written(tree)
+    return dialect.spellings["let"].format(body, ", ".join(writer.bindings))
 
 
 def _check_names(used: set[str], others: Iterable[str], dialect: Dialect) -> None:
@@ -48,9 +41,25 @@ def _check_names(used: set[str], others: Iterable[str], dialect: Dialect) -> Non
 class _Writer:
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
+        self.bindings: list[str] = []  # of the named values
 
-    def spelled(self, node: Expr, args: list[str]) -> str:
+    def written(self, tree: Expr) -> str:
+        texts: dict[Expr, str] = {}
+        for node in walk(tree):
+            texts[node] = self._spelled(node, [texts[arg] for arg in node.args])
+        return texts[tree]
+
+    def _spelled(self, node: Expr, args: list[str]) -> str:
         match node.op:
+            case "named":
+                self.bindings.append(self.dialect.spellings["binding"].format(node.value, *args))
+                return self.dialect.spellings["bound"].format(node.value)
+            case "normal":
+                return self.written(normal(Expr("written", value=args[0])))
+            case "written":
+                return str(node.value)
+            case "code":  # a table names the levels themselves
+                return args[0]
             case op if op in _INFIX:
                 return "(" + f" {_INFIX[op]} ".join(args) + ")"
             case "constant":
@@ -63,7 +72,7 @@ class _Writer:
                 values = {key: self.literal(value) for key, value in node.value.items()}
                 return self._switch(args[0], values, args[1])
             case "table":
-                return self._table(args, *node.value)
+                return self._table(args, [code.value for code in node.args], node.value)
             case "in zone" if node.args[1].value == "UTC" and node.op not in self.dialect.spellings:
                 return args[0]
             case op if op in self.dialect.spellings:

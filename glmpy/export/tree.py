@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import inf
-from typing import Any, NamedTuple
+from typing import Any
 
 OTHER = -1  # the code of every value that a `Key` does not list
 _FAN = 32  # operands or branches side by side; more are nested, to keep the tree shallow
@@ -66,12 +67,18 @@ class Expr:
         return call("==", self, other)
 
 
-class Key(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Key:
     """A factor: the code of each value that `expr` can have, and that of a null."""
 
     expr: Expr
     codes: Mapping[Any, int]
     null: int = OTHER
+
+    @cached_property
+    def code(self) -> Expr:
+        """Each row's. All tables of the factor share it."""
+        return call("code", self.expr, value=self)
 
 
 def constant(value: Any) -> Expr:
@@ -87,7 +94,7 @@ def call(op: str, *args: Any, value: Any = None) -> Expr:
 
 
 def chain(op: str, operands: Iterable[Any]) -> Expr:
-    """A sum, product or conjunction of any length."""
+    """An associative operation on any number of operands."""
     parts = list(map(constant, operands))
     if len(parts) > _FAN:
         return chain(op, (chain(op, parts[k : k + _FAN]) for k in range(0, len(parts), _FAN)))
@@ -134,7 +141,7 @@ def switch(key: Expr, values: Mapping[Any, Any], otherwise: Any = None) -> Expr:
 
 def table(keys: Sequence[Key], cells: Mapping[tuple[int, ...], float]) -> Expr:
     """The number in the cell that the keys' codes name; 0 if it is not listed."""
-    return call("table", *(key.expr for key in keys), value=(keys, cells))
+    return call("table", *(key.code for key in keys), value=cells)
 
 
 def named(name: str, value: Expr) -> Expr:

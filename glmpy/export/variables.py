@@ -16,6 +16,7 @@ from glmpy.export.columns import Inputs
 from glmpy.export.functions import FUNCTIONS, ifelse, indicator, to_single
 from glmpy.export.tree import (
     Expr,
+    Key,
     bands,
     call,
     case,
@@ -43,6 +44,7 @@ class Translation:
     inputs: Inputs
     impute: bool
     required: dict[Any, Expr] = field(default_factory=dict)  # by a key that tells repeats
+    keys: dict[Node, Key] = field(default_factory=dict)  # of the factors met so far
     variable: Node | None = None  # being translated; it may handle some columns' gaps itself
 
     def within(self, variable: Node) -> Translation:
@@ -93,7 +95,7 @@ class Translation:
         if node.kind == "column":
             return self.inputs.kind(node.value) == "text"
         if node.calls(*_CHOICES, "c"):
-            return any(map(self.is_text, node.args[node.value != "c" :]))
+            return any(map(self.is_text, node.children))
         if node.kind == "constant":
             return any(isinstance(item, str) for item in np.array(node.value, object).flat)
         return node.calls("cut", "interaction")
@@ -104,7 +106,7 @@ class Translation:
         if not is_rowwise(node):
             return constant(str(self._constant(node)))
         if node.calls(*_CHOICES):
-            test, yes, no = node.args
+            test, yes, no = _branches(node)
             return ifelse(self.number(test), self.text(yes), self.text(no))
         text = levels.labels(self, node)
         if not self.impute and self._needs(node):
@@ -115,7 +117,8 @@ class Translation:
         """1 unless a test that chooses between texts has no value."""
         if not (node := node.bare()).calls(*_CHOICES):
             return constant(1.0)
-        return ifelse(self.number(node.args[0]), *map(self.decided, node.args[1:]))
+        test, yes, no = _branches(node)
+        return ifelse(self.number(test), self.decided(yes), self.decided(no))
 
     def bins(self, node: Node) -> tuple[Expr, list[str]]:
         """The position of each row's bin in a cut(), and the bins' labels."""
@@ -169,8 +172,9 @@ class Translation:
             given = self.inputs.read("text", inner.value)
             number = call("parse", given)
         else:
-            given, codes, _ = levels.key(self, inner, state[key])
-            number = switch(given, {value: code + 1.0 for value, code in codes.items()})
+            factor = levels.key(self, inner, state[key])
+            given = factor.expr
+            number = switch(given, {value: code + 1.0 for value, code in factor.codes.items()})
         self.required[node, "known"] = call("or", call("is null", given), is_defined(number))
         return number
 
@@ -267,6 +271,11 @@ class Translation:
 
 def filled(x: Expr, mean: float) -> Expr:
     return case((is_defined(x), x), otherwise=mean)
+
+
+def _branches(choice: Node) -> tuple[Node, ...]:
+    keywords = dict(choice.keywords)
+    return (*choice.args, *(keywords[name] for name in ("test", "yes", "no") if name in keywords))
 
 
 def _check_built_in(node: Node) -> None:

@@ -49,10 +49,12 @@ def test_every_link_up_to_extreme_values(response, family, engine):
 
 
 @pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
-def test_small_probabilities_keep_their_digits(link):
+@pytest.mark.parametrize("engine", ENGINES)
+def test_small_probabilities_keep_their_digits(link, engine):
     fit = glmpy.glmnet("event ~ x", TRAIN, family=families.Binomial(link), lambdas=[0])
     new = pl.DataFrame({"x": np.linspace(-45, 10, 500)})
-    np.testing.assert_allclose(new.select(fit.to_expr(0))["prediction"], fit.predict(new, 0), 1e-10)
+    found = exported(engine, fit, new, 0)[:, 0].astype(float)
+    np.testing.assert_allclose(found, fit.predict(new, 0), 1e-11, 1e-300)
 
 
 @pytest.mark.parametrize("engine", ENGINES)

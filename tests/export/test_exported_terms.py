@@ -81,7 +81,7 @@ TERMS = [
     "I(f > 0.1) + I(f * 3 == 0.3) + I(f %in% c(0.2, 0.7)) + cut(f, c(0, 0.2, 0.3, 1))",
     "I(x > 0 & g != 'a') + I(!b | z <= 0.5) + I(g == h) + I(g %in% c('a', 'new')) + I(i %in% 1:3)",
     "ifelse(x > 0, log(x), -1) + ifelse(is.na(z), 0, z) + is.na(g) + is.finite(log(abs(i)))",
-    "ifelse(is.na(z), 'none', ifelse(log(p) > -1, g, 'low')) + is.na(x)",
+    "ifelse(is.na(z), 'none', ifelse(log(p) > -1, no='low', yes=g)) + is.na(x)",
     "cut(x, 4) + cut(z, c(-1, 0, 1), right=FALSE)"
     " + cut(p, quantile(p, c(0, 0.5, 1)), include.lowest=TRUE)",
     "cut(x, c(-Inf, 0, 1, Inf), labels=c('a', 'b', 'a')):g + cut(z, 3, labels=FALSE)",
