@@ -32,3 +32,24 @@ jobs:
       - run: pytest
       - if: runner.os == 'Linux'
         run: bash .ci/run
+
+  postgres:
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    services:
+      postgres:
+        image: postgres:17
+        env:
+          POSTGRES_HOST_AUTH_METHOD: trust
+        ports: ["5432:5432"]
+        options: --health-cmd pg_isready --health-interval 5s --health-retries 10
+    env:
+      GLMPY_TEST_POSTGRES: host=localhost user=postgres
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+          cache: pip
+      - run: pip install ".[test]"
+      - run: pytest tests/export -k postgres

@@ -12,7 +12,7 @@ from typing import Any
 import polars as pl
 import polars.selectors as cs
 
-from glmpy.export.tree import OTHER, Expr, Key, walk
+from glmpy.export.tree import OTHER, Cells, Expr, Key, walk
 from glmpy.frames.convert import TICKS_A_DAY
 
 _CHEAP = ("constant", "column", "number")  # these cost nothing to compute again
@@ -129,13 +129,16 @@ def _switch(key: pl.Expr, values: Mapping[Any, Any], otherwise: Any) -> pl.Expr:
 
 
 def _code(x: pl.Expr, key: Key) -> pl.Expr:
-    found = _switch(x, key.codes, OTHER)
+    in_order = list(key.codes.values()) == list(range(len(key.codes)))
+    if in_order and all(isinstance(value, str) for value in key.codes):  # quicker than a join
+        places = x.cast(pl.Enum(list(key.codes)), strict=False).to_physical()
+        found = places.cast(pl.Int64).fill_null(OTHER)
+    else:
+        found = _switch(x, key.codes, OTHER)
     return found if key.null == OTHER else pl.when(x.is_null()).then(key.null).otherwise(found)
 
 
-def _table(
-    codes: list[pl.Expr], keys: list[Key], cells: Mapping[tuple[int, ...], float]
-) -> pl.Expr:
+def _table(codes: list[pl.Expr], keys: list[Key], cells: Cells) -> pl.Expr:
     """The cells are numbered, and found by position; or, if they are too many, by a hash."""
     sizes = [max(key.null, *key.codes.values()) - OTHER + 1 for key in keys]
     strides = [math.prod(sizes[:k]) for k in range(len(keys))]

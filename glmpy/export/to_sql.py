@@ -10,12 +10,11 @@ from typing import Any
 from glmpy.errors import GlmpyError, warn
 from glmpy.export.dialects import Dialect
 from glmpy.export.functions import normal
-from glmpy.export.tree import OTHER, Expr, Key, walk
+from glmpy.export.tree import OTHER, Cells, Expr, Key, walk
 from glmpy.frames.text import listed
 
 _INFIX = {op: op for op in ("+", "-", "*", "/", "<", "<=", ">", ">=")}
 _INFIX |= {"==": "=", "!=": "<>", "and": "AND", "or": "OR", "join": "||"}
-Cells = Mapping[tuple[int, ...], float]
 
 
 def to_sql(tree: Expr, dialect: Dialect, others: Iterable[str]) -> str:

@@ -12,6 +12,8 @@ from functools import cached_property
 from math import inf
 from typing import Any
 
+Cells = Mapping[tuple[int, ...], float]
+
 OTHER = -1  # the code of every value that a `Key` does not list
 _FAN = 32  # operands or branches side by side; more are nested, to keep the tree shallow
 
@@ -139,7 +141,7 @@ def switch(key: Expr, values: Mapping[Any, Any], otherwise: Any = None) -> Expr:
     return call("switch", key, otherwise, value=values)
 
 
-def table(keys: Sequence[Key], cells: Mapping[tuple[int, ...], float]) -> Expr:
+def table(keys: Sequence[Key], cells: Cells) -> Expr:
     """The number in the cell that the keys' codes name; 0 if it is not listed."""
     return call("table", *(key.code for key in keys), value=cells)
 
