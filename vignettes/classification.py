@@ -34,9 +34,7 @@ save(cv.roc(test).plot(), "classification_roc")
 # the calibration without spending the test set: the share of males should follow the probability.
 
 # %%
-held_out = train.select(male=pl.col("sex") == "male", p=cv.out_of_fold())
-bands = held_out.group_by(band=(4 * pl.col("p")).floor() / 4)
-print(bands.agg(pl.len(), pl.mean("p", "male")).sort("band"))
+print(cv.calibration(bins=4))
 
 # %% [markdown]
 # ## Three classes

@@ -32,7 +32,7 @@ _MOST_RATIO = 1e100  # past this, a logarithmic axis has no room for its margins
 def effects(table: EffectTable, ax: Axes | Sequence[Axes] | None) -> Any:
     """In the formula's order. Of too many terms, those with the largest effects are drawn."""
     sizes = table.sizes()
-    given = None if ax is None else list(np.ravel(ax))  # type: ignore[arg-type]
+    given = None if ax is None else list(np.asarray(ax).flat)
     if given is not None and len(given) < max(len(sizes), 1):
         raise GlmpyError(
             f"ax has {len(given)} Axes for {len(sizes):,} terms. Give one for each, or choose "
@@ -78,7 +78,7 @@ def _panel(ax: Axes, rows: pl.DataFrame, table: EffectTable) -> None:
         if len(np.unique(x)) <= 2:
             style["marker"] = "o"
             ax.set_xticks(np.unique(x))
-        ax.xaxis.get_major_locator().set_params(nbins=5)
+        ax.locator_params(axis="x", nbins=5)
         if table.across.get(term, term) != term:
             ax.set_xlabel(canvas.short(table.across[term]), fontsize=SMALL, **PLAIN)
     else:
@@ -145,5 +145,5 @@ def _ratio_ticks(ax: Axes, ratios: Any) -> None:
     canvas.plain_log_ticks(ax.yaxis, np.log10(high / low))
     if high < _SHORT_RANGE * low:
         ticks = ticker.MaxNLocator(7, steps=[1, 2, 2.5, 5]).tick_values(low, high)
-        ax.yaxis.set_major_locator(ticker.FixedLocator(list(ticks[ticks > 0])))
+        ax.yaxis.set_major_locator(ticker.FixedLocator([tick for tick in ticks if tick > 0]))
     ax.yaxis.set_minor_locator(ticker.NullLocator())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -87,7 +88,7 @@ def _arguments(variable: Numbers, table: Table) -> list[Node]:
 
 
 @dataclass(frozen=True, eq=False)
-class Axis:
+class Axis(ABC):
     """Some places, each with a label or a number `x`, or both."""
 
     labels: list[str] | None
@@ -96,13 +97,13 @@ class Axis:
     def __len__(self) -> int:
         return len(self.labels or self.x)  # type: ignore[arg-type]
 
+    @abstractmethod
     def places(self, scope: Scope) -> Codes:
         """Those of the scope's rows."""
-        raise NotImplementedError
 
+    @abstractmethod
     def set(self, places: Codes, setting: Setting) -> None:
         """Make up rows that lie at these places."""
-        raise NotImplementedError
 
 
 @dataclass(eq=False)

@@ -26,7 +26,8 @@ def _risk_sets(y: Floats, w: Floats) -> tuple[Floats, Floats, Floats, Floats]:
     start, stop, event = y.T
     clock, places = np.unique(stop, return_inverse=True)
     at_risk = _weight_from(stop, w, clock) - _weight_from(start, w, clock)
-    return clock, at_risk, np.bincount(places, w * event), np.bincount(places, w * (1 - event))
+    events, censored = (np.bincount(places, w * s).astype(float) for s in (event, 1 - event))
+    return clock, at_risk, events, censored
 
 
 def observed_risks(y: Floats, w: Floats, bins: Codes, time: float) -> Floats:

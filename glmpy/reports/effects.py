@@ -55,10 +55,10 @@ class _Tally:
     @classmethod
     def of(cls, cells: Indices, w: Floats) -> _Tally:
         if cells.max(initial=0) < max(len(cells), _SHORT_TABLE):
-            totals = np.bincount(cells, w)
+            totals = np.bincount(cells, w).astype(float)
             return cls(np.flatnonzero(totals), totals[totals > 0])
         distinct, places = np.unique(cells, return_inverse=True)
-        return cls(distinct, np.bincount(places, w))
+        return cls(distinct, np.bincount(places, w).astype(float))
 
     def __add__(self, other: _Tally) -> _Tally:
         return self.of(np.append(self.cells, other.cells), np.append(self.weights, other.weights))
@@ -207,8 +207,8 @@ def _places(term_names: Sequence[str], names: str | Sequence[str]) -> Indices:
     known = {"".join(name.split()): place for place, name in enumerate(term_names)}
     known |= {name: place for place, name in enumerate(term_names)}
     places = []
-    for name in [names] if np.ndim(names) == 0 else names:
-        if (place := known.get(name, known.get("".join(str(name).split())))) is None:  # type: ignore[arg-type]
+    for name in [names] if isinstance(names, str) else names:
+        if (place := known.get(name, known.get("".join(str(name).split())))) is None:
             raise GlmpyError(f"The model has no term {name!r}. It has {listed(term_names)}.")
         places.append(place)
     return np.unique(np.array(places, np.intp))

@@ -129,7 +129,7 @@ def of_training_rows(fit: FittedPath, held: NDArray[Any]) -> Predicted:
     assert isinstance(data, Dataset)
     mu = held.reshape(-1, data.n_input, data.spec.outcome.n_outputs or 1)
     mu = mu if data.kept is None else mu[:, data.kept]
-    return Predicted(data, np.tile(np.arange(mu.shape[1]), len(mu)), np.vstack(mu).T)
+    return Predicted(data, np.tile(np.arange(mu.shape[1]), len(mu)), np.concatenate(mu).T)
 
 
 def calibrated(

@@ -191,8 +191,8 @@ def _terms(cv: Tuning) -> list[Part]:
     rows = [row(term) for term in parts.terms[np.argsort(-unknown_first, kind="stable")][:_TERMS]]
     if single and spec.intercept and parts.model.family.has_intercept:
         rows.insert(0, {"term": INTERCEPT, "estimate": float(parts.model.fits.intercepts[0, 0])})
-    keys = ("term", "estimate", "importance", "non-zero")
-    keys = [key for key in keys if any(row.get(key) is not None for row in rows)]
+    headings = ("term", "estimate", "importance", "non-zero")
+    keys = [key for key in headings if any(row.get(key) is not None for row in rows)]
     caption = "Non-zero terms at min, by the standard deviation of their part of the link"
     table = SummaryTable(caption, [{key: row.get(key) for key in keys} for row in rows])
     notes = {
