@@ -139,8 +139,8 @@ class FittedModel:
         return self.squeezed(map_blocks(model.spec, newdata, predicted))
 
 
-def check_type(spec: Spec, kind: str) -> None:
-    choice("type", kind, ("response", "link", "class")[: 2 if spec.classes is None else 3])
+def check_type(spec: Spec, kind: str, *others: str) -> None:
+    choice("type", kind, ["response", "link", *["class"] * (spec.classes is not None), *others])
 
 
 def on_scale(spec: Spec, family: BaseFamily, eta: Floats, kind: str) -> NDArray[Any]:

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from glmpy.model.fitted import INTERCEPT, PredictionType
+from glmpy.model.fitted import INTERCEPT, PredictionType, check_type
 from glmpy.reports.parts import Parts, terms_frame
 from glmpy.results.base import Default, Fit, Which
 from glmpy.runtime.checks import flag
@@ -107,4 +107,6 @@ class Predictions(Fit):
         if type == "terms":
             model = self._one_model('type="terms"', s, alpha, gamma)
             return terms_frame(Parts.of(model), newdata, offset)
-        return self._model(s, alpha, gamma).predict(newdata, type, offset)
+        model = self._model(s, alpha, gamma)
+        check_type(model.spec, type, "terms")
+        return model.predict(newdata, type, offset)

@@ -138,6 +138,17 @@ def test_whole_numbers_each_have_their_own_weight(rows, term):
     assert curve["weight"].sum() == pytest.approx(1)
 
 
+def test_only_the_cells_that_occur_are_reported(rows):
+    some = rows.filter(~((pl.col("g") < "c") & (pl.col("h") == "v")))
+    fit = fitted("y ~ g:h + g:h:z + fuse(age, bins=3):g:h", some, alpha=0)
+    check_parts(fit, some, some["w"])
+    cells = fit.effects(terms="g:h:z").to_frame()
+    assert cells["level"].n_unique() == 13
+    points = cells.select(pl.col("level").str.split(":").list.to_struct(fields=["g", "h"]), z="x")
+    parts = fit.predict(points.unnest("level").with_columns(age=30), S, "terms")
+    assert_allclose(cells["effect"], parts["g:h:z"], atol=1e-10)
+
+
 def test_bands_are_merged_where_the_fit_has_no_jump():
     x = np.arange(1, 11).repeat(10)
     grade = pl.Series(np.array(list("abcdefghij"))[x - 1], dtype=pl.Enum(list("abcdefghij")))
