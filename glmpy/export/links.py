@@ -16,6 +16,7 @@ from glmpy.families.base import BaseFamily
 from glmpy.families.cox import Cox
 from glmpy.families.multiple import MultiGaussian, Multinomial
 from glmpy.families.positive import EXPONENTS, PowerLink
+from glmpy.families.robust import Location
 
 _WIDEST_GAP = 690.0  # between two links; a sum of larger odds could overflow
 
@@ -49,6 +50,7 @@ _MEANS: dict[Any, Callable[..., list[Expr]]] = {
     Binomial.linkinv: _binomial,
     Multinomial.mean: _softmax,
     MultiGaussian.mean: lambda family, *etas: list(etas),
+    Location.mean: lambda family, eta: [eta],
     Cox.mean: lambda family, eta: [exp(eta)],
 }
 

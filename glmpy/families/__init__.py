@@ -18,15 +18,18 @@ from glmpy.families.positive import (
     Poisson,
     Tweedie,
 )
+from glmpy.families.robust import Huber, Quantile
 
 __all__ = [
     "Binomial",
     "Family",
     "Gamma",
     "Gaussian",
+    "Huber",
     "InverseGaussian",
     "NegativeBinomial",
     "Poisson",
+    "Quantile",
     "Tweedie",
 ]
 
@@ -39,6 +42,8 @@ FAMILIES: dict[str, type[BaseFamily]] = {
     "inverse_gaussian": InverseGaussian,
     "negative_binomial": NegativeBinomial,
     "tweedie": Tweedie,
+    "quantile": Quantile,
+    "huber": Huber,
     "multinomial": Multinomial,
     "mgaussian": MultiGaussian,
     "cox": Cox,

@@ -244,7 +244,7 @@ class Tweedie(ShapedPowerLink):
     array([2.])
     """
 
-    power: float | None = 1.5  # type: ignore[assignment]
+    power: float | None = None  # type: ignore[assignment]
     link: Link = "log"
     shape_name = "power"
     usual_shape = 1.5
@@ -281,7 +281,7 @@ class NegativeBinomial(ShapedPowerLink):
     array([2.])
     """
 
-    theta: float | None
+    theta: float | None = None
     link: Link = "log"
     shape_name = "theta"
     power = 1.0  # as mu tends to 0, which settles the support

@@ -3,7 +3,8 @@ from glmpy.runtime._kernels cimport size
 
 
 cdef class Certificate:
-    cdef readonly double tol, gradient, unit_gradient, stiffness, rounding
+    cdef readonly double tol, gradient, unit_gradient, stiffness, rounding, eta_unit
+    cdef bint location
     cdef double summing, spread, widest
     cdef double allowed(self, double tol, double lam) noexcept nogil
     cdef bint needs_floor(self, double lam) noexcept nogil

@@ -37,13 +37,15 @@ cdef class Certificate:
 
     `stiffness` is the loss's curvature at the null fit, and `rounding` the size of what eta holds
     beside the coefficients' part. Stored columns are up to `spread` times the size of centred
-    ones, and those up to `widest`.
+    ones, and those up to `widest`. A `location` loss gives its `eta_unit`, the response's spread:
+    beyond that it grows linearly, so it always has a minimizer.
     """
 
     def __init__(self, double tol, double gradient, double unit_gradient, double stiffness,
-                 double rounding, size rows, double spread, double widest):
+                 double rounding, size rows, double spread, double widest, eta_unit=None):
         self.tol, self.gradient, self.unit_gradient = tol, gradient, unit_gradient
         self.stiffness, self.rounding = stiffness, rounding
+        self.location, self.eta_unit = eta_unit is not None, eta_unit or 1
         self.summing, self.spread, self.widest = SUM_ULPS + 2 * sqrt(rows), spread, widest
 
     cdef double allowed(self, double tol, double lam) noexcept nogil:
@@ -95,5 +97,5 @@ cdef class Certificate:
         """For a problem whose residuals are `factor` times smaller, and all of one size."""
         cdef Certificate other = Certificate(self.tol / factor, self.gradient, INFINITY,
                                              self.stiffness, self.rounding, 0, self.spread, 1)
-        other.summing = self.summing
+        other.summing, other.location, other.eta_unit = self.summing, self.location, self.eta_unit
         return other

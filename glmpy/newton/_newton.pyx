@@ -54,7 +54,8 @@ cdef class Newton(Owner):
         self._urgent = self._touched = self._overflows = 0
         self._value = self._ratio = self._best = INFINITY
         self.ws.a1, self.ws.a2, self.ws.unpenalized = lam * alpha, lam * (1 - alpha), lam == 0
-        self.separation.restart(lam == 0 and not self.objective.quadratic)
+        cdef bint finite = self.objective.quadratic or self.certificate.location
+        self.separation.restart(lam == 0 and not finite)
         self.ws.weigh()
 
     cdef int leap(self, double t) except -1 nogil:
@@ -152,8 +153,9 @@ cdef class Newton(Owner):
         if self.point.gauged:
             floor = self.certificate.floor(gauge, eta, self.objective.quadratic)
         eta += self.certificate.rounding
+        cdef double bent = min(eta, self.certificate.eta_unit) if self.certificate.location else eta
         self._noise = NOISE * self._slack * (
-            fabs(self.point.loss) + self.certificate.stiffness * eta * eta
+            fabs(self.point.loss) + self.certificate.stiffness * bent * eta
         )
         self.certificate.strictness(self._lambda, floor, self.ws.count, self.ws.v[UNIT],
                                     self.ws.v[STRICTNESS])
@@ -212,12 +214,12 @@ cdef class Newton(Owner):
         difference(self.ws.count, self.ws.v[BETA], self.ws.v[BASE], self.ws.v[STEP])
         if self.objective.quadratic:
             return RUNNING
-        cdef double length = self._largest(STEP)
+        cdef double length = self._largest(STEP), reach = REACH * self.certificate.eta_unit
         if not isfinite(length):  # a broken Hessian
             self._urgent = True
             self._go(START, 0)
-        elif length > REACH and length > REACH + self._largest(BASE):
-            self._go(self._trial, (REACH + self._largest(BASE)) / length)
+        elif length > reach and length > reach + self._largest(BASE):
+            self._go(self._trial, (reach + self._largest(BASE)) / length)
         return RUNNING
 
     cdef double _largest(self, int vector) noexcept nogil:

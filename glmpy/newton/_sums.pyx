@@ -190,9 +190,9 @@ cdef class RowSums(Task):
                         ] = self.block_sums[j * p + i] * (1 if k == t else -1)
         return 0
 
-    def gradients(self, const double[:, :, ::1] b, const double[:, ::1] w, const size[::1] samples,
-                  bint gauged):
-        """The losses, gradients and gauges of the fits b[fit], each under w[samples[fit]].
+    def gradients(self, const double[:, :, ::1] b, list functions, const double[:, ::1] w,
+                  const size[::1] samples, bint gauged):
+        """The losses, gradients and gauges of the fits b[fit], by their samples' functions and w.
 
         The gauges' curvatures are squared, so that both columns add up over blocks of rows.
         """
@@ -200,18 +200,21 @@ cdef class RowSums(Task):
         cdef double[:, :, ::1] gradients = np.empty_like(b)
         cdef double[:, ::1] gauges = np.empty((b.shape[0], 2))
         self.gauged = gauged
+        self.make_room(b.shape[0])
+        for fit in range(b.shape[0]):
+            self.weights[fit] = &w[samples[fit], 0]
+            self.functions[fit] = <void*><Loss?>functions[samples[fit]]
         with nogil:
-            self.make_room(b.shape[0])
-            for fit in range(b.shape[0]):
-                self.weights[fit] = &w[samples[fit], 0]
             self.launch(&b[0, 0, 0], &losses[0], &gradients[0, 0, 0])
             for fit in range(b.shape[0]):
                 gauges[fit, 0] = self.gauges[fit].squares
                 gauges[fit, 1] = self.gauges[fit].curvature ** 2
         return losses.base, gradients.base, gauges.base
 
-    def hessian_at(self, const double[:, ::1] b, const double[::1] w, const double[::1] own):
+    def hessian_at(self, const double[:, ::1] b, const double[::1] w, const double[::1] own,
+                   Loss function=None):
         cdef double[:, ::1] out = np.empty((b.size, b.size))
+        function = function or self.loss
         with nogil:
-            self.hessian(self.loss, &b[0, 0], &w[0], &own[0], &out[0, 0])
+            self.hessian(function, &b[0, 0], &w[0], &own[0], &out[0, 0])
         return out.base

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 from typing import Any
 
@@ -16,7 +16,7 @@ from glmpy.matrix.design import Design
 from glmpy.model.coefficients import OK, Coefficients
 from glmpy.runtime._team import Team
 from glmpy.runtime.parallel import Workers
-from glmpy.solver import relax
+from glmpy.solver import relax, shapes
 from glmpy.solver.choice import cheapest_route
 from glmpy.solver.gram import GramRoute
 from glmpy.solver.passes import ColumnRoute, RowRoute, TableRoute
@@ -26,6 +26,7 @@ from glmpy.solver.route import Route
 from glmpy.solver.training_set import TrainingSet
 
 _SPARE_NUMBERS = 12e6  # what may be kept beside the design even when that is small
+_SHARE_HELD, _LEAST_HELD = 8, 2**25  # of memory_limit, and bytes: for a stream's rows in memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +46,7 @@ class Engine:
 
     def __init__(self, problem: Problem, splits: Sequence[Split], fits: float) -> None:
         self.problem, self.splits, self.fits = problem, splits, fits
+        self._posed = shapes.provisional(problem)  # to the routes
         self._lock = threading.Lock()
         self._route: Route | None = None
         self._samples: dict[int, tuple[Route, TrainingSet]] = {}
@@ -108,14 +110,14 @@ class Engine:
             if self._route is None and self.streamed:
                 from glmpy.solver.stream import stream_route
 
-                self._route = stream_route(self.problem, self.partitions, team)
+                self._route = stream_route(self._posed, self.partitions, team)
             if self._route is None:
                 self._route = self._route_of(self.problem.dataset.design, ALL_ROWS, team)
             return self._route
 
     def _route_of(self, design: Design, split: Split, team: Team) -> Route:
         """One whose columns are stored to suit the split's training rows."""
-        problem, data = self.problem, self.problem.dataset
+        problem, data = self._posed, self.problem.dataset
         design, w = design.by_content, split.weights(data)
         if self.name == "table":
             return TableRoute(problem, design, w, team)
@@ -137,8 +139,21 @@ class Engine:
             route, sample = found[split.number] = self._measured(split, team)
             measured.setdefault(route, []).append(sample)
         for route, samples in measured.items():
+            if shapes.are_needed(self.problem.family):
+                shapes.learn(self.problem.family, samples, *self._held(route, samples, team), team)
             route.learn(samples, team)
         return [found[split.number] for split in splits]
+
+    def _held(
+        self, route: Route, samples: list[TrainingSet], team: Team
+    ) -> tuple[Route, list[TrainingSet]]:
+        """The same in memory. Of streamed rows, as many as there is room for."""
+        data, options = self.problem.data, self.problem.options
+        if not isinstance(data, Stream):
+            return route, samples
+        rows = data.thinned(max(options.memory_limit // _SHARE_HELD, _LEAST_HELD))
+        route = Engine(replace(self.problem, data=rows), self.splits, 1).route(team)
+        return route, [route.measure(sample.split, team) for sample in samples]
 
     def _measured(self, split: Split, team: Team) -> tuple[Route, TrainingSet]:
         """On the shared route, unless the split has its own design or lies far from the others."""

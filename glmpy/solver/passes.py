@@ -87,6 +87,8 @@ class PackedRoute(Route):
         self, sample: TrainingSet, stored: Indices, b: Floats, team: Team
     ) -> Floats | None:
         assert sample.w is not None
+        if self.problem.family.location:
+            return None  # its loss may be flat between two rows, but never for ever
         used = b.any(axis=1) | (stored == 0)
         stored, b = stored[used], b[used]
         if b.size > _MOST_CHECKED or b.size * self.matrix.n > _MOST_CHECKED**2 * 4:
@@ -101,7 +103,7 @@ class PackedRoute(Route):
         if sample.limits:  # a coefficient that is on its way to a limit will stop there
             ahead = np.where(b.T > 0, sample.limits[1][:, stored], sample.limits[0][:, stored])
             z[:, np.isfinite(ahead).any(axis=0)] = 0
-        found = flat_direction(z / sample.unit[stored], eta, null, self.loss, sample.w, team)
+        found = flat_direction(z / sample.unit[stored], eta, null, sample.data, sample.w, team)
         if found is None:
             return None
         speed = np.zeros(self.columns.p)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from glmpy.design import Dataset, Stream
 from glmpy.errors import GlmpyError
 from glmpy.families.base import BaseFamily
+from glmpy.losses._loss import Loss
 from glmpy.matrix.layout import Columns, Layout, typical_rows
 from glmpy.model.coefficients import Coefficients
 from glmpy.newton._objective import Objective, Point
@@ -28,7 +29,7 @@ from glmpy.runtime.parallel import one_blas_thread
 from glmpy.solver.gram import GramRoute
 from glmpy.solver.moments import CellSums, Centred, RowReader, recentred
 from glmpy.solver.passes import offset_squares
-from glmpy.solver.problem import ALL_ROWS, Partition, PathJob, Problem, Split
+from glmpy.solver.problem import ALL_ROWS, Partition, PathJob, Problem, Split, loss_on
 from glmpy.solver.route import Route, SequenceRequest, ending, numbered
 from glmpy.solver.training_set import TrainingSet, far_from_zero
 
@@ -154,10 +155,25 @@ def stream_route(problem: Problem, partitions: Sequence[Partition], team: Team) 
     return GramRoute(problem, None, Columns(p, None, np.zeros(p + 1)), cells, None, rows)
 
 
+class _Training(NamedTuple):
+    """What a block needs to know of a training set."""
+
+    split: Split
+    weight: float
+    family: BaseFamily
+    y_shift: Floats | None
+
+
+def _losses(block: Dataset, training: Sequence[_Training]) -> list[Loss]:
+    family = training[0].family
+    if all(own.family is family and own.y_shift is None for own in training):
+        return [loss_on(block, family, None)] * len(training)
+    return [loss_on(block, own.family, own.y_shift) for own in training]
+
+
 def _derivatives(
-    family: BaseFamily,
     shift: Floats,
-    training: Sequence[tuple[Split, float]],
+    training: Sequence[_Training],
     b: Floats,
     samples: Indices,
     curved: Sequence[tuple[int, bool]],
@@ -172,16 +188,17 @@ def _derivatives(
     """
     layout = Layout(block.design, [], by_row=True, dense=shift[1:] != 0)
     layout.pack(team, layout.stored(shift[1:], 0))
-    sums = RowSums(layout.matrix(), family.loss(block.response, block.offset), team)
-    w = np.array([split.weights(block, first_row) / weight for split, weight in training])
+    functions = _losses(block, training)
+    sums = RowSums(layout.matrix(), functions[0], team)
+    w = np.array([own.split.weights(block, first_row) / own.weight for own in training])
     b = np.ascontiguousarray(b[..., layout.stored(np.arange(1, len(shift)), 0)])
     runs = (slice(first, first + _FITS_AT_ONCE) for first in range(0, len(b), _FITS_AT_ONCE))
-    parts = [sums.gradients(b[run], w, samples[run], gauged) for run in runs]
+    parts = [sums.gradients(b[run], functions, w, samples[run], gauged) for run in runs]
     losses, gradients, gauges = map(np.concatenate, zip(*parts, strict=True))
     outputs, hessians = b.shape[1], []
     for fit, alone in curved:
         own = w[samples[fit]]
-        h = sums.hessian_at(b[fit], own if alone else block.weights, own)
+        h = sums.hessian_at(b[fit], own if alone else block.weights, own, functions[samples[fit]])
         h = _in_user_order(layout, h.reshape(outputs, layout.p, outputs, layout.p), 1, (1, 3))
         hessians.append(h.reshape(outputs * len(shift), -1))
     return Sums((losses, _in_user_order(layout, gradients, 1, (2,)), gauges, *hessians))
@@ -298,7 +315,7 @@ class _Passes:
 
     def __init__(self, route: StreamRoute, samples: list[TrainingSet], team: Team) -> None:
         self.route, self.team, self.count = route, team, 0
-        self.training = [(sample.split, sample.weight) for sample in samples]
+        self.training = [_Training(s.split, s.weight, s.problem.family, s.y_shift) for s in samples]
         self.size = np.concatenate([[1], samples[0].sd[1:]])
         self.last: dict[tuple[int, int], Floats] = {}
 
@@ -319,7 +336,7 @@ class _Passes:
                 self.last[kin] = b[middle].copy()
                 sources |= dict.fromkeys(members, (place[middle], bool(alone[middle])))
         curved = sorted(set(sources.values()))
-        setting = route.problem.family, route.columns.shift, self.training
+        setting = route.columns.shift, self.training
         visit = partial(_derivatives, *setting, b[first], samples[first], curved, gauged)
         losses, gradients, gauges, *sums = one_pass(route.stream, visit, self.team).arrays
         hessians = {

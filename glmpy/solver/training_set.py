@@ -52,7 +52,7 @@ class TrainingSet:
     y_shift: Floats | None = None
     y_scale: Floats | None = None
     ridge_divisor: float = 1.0
-    eta_unit: float = 1.0  # the size of a large change in eta
+    eta_unit: float | None = None  # for a `location` family, the response's spread
 
     status: int = OK
     cause: str = ""
@@ -198,7 +198,7 @@ class TrainingSet:
         distance = 0 if centred else (np.abs(self.centre) * self.scale / self.unit).max()
         sizes = self.largest_gradient, self.unit_gradient, self.stiffness, self.rounding
         columns = 1 + distance, self.unit.max()
-        return Certificate(self.problem.options.tol, *sizes, self.rows, *columns)
+        return Certificate(self.problem.options.tol, *sizes, self.rows, *columns, self.eta_unit)
 
     @property
     def widest(self) -> float:
