@@ -260,6 +260,7 @@ cdef class Descent(Owner):
 
     cdef double _sweep(self, HessianModel model, double negligible) except? -1 nogil:
         cdef double worst
+        self.ws.follow()
         sweep(self, model, negligible, &worst)
         model.passes += 1
         self.team.halted(0, model.work)
@@ -321,6 +322,7 @@ cdef class Descent(Owner):
         return residual * self.ws.v[STRICTNESS][g.first]
 
     cdef double _worst(self, HessianModel model) noexcept nogil:
+        self.ws.follow()
         model.read(model.state, self.ws.every, self.ws.count, self._a)
         axpy(self.ws.count, 1, self.gradient, self._a)
         return self.ws.worst(self.ws.v[BETA], self._a, self._b)
@@ -336,6 +338,7 @@ cdef class Descent(Owner):
         cdef size rounds = 0, smooth = 0, i
         for rounds in range(self.ws.count + 20 if model.explicit else 20):
             self._cautious |= rounds > 8 and model.explicit and not self.face.curved
+            self.ws.follow()
             self.face.find(model, x, self.gradient)
             if self.face.newton(model, x, target / 2) == 0:
                 break
@@ -397,6 +400,7 @@ cdef class Descent(Owner):
             if growth != 0:
                 both = sqrt(before) + sqrt(after)
                 change += rise(l1, self.ws.v[L2][g.first], growth / both, both)
+                change -= self.ws.relief(g.first, sqrt(before), sqrt(after))
         for i in range(count):
             self._a[i] = moved[face[i]] - x[face[i]]
             change += self._a[i] * self.face.slope[i]

@@ -39,6 +39,8 @@ cdef struct Weights:
 cdef class PenaltyKind:
     cdef bint adapts  # its weights depend on the norm
     cdef Weights weights(self, size block, Weights net, double norm) noexcept nogil
+    cdef double sag(self, double l1, double norm) noexcept nogil
+    cdef double relief(self, double l1, double start, double end) noexcept nogil
 
 
 cdef class Penalty:
@@ -64,6 +66,7 @@ cdef class WorkingSet(Owner):
     cdef size count, groups, capacity, version
     cdef bint scalar    # each group is one coordinate
     cdef bint all_free, unpenalized
+    cdef bint follows   # a concave penalty's weights follow BETA within a step too
     cdef double a1, a2  # lambda alpha, lambda (1 - alpha)
     cdef double tether  # a further ridge weight, for columns of unit size
     cdef Group* group
@@ -77,6 +80,9 @@ cdef class WorkingSet(Owner):
     cdef int grow(self, size capacity) except -1 nogil
     cdef int add(self, size id) except -1 nogil
     cdef void weigh(self, size first=*) noexcept nogil
+    cdef void follow(self) noexcept nogil
+    cdef double sag(self, size c, double norm) noexcept nogil
+    cdef double relief(self, size c, double start, double end) noexcept nogil
     cdef void go(self, double distance, bint limited) noexcept nogil
     cdef void keep(self, const char* wanted) noexcept nogil
     cdef double value(self, const double* x) noexcept nogil
@@ -135,13 +141,19 @@ cdef inline size member(Penalty penalty, size i) noexcept nogil:
     return i if penalty.singles else penalty.members[i]
 
 
-# The score of any group, from gradient[output, column]
-cdef inline double group_score(
-    Penalty penalty, size lane, size block, const double* gradient
+# The norm of any group, from values[output, column]
+cdef inline double group_norm(
+    Penalty penalty, size lane, size block, const double* values
 ) noexcept nogil:
     cdef double squares = 0
     cdef size i, k
     for k in range(lane, lane + penalty.width):
         for i in range(block_start(penalty, block), block_start(penalty, block + 1)):
-            squares += gradient[k * penalty.p + member(penalty, i)] ** 2
-    return entry_score(sqrt(squares), penalty.l1[block])
+            squares += values[k * penalty.p + member(penalty, i)] ** 2
+    return sqrt(squares)
+
+
+cdef inline double group_score(
+    Penalty penalty, size lane, size block, const double* gradient
+) noexcept nogil:
+    return entry_score(group_norm(penalty, lane, block, gradient), penalty.l1[block])

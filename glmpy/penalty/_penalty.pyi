@@ -1,8 +1,11 @@
 from typing import Any
 
-from glmpy.runtime.arrays import Floats
+from glmpy.runtime.arrays import Floats, Mask
 
 class PenaltyKind: ...
+
+class Folded(PenaltyKind):
+    def __init__(self, onset: float, rate: float) -> None: ...
 
 class Penalty:
     def __init__(
@@ -23,3 +26,4 @@ class Penalty:
         pooling: Floats | None = None,
     ) -> None: ...
     def lasso_max(self, gradient: Floats) -> float: ...
+    def flat(self, b: Floats, a1: float) -> Mask: ...

@@ -5,6 +5,8 @@ from libc.string cimport memcmp, memset
 
 from glmpy.runtime._kernels cimport axpy, copy, fill, hot, largest, total
 
+import numpy as np
+
 cdef double HUGE = 1e300  # twice over, it takes any non-zero double past any weight
 cdef size BISECTIONS = 60  # exhaust a double's digits
 
@@ -12,13 +14,44 @@ cdef size BISECTIONS = 60  # exhaust a double's digits
 cdef class PenaltyKind:
     """The elastic net. Any other penalty is a subclass, which changes the weights.
 
-    A concave one `adapts`: its weights are its tangent's, and are renewed after each convex step,
-    so that the KKT check of the weighted problem is its own.
+    A concave one `adapts`: its weights are its tangent's, and are renewed as the fit moves, so that
+    the KKT check of the weighted problem is its own. `l1` is always its slope at zero.
     """
 
     cdef Weights weights(self, size block, Weights net, double norm) noexcept nogil:
         """For a group of this block and norm. `net` includes lambda, alpha and the factors."""
         return net
+
+    cdef double sag(self, double l1, double norm) noexcept nogil:
+        """How fast its slope falls at this norm."""
+        return 0
+
+    cdef double relief(self, double l1, double start, double end) noexcept nogil:
+        """How far it lies, at the norm `end`, under its tangent at `start`."""
+        return 0
+
+
+cdef class Folded(PenaltyKind):
+    """The slope is l1 up to a norm of `onset` times l1, and then falls at this `rate` to 0."""
+
+    cdef double onset, rate
+
+    def __init__(self, double onset, double rate):
+        self.adapts, self.onset, self.rate = True, onset, rate
+
+    cdef inline double _fall(self, double l1, double norm) noexcept nogil:
+        return self.rate * (norm - self.onset * l1)
+
+    cdef Weights weights(self, size block, Weights net, double norm) noexcept nogil:
+        return Weights(net.l1 - clip(self._fall(net.l1, norm), 0, net.l1), net.l2)
+
+    cdef double sag(self, double l1, double norm) noexcept nogil:
+        return self.rate if 0 < self._fall(l1, norm) < l1 else 0
+
+    cdef double relief(self, double l1, double start, double end) noexcept nogil:
+        cdef double fall = self._fall(l1, end)
+        cdef double before = clip(self._fall(l1, start), 0, l1), after = clip(fall, 0, l1)
+        return (after - before) * (fall - (after + before) / 2) / self.rate
 
 
 cdef class Penalty:
@@ -49,6 +82,21 @@ cdef class Penalty:
                 if self.l1[block] > 0:
                     result = max(result, group_score(self, lane, block, &gradient[0, 0]))
         return result
+
+    def flat(self, const double[:, ::1] b, double a1):
+        """For standardized b[output, column]: where the penalty has no slope, at lambda alpha."""
+        cdef unsigned char[:, ::1] result = np.zeros_like(b, np.uint8)
+        cdef size lane, block, i
+        cdef double norm
+        cdef Weights net
+        for lane in range(self.groups // self.blocks):
+            for block in range(self.blocks):
+                net = Weights(a1 * self.l1[block], 0)
+                norm = group_norm(self, lane, block, &b[0, 0])
+                if self.kind.weights(block, net, norm).l1 == 0:
+                    for i in range(block_start(self, block), block_start(self, block + 1)):
+                        result[lane:lane + self.width, member(self, i)] = True
+        return result.base.view(bool)
 
 
 cdef hot scalar_values(WorkingSet ws, const double* x, double* out) noexcept nogil:
@@ -168,6 +216,18 @@ cdef class WorkingSet(Owner):
             for c in range(g.first, g.first + g.count):
                 self.v[L1][c], self.v[L2][c] = w.l1, w.l2
 
+    cdef void follow(self) noexcept nogil:
+        if self.follows:
+            self.weigh()
+
+    cdef double sag(self, size c, double norm) noexcept nogil:
+        """That of coordinate c's group. A step whose weights stay as they are meets none."""
+        return self.penalty.kind.sag(self.a1 * self.v[FACTOR][c], norm) if self.follows else 0
+
+    cdef double relief(self, size c, double start, double end) noexcept nogil:
+        cdef double l1 = self.a1 * self.v[FACTOR][c]
+        return self.penalty.kind.relief(l1, start, end) if self.follows else 0
+
     cdef void go(self, double distance, bint limited) noexcept nogil:
         """BETA = BASE + distance STEP."""
         cdef double* x = self.v[BETA]
@@ -198,15 +258,19 @@ cdef class WorkingSet(Owner):
                 self.count += 1
 
     cdef double value(self, const double* x) noexcept nogil:
-        cdef double result = 0, norm
+        """The penalty itself, wherever a concave one was last weighed."""
+        cdef double result = 0, norm, l1
         cdef size i, c
-        if self.scalar:
+        if self.scalar and not self.penalty.kind.adapts:
             scalar_values(self, x, self._work)
             return total(self.count, self._work)
         for i in range(self.groups):
             c = self.group[i].first
             norm = length(self.group[i].count, x + c)
-            result += rise(self.v[L1][c], self.v[L2][c], norm, norm)
+            l1 = self.a1 * self.v[FACTOR][c]
+            if norm != 0:
+                result += rise(l1, self.v[L2][c], norm, norm)
+                result -= self.penalty.kind.relief(l1, 0, norm)
         return result
 
     cdef double residual(

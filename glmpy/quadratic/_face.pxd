@@ -14,6 +14,7 @@ cdef class Face(Owner):
     cdef double* _residual
     cdef double* _ridge
     cdef double* _bend
+    cdef double* _sag
     cdef double* _radial
     cdef double* _strictness
     cdef double* direction

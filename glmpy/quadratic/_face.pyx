@@ -1,9 +1,11 @@
 """Newton's direction on a face: the coordinates that are neither at zero nor at a limit.
 
 There the penalty is smooth, with Hessian ridge + bend (I - u u') in each group, where u is the
-group's unit vector. The system is solved by conjugate gradients. The preconditioner is its
-diagonal until the iterations have cost as much as a Cholesky factor; then it is that factor,
-which follows the face and is renewed each time that its staleness has cost as much again.
+group's unit vector. A concave penalty takes sag u u' from that, which only the products see, so
+that the preconditioner stays positive. The system is solved by conjugate gradients. The
+preconditioner is its diagonal until the iterations have cost as much as a Cholesky factor; then it
+is that factor, which follows the face and is renewed each time that its staleness has cost as much
+again.
 """
 
 from libc.math cimport INFINITY, fabs, sqrt
@@ -34,12 +36,12 @@ cdef class Face(Owner):
             self._capacity = capacity
             self.reserve(&self.coordinate, capacity, sizeof(size))
             self.reserve(&self._group, capacity, sizeof(size))
-            self.reserve(&self._residual, 10 * capacity, sizeof(double))
+            self.reserve(&self._residual, 11 * capacity, sizeof(double))
             self._ridge, self._bend = self._residual + capacity, self._residual + 2 * capacity
             self._radial, self._z = self._bend + capacity, self._bend + 2 * capacity
             self._p, self._hp = self._z + capacity, self._z + 2 * capacity
             self._strictness, self.direction = self._hp + capacity, self._hp + 2 * capacity
-            self.slope = self.direction + capacity
+            self.slope, self._sag = self.direction + capacity, self.direction + 2 * capacity
         self.curved = False
         for i in range(self.ws.groups):
             g = &self.ws.group[i]
@@ -54,7 +56,8 @@ cdef class Face(Owner):
                 self._ridge[f] = self.ws.v[L2][c]
                 self._radial[f] = x[c] / norm if l1 > 0 else 0
                 self._bend[f] = pull(l1, 0, norm) if g.count > 1 else 0
-                self.curved |= self._bend[f] > 0
+                self._sag[f] = self.ws.sag(c, norm)
+                self.curved |= self._bend[f] + self._sag[f] > 0
                 self._strictness[f] = self.ws.v[STRICTNESS][c] * sqrt(g.count)
                 self._residual[f] = -pull(l1, self._ridge[f], norm) * x[c]
                 f += model.diagonal[c] + self._ridge[f] > 0
@@ -154,7 +157,7 @@ cdef class Face(Owner):
             along += self._radial[i] * v[i]
             if i + 1 == self.count or self._group[i + 1] != self._group[i]:
                 for k in range(first, i + 1):
-                    out[k] -= self._bend[k] * self._radial[k] * along
+                    out[k] -= (self._bend[k] + self._sag[k]) * self._radial[k] * along
                 first, along = i + 1, 0
 
     cdef double _entry(self, HessianModel model, size a, size b) noexcept nogil:
