@@ -65,7 +65,8 @@ def glmnet(call: PathCall) -> GlmnetFit:
         Penalize columns on the scale of their standard deviations. Results are in the original
         units either way.
     standardize_response : bool, optional
-        Scale a Gaussian response too. It follows `standardize`, but is False for "mgaussian".
+        Scale a Gaussian, quantile or Huber response too. It follows `standardize`, but is False
+        for "mgaussian".
     intercept : bool
     penalty_factor, lower_limits, upper_limits : float, array_like or dict, optional
         For each column, or by term or column name. Factors are rescaled to average 1; 0 leaves a
@@ -147,7 +148,7 @@ def cv_glmnet(call: CVCall) -> CVGlmnetFit:
         A scikit-learn style splitter, or a list of (train, test) positions.
     type_measure : str or callable, optional
         "deviance" (the default), "mse", "mae", "class", "auc", "C", or `f(y, mu)` giving a loss
-        for each row.
+        for each row. `Quantile` and `Huber` default to their own losses, "check" and "huber".
     gamma : sequence of float
         The blends to try, with `relax=True`.
     keep : bool

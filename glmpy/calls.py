@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 
 from glmpy.design.records import NaAction
 from glmpy.errors import GlmpyError
-from glmpy.families import Family, FamilyName
+from glmpy.families import FamilyName
+from glmpy.families.base import BaseFamily
 from glmpy.model.metrics import RowLoss
 from glmpy.model.options import Functions, Options, PerRow
 from glmpy.model.tuning import RULES
@@ -89,7 +90,7 @@ class Inputs:
     _: KW_ONLY
     X: Any = None
     y: Any = None
-    family: FamilyName | Family = "gaussian"
+    family: FamilyName | BaseFamily = "gaussian"
     weights: PerRow = None
     offset: PerRow = None
     intercept: bool = option(True, flag)

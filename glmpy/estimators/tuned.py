@@ -28,7 +28,8 @@ from glmpy.estimators.base import (
     column_or_1d,
     validate_data,
 )
-from glmpy.families import Family
+from glmpy.families import resolve
+from glmpy.families.base import BaseFamily
 from glmpy.formula.binding import variables_in
 from glmpy.formula.variables import remembering
 from glmpy.frames.convert import is_a, is_frame, to_frame, to_series
@@ -228,7 +229,7 @@ class GlmnetRegressor(RegressorMixin, _Tuned):
         A right-hand side over the columns of X, which for an array are x0, x1, ... By default
         every column is used, and a frame's text and categorical columns are factors.
     family : str or glmpy.families.Family
-        "gaussian", "poisson", "gamma" or a family object.
+        "gaussian", "poisson", "gamma" or a family object, such as `Quantile(0.9)`.
     lambda_min_ratio : float or None
         The same for data of any shape, so that a weight of 2 gives the grid that a repeated row
         does. None is `cv_glmnet`'s rule, which counts the rows.
@@ -265,7 +266,7 @@ class GlmnetRegressor(RegressorMixin, _Tuned):
     (['sex[male]', 'log(flipper_length_mm)'], True)
     """
 
-    family: Literal["gaussian", "poisson", "gamma"] | Family = "gaussian"
+    family: Literal["gaussian", "poisson", "gamma"] | BaseFamily = "gaussian"
 
     def fit(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: Any = None
@@ -279,7 +280,7 @@ class GlmnetRegressor(RegressorMixin, _Tuned):
         >>> glmpy.GlmnetRegressor().fit(X, y).coef_.round(1)
         array([2.])
         """
-        if self.family in ("multinomial", "mgaussian", "cox"):
+        if resolve(self.family, "ungrouped", "efron").response_kind not in ("numeric", "binary"):
             raise GlmpyError("GlmnetRegressor predicts one number. Use cv_glmnet for this family.")
         X = self._features(X, reset=True)
         values = column_or_1d(inputs.target(self, y), warn=True).astype(np.float64)
@@ -288,7 +289,7 @@ class GlmnetRegressor(RegressorMixin, _Tuned):
         return self
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The mean of the response.
+        """The mean of the response, or the quantile that the family fits.
 
         Examples
         --------

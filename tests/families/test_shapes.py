@@ -14,6 +14,7 @@ from glmpy.families.likelihood import likeliest_power, likeliest_theta
 from glmpy.solver import engine
 
 R = json.loads((Path(__file__).parents[1] / "r_results/robust.json").read_text())
+pytestmark = pytest.mark.filterwarnings("ignore::glmpy.GridWarning")
 ROWS = pl.DataFrame(R["data"])
 FORMULA = "count ~ a + b + g + offset(log(years))"
 ALL = pytest.mark.parametrize(
