@@ -180,10 +180,10 @@ class Bands(Axis):
     band_of: Codes  # each bin's, or each level's
 
     @classmethod
-    def of_numbers(cls, steps: Steps, jumps: Mask, found: Input) -> Bands:
+    def of_numbers(cls, steps: Steps, jumps: Mask, largest: float = np.inf) -> Bands:
         ends = ["-Inf", *np.array(steps.labels, object)[jumps], "Inf"]
         labels = [f"({low}, {high}]" for low, high in pairwise(ends)]
-        x = np.append(np.array(steps.breaks)[jumps], found.ranges.high)
+        x = np.append(np.array(steps.breaks)[jumps], largest)
         return cls(labels, x, steps, np.append(0, np.cumsum(jumps)))
 
     @classmethod

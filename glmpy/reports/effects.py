@@ -88,7 +88,7 @@ class _Grid:
                 axes.append(
                     Bands.of_levels(variable, jumps)
                     if variable.factor
-                    else Bands.of_numbers(variable, jumps, found[variable.node.args[0]])
+                    else Bands.of_numbers(variable, jumps, found[variable.node.args[0]].ranges.high)
                 )
         preferred = [*points, *(axis for axis in axes if isinstance(axis, Bands))]
         return cls(place, term, [*axes, *points], preferred[0] if preferred else max(axes, key=len))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,13 @@ from glmpy.model.coefficients import STATUS_NAMES
 from glmpy.model.fitted import INTERCEPT
 from glmpy.model.path import FittedPath
 from glmpy.model.tuning import Nesting, Tuning
+from glmpy.reports.axes import Bands
 from glmpy.reports.parts import Parts, spreads_if_known
 from glmpy.summary.layout import Facts, Note, Part, Summary, SummaryTable, shown
 
 # The most of each that is shown, so that a summary fits on a screen.
 _PATH_ROWS, _TERMS, _COLUMNS, _FAILURES, _FORMULA_LENGTH = 12, 20, 8, 3, 300
+_BANDED_TERMS = 8
 
 
 def of_path(fit: FittedPath) -> Summary:
@@ -37,7 +39,7 @@ def of_path(fit: FittedPath) -> Summary:
 def of_tuning(cv: Tuning) -> Summary:
     terms = _terms(cv)  # first, as it may add a pass over a stream
     facts = Facts(_model(cv.fit) | {"Folds": _folds(cv), "Measure": _measure(cv)})
-    parts = [facts, _selected(cv), *_alphas(cv), *terms, *_cautions(cv)]
+    parts = [facts, _selected(cv), *_alphas(cv), *terms, *_bands(cv), *_cautions(cv)]
     return Summary("Cross-validated elastic net", parts)
 
 
@@ -202,6 +204,30 @@ def _terms(cv: Tuning) -> list[Part]:
         "data=.": np.isnan(importance).any(),
     }
     return [*([table] if rows else []), *map(Note, filter(notes.get, notes))]
+
+
+def _bands(cv: Tuning) -> Iterator[Part]:
+    """The merged bands of each fused term that stands alone, with effects as `effects()` has."""
+    parts = Parts.of(cv.model_of(cv.best))
+    spec = parts.model.spec
+    names = [*map(str, spec.output_labels)] if spec.outcome.n_outputs else []
+    keys = [f"effect on {name}" for name in names[:_COLUMNS]] or ["effect"]
+    alone = [(own, term) for own, term in spec.fused if len(term.variables) == 1]
+    used = [(own, term) for own, term in alone if parts.coefficients[own].any()]
+    for own, term in used[:_BANDED_TERMS]:
+        (steps,), beta = term.steps, parts.coefficients[own]
+        jumps, mean = beta.any(axis=1), parts.means[spec.term_of[own.start]]
+        bands = (Bands.of_levels if steps.factor else Bands.of_numbers)(steps, jumps)
+        effects = np.cumsum([-mean, *beta[jumps]], axis=0)[:_TERMS].tolist()
+        rows = [
+            {"band": band, **dict(zip(keys, effect, strict=False))}
+            for band, effect in zip(bands.labels, effects, strict=False)
+        ]
+        yield SummaryTable(f"Bands of {term.name}", rows)
+        if more := jumps.sum() + 1 - len(rows):
+            yield Note(f"... and {more:,} more: see effects().")
+    if len(used) > _BANDED_TERMS:
+        yield Note(f"For the bands of {len(used) - _BANDED_TERMS:,} more terms, see effects().")
 
 
 def _cautions(cv: Tuning) -> list[Part]:

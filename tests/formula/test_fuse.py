@@ -132,6 +132,17 @@ def test_imputed_gaps(frame):
     np.testing.assert_allclose(cv.predict(gaps), cv.predict(filled), equal_nan=False)
 
 
+def test_the_summary_shows_the_bands_that_effects_does(frame):
+    cv = cv_glmnet("y ~ fuse(x) + fuse(size) + z", frame, alpha=1, lambdas=[0.06])
+    bands = cv.effects(terms=["fuse(x)", "fuse(size)"]).to_frame()
+    assert "small to medium" in bands["level"]
+    assert len(bands) < 12
+    lines = [line.strip() for line in str(cv.summary()).splitlines()]
+    for level, effect in bands.select("level", "effect").rows():
+        (line,) = (line for line in lines if line.startswith(level))
+        assert float(line.split()[-1]) == pytest.approx(effect, rel=1e-3)
+
+
 def test_a_saved_fit_predicts_the_same(frame, tmp_path):
     fit = glmnet("y ~ fuse(x, monotone='increasing') * g + fuse(size)", frame, nlambda=9)
     fit.save(tmp_path / "fit")
