@@ -14,7 +14,7 @@ _BINS = 256  # of log y, over which the density's constant is summed
 _LOG_DISPERSIONS = -12.0, 6.0  # about the mean deviance, which rare events make too small
 # The series is tabulated at these expected numbers of events. Above them Stirling's formula is
 # all but exact, and below them the first term is.
-_LOG_EVENTS = np.linspace(np.log(1e-4), np.log(100), 400)
+_LOG_EVENTS = np.linspace(np.log(1e-4), np.log(100), 300)
 _TERMS = np.arange(1.0, 160)
 
 

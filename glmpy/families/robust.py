@@ -31,7 +31,8 @@ _NARROWING = 0.8
 def quantile(x: Floats, w: Floats, tau: float = 0.5) -> float:
     """The value that minimizes the weighted check loss; of several, the middle one."""
     if w.min() == w.max():
-        return float(np.quantile(x, tau, method="averaged_inverted_cdf"))
+        ends = np.clip(len(x) * np.array([tau - _TIE, tau + _TIE]), 0, len(x) - 1).astype(np.intp)
+        return float(np.partition(x, ends)[ends].mean())
     order = np.argsort(x)
     running = np.cumsum(w[order])
     ends = np.searchsorted(running[:-1], running[-1] * np.array([tau - _TIE, tau + _TIE]))

@@ -30,8 +30,13 @@ def learn(samples: list[TrainingSet], paths: Paths, team: Team) -> None:
             sample.status, sample.cause = NOT_CONVERGED, FAILED
 
 
-def ridges(samples: list[TrainingSet], paths: Paths, team: Team) -> list[Coefficients]:
-    jobs = [PathJob(sample.split, 0.0, np.array([_strength(sample)])) for sample in samples]
+def ridges(
+    samples: list[TrainingSet], paths: Paths, team: Team, starts: Sequence[Coefficients] = ()
+) -> list[Coefficients]:
+    jobs = [
+        PathJob(sample.split, 0.0, np.array([_strength(sample)]), start=start)
+        for sample, start in zip(samples, starts or [None] * len(samples), strict=True)
+    ]
     return list(paths(jobs, samples, team))
 
 

@@ -16,17 +16,17 @@ import numpy as np
 from glmpy.families.base import BaseFamily
 from glmpy.families.robust import Location, robust_sd, typical_sd
 from glmpy.families.shaped import Outcomes, Shaped
-from glmpy.model.coefficients import NOT_CONVERGED, OK
+from glmpy.model.coefficients import NOT_CONVERGED, OK, Coefficients
 from glmpy.runtime._team import Team
-from glmpy.runtime.arrays import Floats, Indices, evenly_spread
+from glmpy.runtime.arrays import Floats, Indices, Mask, evenly_spread
 from glmpy.solver import pilot
 from glmpy.solver.problem import Problem, loss_on
 from glmpy.solver.route import Route
 from glmpy.solver.training_set import TrainingSet
 
 _PARTS = 5
-_AMPLE = 100  # rows for each column, at which a fit to half of them errs as little as one to all
-_CLOSE = 2  # a pilot whose shape is within this factor of its estimate predicts as well as any
+_AMPLE = 40  # rows for each column, at which a fit to half of them adds 2.5% to the errors' sd
+_CLOSE = 3  # a pilot whose shape is within this factor of its estimate predicts as well as any
 _MOST_ROUNDS = 5
 
 
@@ -55,7 +55,8 @@ def learn(
         if not family.learns_shape:
             _adopt(sample, family, own.rows)
         elif own.eta is not None:
-            _adopt(sample, family.with_shape(family.estimate(own.rows, own.eta)), own.rows)
+            shape = own.shape or family.estimate(own.rows, own.eta)
+            _adopt(sample, family.with_shape(shape), own.rows)
         else:
             sample.status, sample.cause = own.sample.status, own.sample.cause
 
@@ -66,6 +67,8 @@ class _Pilot:
     places: Indices  # of its rows
     rows: Outcomes
     eta: Floats | None = None  # cross-fitted
+    shape: float | None = None  # the family's, if that was estimated on the way
+    ridges: Sequence[Coefficients] = ()  # the last fits, one without each part
 
     @classmethod
     def of(cls, sample: TrainingSet) -> _Pilot:
@@ -75,13 +78,13 @@ class _Pilot:
         offset = np.zeros(len(places)) if data.offset is None else data.offset[places]
         return cls(sample, places, Outcomes(data.response.y[places], offset, w[places]))
 
-    def parts(self) -> list[np.ndarray]:
+    def parts(self) -> list[Mask]:
         """Masks over its rows. They depend on no row outside the training set."""
         count = 2 if len(self.places) >= _AMPLE * self.sample.columns.p else _PARTS
         part = (evenly_spread(np.arange(len(self.places))) * count).astype(np.intp)
         return [part == k for k in np.unique(part)]
 
-    def without(self, part: np.ndarray) -> TrainingSet:
+    def without(self, part: Mask) -> TrainingSet:
         """The same problem, on the other rows. A single row has no others, and stays."""
         rest = copy(self.sample)
         assert rest.w is not None
@@ -90,6 +93,24 @@ class _Pilot:
             w[self.places[part]] = 0
             rest.w = w / w.sum()
         return rest
+
+    def cross_fit(self, route: Route, team: Team) -> Floats | None:
+        """Set and return `eta`, unless a fit fails."""
+        assert route.design is not None
+        if self.sample.status != OK:
+            return None
+        parts, eta = self.parts(), self.rows.offset.copy()
+        self.ridges = pilot.ridges(list(map(self.without, parts)), route.paths, team, self.ridges)
+        for part, ridge in zip(parts, self.ridges, strict=True):
+            if not ridge.converged:
+                self.sample.status, self.sample.cause = NOT_CONVERGED, pilot.FAILED
+                return None
+            links = ridge.eta(route.design, None, None, team)[0, 0, self.places]
+            fitted = links if part.all() else links[~part]
+            # One row with extreme features must not decide the shape.
+            eta[part] += links[part].clip(fitted.min(), fitted.max())
+        self.eta = eta
+        return eta
 
 
 def _fit(family: Shaped, pilots: list[_Pilot], route: Route, team: Team) -> None:
@@ -100,32 +121,14 @@ def _fit(family: Shaped, pilots: list[_Pilot], route: Route, team: Team) -> None
             _adopt(own.sample, guess, own.rows)
             own.sample.penalize(own.sample.problem.penalties)
         route.fit_nulls([own.sample for own in guesses], team)
-        _cross_fit([own for own in guesses if own.sample.status == OK], route, team)
-        guesses = {
-            own: guess.with_shape(shape)
-            for own, guess in guesses.items()
-            if own.sample.status == OK
-            and not 1 / _CLOSE < (shape := guess.estimate(own.rows, own.eta)) / guess.shape < _CLOSE
-        }
-
-
-def _cross_fit(pilots: list[_Pilot], route: Route, team: Team) -> None:
-    """Set each one's `eta`, unless a fit fails."""
-    assert route.design is not None
-    for own in pilots:
-        parts, sample = own.parts(), own.sample
-        rests = [own.without(part) for part in parts]
-        eta = np.empty(len(own.places))
-        for part, ridge in zip(parts, pilot.ridges(rests, route.paths, team), strict=True):
-            if not ridge.converged:
-                sample.status, sample.cause = NOT_CONVERGED, pilot.FAILED
-                break
-            links = ridge.eta(route.design, None, None, team)[0, 0, own.places]
-            fitted = links if part.all() else links[~part]
-            # One row with extreme features must not decide the shape.
-            eta[part] = links[part].clip(fitted.min(), fitted.max())
-        else:
-            own.eta = eta + own.rows.offset
+        tried, guesses = guesses, {}
+        for own, guess in tried.items():
+            if (eta := own.cross_fit(route, team)) is None:
+                continue
+            shape = guess.estimate(own.rows, eta)
+            own.shape = shape if type(guess) is type(family) else None
+            if not 1 / _CLOSE < shape / guess.shape < _CLOSE:
+                guesses[own] = guess.with_shape(shape)
 
 
 def _adopt(sample: TrainingSet, family: Shaped, rows: Outcomes) -> None:
