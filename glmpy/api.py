@@ -151,6 +151,9 @@ def cv_glmnet(call: CVCall) -> CVGlmnetFit:
         for each row. `Quantile` and `Huber` default to their own losses, "check" and "huber".
     gamma : sequence of float
         The blends to try, with `relax=True`.
+    stop_early : bool
+        End an alpha's default grid once its held-out loss is clearly past its best. `lambdas`
+        are always fitted whole.
     keep : bool
         Keep the out-of-fold predictions, for `out_of_fold` and `calibration`.
 
@@ -369,7 +372,7 @@ def _tuning(call: CVCall, nested: bool = False) -> tuple[Problem, Folding, Searc
     return (
         _problem(call, family, call.foldid, call.groups, reason),
         Folding(call.nfolds, call.seed, call.repeats, call.splitter),
-        Search(alphas, gammas if call.relax else (1.0,), measure, call.keep),
+        Search(alphas, gammas if call.relax else (1.0,), measure, call.keep, call.stop_early),
     )
 
 

@@ -145,6 +145,7 @@ class TuningCall(Call):
     splitter: Any = option(None, _splitter)
     type_measure: str | RowLoss | None = None
     gamma: Sequence[float] | ArrayLike = (0, 0.25, 0.5, 0.75, 1)
+    stop_early: bool = option(True, flag)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -1,9 +1,11 @@
-"""Cross-validating each alpha's path, and extending a grid that ends too soon."""
+"""Cross-validating each alpha's path in strides, until its best lambda is known."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,17 +13,20 @@ import numpy as np
 from glmpy.cv.extension import extent
 from glmpy.cv.folds import Folds
 from glmpy.cv.scoring import Scored, Scorer
+from glmpy.cv.stopping import steps_to_stop, stopping_length
 from glmpy.errors import GlmpyError
-from glmpy.model.coefficients import NO_FINITE_FIT, failure
+from glmpy.model.coefficients import NO_FINITE_FIT, Coefficients, failure
 from glmpy.model.metrics import Measure
 from glmpy.model.selection import Curve, select
 from glmpy.model.tuning import HeldOut, Tuning
+from glmpy.runtime.arrays import Floats
 from glmpy.runtime.parallel import Workers
 from glmpy.solver.entry import Solver
-from glmpy.solver.paths import Attempt, fit_all_rows
+from glmpy.solver.paths import Attempt, Course, advance, require_some_fit, set_out
 from glmpy.solver.problem import ALL_ROWS, PathJob, Problem, Split
 
-_FIRST_EXTENSION = 30  # lambdas; each later one is twice the last
+_FIRST_STRIDE = 20  # lambdas; few curves have turned before
+_EXTENSION = 8, 30  # the least and the most lambdas in the first stride past a grid's end
 
 
 @dataclass(frozen=True)
@@ -32,43 +37,63 @@ class Search:
     gammas: tuple[float, ...]
     measure: Measure
     keep: bool = False
+    stop_early: bool = True
 
 
 class _Track:
-    """One alpha's fits and scores so far."""
+    """One alpha's fits and scores so far. It advances a stride at a time, until it is settled."""
 
-    def __init__(self, attempt: Attempt, folds: Folds, search: Search) -> None:
-        self.attempt, self.folds, self.search = attempt, folds, search
+    attempt: Attempt
+
+    def __init__(self, course: Course, solver: Solver, folds: Folds, search: Search) -> None:
+        self.course, self.folds, self.search = course, folds, search
         self.scores: list[list[Scored]] = []  # [stretch of the grid][fold]
-        self.default_length = len(attempt.lambdas)
+        self.scored = 0  # lambdas
+        problem, self.stride = solver.problem, solver.stride(course.alpha)
+        default = problem.options.lambdas is None
+        self.stops = search.stop_early and default
+        watches = self.stops and self.stride < np.inf and _can_overfit(problem)
+        # The length that the course is to reach next
+        self.target = math.ceil(max(self.stride, _FIRST_STRIDE)) if watches else np.inf
+        pauses = default and self.stride < problem.options.nlambda
+        self.bookmarks = [solver.bookmark(split) if pauses else None for split in folds.splits]
+        course.bookmark = solver.bookmark(ALL_ROWS) if pauses else None
 
-    def first_jobs(self) -> list[PathJob]:
-        fit = self.attempt.fit
-        splits = self.folds.splits if len(fit.lambdas) else []
-        return [PathJob(split, fit.alpha, fit.lambdas, guide=fit.path) for split in splits]
+    def _fold_jobs(self, lambdas: Floats, guide: Coefficients | None) -> list[PathJob]:
+        starts = [s.last for s in self.scores[-1]] if self.scores else [None] * len(self.bookmarks)
+        before = self.attempt.lambdas[self.scored - 1] if self.scored else np.inf
+        job = partial(
+            PathJob, alpha=self.course.alpha, lambdas=lambdas, start_lambda=before, guide=guide
+        )
+        folds = zip(self.folds.splits, starts, self.bookmarks, strict=True)
+        return [job(split, start=start, bookmark=mark) for split, start, mark in folds]
+
+    def following_jobs(self) -> list[PathJob]:
+        """The folds follow the course, so that they solve no lambda past its grid's end."""
+        self.attempt, new = self.course.attempt, slice(self.scored, None)
+        lambdas = self.attempt.fit.lambdas[new]
+        return self._fold_jobs(lambdas, self.attempt.fit.path[new]) if len(lambdas) else []
 
     def room(self) -> int:
         """How many lambdas the grid may still gain."""
         nlambda = self.attempt.fit.options.nlambda
-        most = max(self.default_length, nlambda) + 2 * nlambda
+        most = max(self.course.length, nlambda) + 2 * nlambda
         return most - len(self.attempt.lambdas) if self.attempt.can_grow else 0
 
-    def further_jobs(self, count: int) -> list[PathJob]:
-        """The next lambdas at the same spacing: on all rows first, and then on each fold."""
+    def further_jobs(self, count: int | None = None) -> list[PathJob]:
+        """Past the grid's end at the same spacing: on all rows first, and then on each fold."""
+        if count is None:
+            gained = len(self.attempt.lambdas) - self.course.length
+            count = int(np.clip(self.stride, _EXTENSION[0] + gained / 4, _EXTENSION[1] + gained))
         job = self.attempt.further(min(count, self.room()))
-        starts = (
-            [s.last for s in self.scores[-1]] if self.scores else [None] * len(self.folds.splits)
-        )
-        return [job] + [
-            PathJob(split, job.alpha, job.lambdas, start=start, start_lambda=job.start_lambda)
-            for split, start in zip(self.folds.splits, starts, strict=True)
-        ]
+        return [replace(job, bookmark=self.course.bookmark), *self._fold_jobs(job.lambdas, None)]
 
     def take(self, jobs: Sequence[PathJob], results: Mapping[PathJob, Any]) -> None:
         if jobs and jobs[0].split is ALL_ROWS:
             self.attempt, jobs = self.attempt.followed_by(results[jobs[0]]), jobs[1:]
         if jobs:
             self.scores.append([results[job] for job in jobs])
+            self.scored += len(jobs[0].lambdas)
 
     def curve(self, length: int | None = None) -> Curve:
         """A candidate that failed on all rows has that status on every fold."""
@@ -93,12 +118,21 @@ class _Track:
         stretches = [[getattr(scored, name) for scored in stretch] for stretch in self.scores]
         return np.concatenate(stretches, axis=2)
 
-    def settled(self) -> tuple[Curve, bool]:
-        """The curve as far as the rule for extending keeps it, and whether it asks for more."""
+    def settled(self) -> Curve | None:
+        """The curve as far as the rules keep it, or None if they need more of it."""
         whole = self.curve()
-        length, more = extent(whole, self.attempt, self.default_length)
-        more = more and self.room() > 0
-        return whole if length == len(whole.lambdas) else self.curve(length), more
+        stop = stopping_length(whole) if self.stops else None
+        length, more = len(whole.lambdas), True
+        if self.course.complete:
+            length, more = extent(whole, self.attempt, self.course.length)
+            more = more and self.room() > 0
+        elif stop is None:
+            self.target = length + math.ceil(max(self.stride, steps_to_stop(whole)))
+        if more and stop is None:
+            return None
+        self.bookmarks, self.course.bookmark = [], None  # frees their memory
+        length = min(length, stop or length)
+        return whole if length == len(whole.lambdas) else self.curve(length)
 
     def failures(self, curve: Curve) -> list[tuple[Split, int, str]]:
         """Where the curve's candidates failed: (split, status, cause)."""
@@ -129,34 +163,36 @@ def tune(problem: Problem, folds: Folds, search: Search, workers: Workers) -> Tu
         _check_kept_size(problem, folds, search)
     fits = len(search.alphas) * problem.options.grid_length
     solver = Solver(problem, [ALL_ROWS, *folds.splits], fits, workers)
-    attempts = fit_all_rows(solver, search.alphas)
-    problem = replace(problem, family=attempts[0].fit.family)  # all folds are scored at one shape
-    scorer = Scorer(problem, attempts[0].fit.training, search.measure, search.gammas, search.keep)
-    tracks = [_Track(attempt, folds, search) for attempt in attempts]
-
-    def run(rounds: list[tuple[_Track, list[PathJob]]]) -> None:
+    courses = set_out(solver, search.alphas)
+    # A family's shape, learnt from all rows, scores every fold.
+    problem = replace(problem, family=solver.all_rows().problem.family)
+    scorer = Scorer(problem, courses[0].training, search.measure, search.gammas, search.keep)
+    tracks = [_Track(course, solver, folds, search) for course in courses]
+    curves: dict[_Track, Curve] = {}
+    while live := [track for track in tracks if track not in curves]:
+        within = [track for track in live if not track.course.complete]
+        advance(solver, {track.course: track.target for track in within})
+        require_some_fit(courses)
+        rounds = [(t, t.following_jobs() if t in within else t.further_jobs()) for t in live]
+        if scorer.needs_passes and problem.family.least_squares:
+            # Solving is cheap and a pass is not, so score every lambda that might be asked for.
+            rounds += [(t, t.further_jobs(t.room())) for t in within if t.room()]
         jobs = [job for _, some in rounds for job in some]
-        done = solver.solve([scorer.eased(job) for job in jobs], scorer)
+        done = solver.solve([scorer.eased(job) for job in jobs], scorer) if jobs else []
         results = dict(zip(jobs, done, strict=True))
         for track, some in rounds:
             track.take(some, results)
-
-    rounds = [(track, track.first_jobs()) for track in tracks]
-    if scorer.needs_passes and problem.family.least_squares:
-        # Solving is cheap and a pass is not, so score every lambda that might be asked for.
-        rounds += [(track, track.further_jobs(track.room())) for track in tracks if track.room()]
-    count = _FIRST_EXTENSION
-    curves: dict[_Track, Curve] = {}
-    while rounds:
-        if any(jobs for _, jobs in rounds):
-            run(rounds)
-        settled = {track: track.settled() for track, _ in rounds}
-        curves |= {track: curve for track, (curve, _) in settled.items()}
-        rounds = [
-            (track, track.further_jobs(count)) for track, (_, more) in settled.items() if more
-        ]
-        count *= 2
+        curves |= {track: curve for track in live if (curve := track.settled())}
     return _result(problem, folds, search, {track: curves[track] for track in tracks})
+
+
+def _can_overfit(problem: Problem) -> bool:
+    """Whether stopping is likely enough to be watched for, and not only applied at the end.
+
+    All p coefficients add about p / 2n to the held-out loss, and `cvsd` is seldom far under 1 / sqrt(n).
+    """
+    data = problem.dataset
+    return (4 * data.spec.n_columns * problem.outputs) ** 2 > len(data.weights)
 
 
 def _result(problem: Problem, folds: Folds, search: Search, curves: dict[_Track, Curve]) -> Tuning:

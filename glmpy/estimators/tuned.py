@@ -61,6 +61,7 @@ class _Tuned(BaseEstimator):
     seed: int | None = CVCall.seed
     s: Rule = "min"
     type_measure: str | RowLoss | None = CVCall.type_measure
+    stop_early: bool = CVCall.stop_early
     standardize: bool = CVCall.standardize
     intercept: bool = CVCall.intercept
     penalty_factor: PerColumn = CVCall.penalty_factor

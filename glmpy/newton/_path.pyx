@@ -26,6 +26,8 @@ cdef double NEARLY_RIDGE = 1e-3, LAST_STONE = 1e-5, LEAST_STRIDE = 1.05
 cdef double LEAST_CUTOFF = 0.7  # of lambda: after a long step, the strong rule would admit all
 cdef double AT_TOP = 1 - 1e-12  # of lambda_max, to rounding error
 cdef double LEAST_LAMBDA = 1e-300  # so that its log is finite
+# How many a path holds, as long as its working set, its rows and its columns
+cdef double VECTORS = 70, ROW_VECTORS = 20, COLUMN_VECTORS = 5
 
 
 cdef struct Use:
@@ -42,11 +44,12 @@ cdef struct Record:
 cdef class Sequence(Owner):
     """Fits from `start[output, column]`, which like the results is in the stored columns."""
 
-    cdef Objective objective
+    cdef readonly Objective objective
     cdef Point point
     cdef WorkingSet ws
     cdef Newton newton
     cdef readonly size done
+    cdef bint paused
     cdef size planned, slots, logged, room, nonzero
     cdef size first  # of the fits whose coefficients are logged
     cdef double[:, :, ::1] links
@@ -57,13 +60,20 @@ cdef class Sequence(Owner):
 
     def __init__(self, Objective objective, Point point, const double[:, ::1] start, size planned,
                  size maxit, Certificate certificate):
-        self.objective, self.point, self.ws, self.planned = objective, point, point.ws, planned
+        self.objective, self.point, self.ws = objective, point, point.ws
         self.newton = Newton(objective, point, maxit, certificate)
-        self.reserve(&self.records, planned, sizeof(Record))
         self.reserve(&self.uses, point.penalty.p, sizeof(Use))
+        self.plan(planned)
         with nogil:
-            memset(self.uses, 0, point.penalty.p * sizeof(Use))
             self.load(start)
+
+    cdef int plan(self, size planned) except -1:
+        """Open an empty log for so many fits."""
+        self.planned, self.done = planned, 0
+        self.slots = self.logged = self.room = 0
+        self.reserve(&self.records, planned, sizeof(Record))
+        memset(self.uses, 0, self.point.penalty.p * sizeof(Use))
+        return 0
 
     cdef int load(self, const double[:, ::1] start) except -1 nogil:
         cdef size blocks = self.point.penalty.blocks, block, c, i, j, k
@@ -292,28 +302,35 @@ cdef class Refits(Sequence):
 cdef class Ending:
     """Where a default grid ends early: at a nearly perfect fit, or where the gains stall.
 
-    A stall counts only once the loss is down to `patience`.
+    A stall counts only once the loss is down to `patience`. Fit 0 follows `earlier` fits of the
+    same grid, the last of which had the loss `previous`.
     """
 
-    cdef double null_loss, patience
+    cdef double null_loss, patience, previous
+    cdef size earlier
 
-    def __init__(self, double null_loss, double patience):
+    def __init__(self, double null_loss, double patience, size earlier=0, double previous=INFINITY):
         self.null_loss, self.patience = null_loss, patience
+        self.earlier, self.previous = earlier, previous
 
     cdef bint _ends(self, size k, double before, double loss) noexcept nogil:
-        """Whether fit k, whose loss follows the one `before`, is the last."""
+        """Whether fit k, whose loss follows the one `before` (unless k is 0), is the last."""
         cdef bint stalls = loss <= self.patience and (
-            before - loss < STALLED * (self.null_loss - loss)
+            (before if k else self.previous) - loss < STALLED * (self.null_loss - loss)
         )
-        return k + 1 >= FEWEST_FITS and (stalls or loss < UNEXPLAINED * self.null_loss)
+        cdef bint perfect = loss < UNEXPLAINED * self.null_loss
+        return self.earlier + k + 1 >= FEWEST_FITS and (stalls or perfect)
 
-    def ends(self, size k, double before, double loss):
-        return self._ends(k, before, loss)
+    def ends(self, const double[:] losses):
+        """Whether the last of these fits is the grid's last."""
+        cdef size k = losses.shape[0] - 1
+        return k >= 0 and self._ends(k, losses[max(k - 1, 0)], losses[k])
 
     def length(self, const double[::1] losses):
         """How many of these fits it keeps."""
-        for k in range(1, losses.shape[0]):
-            if self.ends(k, losses[k - 1], losses[k]):
+        cdef size k
+        for k in range(losses.shape[0]):
+            if self._ends(k, losses[max(k - 1, 0)], losses[k]):
                 return k + 1
         return losses.shape[0]
 
@@ -323,31 +340,51 @@ cdef class Path(Sequence):
 
     `start` solves `start_lambda`, and nothing is penalized away below `lambda_max`. An `ending`
     may end it early. Given `links[fit, output, row]`, it fills them, and keeps only the last fit's
-    coefficients.
+    coefficients. One that `pauses` after its lambdas can `resume` on further ones.
     """
 
     cdef const double[::1] lambdas
     cdef double alpha, lambda_max, current
+    cdef bint pauses
+    cdef double spacing  # the ratio of its last step, if it pauses
     cdef size dfmax
     cdef Ending ending
 
     def __init__(self, Objective objective, Point point, start, *, const double[::1] lambdas,
                  double alpha, Certificate certificate, Ending ending, size maxit,
                  double start_lambda=INFINITY, double lambda_max=INFINITY, size dfmax=INT_MAX,
-                 double[:, :, ::1] links=None):
+                 double[:, :, ::1] links=None, bint pauses=False):
         Sequence.__init__(self, objective, point, start, len(lambdas), maxit, certificate)
         self.links, self.first = links, 0 if links is None else self.planned
         self.lambdas, self.alpha, self.lambda_max = lambdas, alpha, lambda_max
         self.ending, self.dfmax, self.current = ending, dfmax, start_lambda
+        self.pauses, self.spacing = pauses, 1
         if not objective.complete:
             self.newton.screen = Screen(objective, point)
         self.aim()
+
+    def resume(self, const double[::1] lambdas, Ending ending, double[:, :, ::1] links):
+        """Plan further lambdas, once the results of the last ones have been taken."""
+        self.plan(len(lambdas))
+        self.links, self.first = links, 0 if links is None else self.planned
+        self.lambdas, self.ending = lambdas, ending
+
+    def footprint(self, double rows, double stored):
+        """About how many numbers it holds, on a design of so many rows and stored entries."""
+        cdef double p = self.point.penalty.p, outputs = self.point.penalty.outputs
+        cdef double m = self.ws.count, order = self.newton.descent.face._factor.order
+        cdef double hessian = (self.point.hessian != NULL) * m * m
+        cdef double held = VECTORS * m + order * order + hessian
+        if self.objective.complete:
+            return held + (0 if self.point.kept is None else self.point.kept.work)
+        held += 2 * hessian + stored * min(m / p, 1)  # the sums behind it, and a copy of the set
+        return held + outputs * (ROW_VECTORS * rows + COLUMN_VECTORS * p)
 
     cdef double next_lambda(self, size index) noexcept nogil:
         """lambdas[index], or a stepping stone to it that keeps the working set small."""
         cdef double stone = self.objective.stride * min(self.current, self.lambda_max)
         if index == self.planned:
-            return self.current
+            return self.current * self.spacing
         cdef double goal = self.lambdas[index]
         if self.alpha < NEARLY_RIDGE or goal == 0 or stone < LAST_STONE * self.lambda_max:
             return goal
@@ -366,6 +403,8 @@ cdef class Path(Sequence):
         The norm of several gradients is steadier, and gets no allowance.
         """
         cdef double lam = self.next_lambda(self.done), ahead
+        if self.pauses and lam < self.current < INFINITY:
+            self.spacing = lam / self.current
         self.current = lam
         ahead = self.next_lambda(self.done + (lam == self.lambdas[self.done]))
         if self.newton.screen is not None:
@@ -375,21 +414,27 @@ cdef class Path(Sequence):
         self.newton.restart(lam, self.alpha, lam >= AT_TOP * self.lambda_max and lam > 0)
 
     cdef bint advance(self) except -1 nogil:
-        cdef int status = self.newton.advance()
+        cdef int status = self.move_on() if self.paused else self.newton.advance()
+        self.paused = False
         while status == OK:
             if self.current == self.lambdas[self.done] and self.finished():
+                self.paused = True
                 return False
-            # A guess that needed no step would only crowd out the solutions that it came from.
-            if not self.newton.guessed():
-                self.newton.history.add_solution(self.position())
-                self.objective.remember()
-            if self.newton.screen is not None and self.alpha > 0:
-                self.newton.screen.prune()
-            self.aim()
-            status = self.newton.leap(self.position())
+            status = self.move_on()
         if status != RUNNING:
             self.record(status)
         return status == RUNNING
+
+    cdef int move_on(self) except -1 nogil:
+        """From a solution, head for the next lambda. Returns Newton's status."""
+        # A guess that needed no step would only crowd out the solutions that it came from.
+        if not self.newton.guessed():
+            self.newton.history.add_solution(self.position())
+            self.objective.remember()
+        if self.newton.screen is not None and self.alpha > 0:
+            self.newton.screen.prune()
+        self.aim()
+        return self.newton.leap(self.position())
 
     cdef bint finished(self) except -1 nogil:
         """Record a converged fit, and say whether it is the last."""
@@ -412,10 +457,13 @@ def run(Objective objective, list sequences):
     for i in range(count):
         running[i] = <void*>sequences[i]
         points[i] = <void*>(<Sequence?>sequences[i]).point
+    # A paused path stands at a point that has been evaluated.
+    cdef bint evaluated = count and (<Sequence>sequences[0]).paused
     with nogil:
         while count:
-            objective.evaluate(points, count)
-            left = 0
+            if not evaluated:
+                objective.evaluate(points, count)
+            left, evaluated = 0, False
             for i in range(count):
                 if (<Sequence>running[i]).advance():
                     running[left], points[left] = running[i], points[i]

@@ -146,3 +146,40 @@ cdef class Team(Owner):
                     self._cancelled = True
                     raise
         return False
+
+
+cdef class _Dealt(Task):
+    """A task's parts, dealt to fewer threads."""
+
+    cdef void* task
+    cdef int count
+
+    cdef int run(self, Team team, int part, int parts) except -1 nogil:
+        while part < self.count:
+            (<Task>self.task).run(team, part, self.count)
+            part += parts
+        return 0
+
+
+cdef class Relay(Team):
+    """The team of work that pauses. Each stretch is done by a `host` of at most `members`."""
+
+    cdef public Team host
+    cdef _Dealt dealt
+
+    def __init__(self, int members):
+        Team.__init__(self, members)
+        self.dealt = _Dealt()
+
+    cdef int parts_for(self, double work) noexcept nogil:
+        return min(self.host.parts_for(work), self.members)
+
+    cdef int run(self, Task task, int parts) except -1 nogil:
+        self.dealt.task, self.dealt.count = <void*>task, parts
+        return self.host.run(self.dealt, min(parts, self.host.members))
+
+    cdef bint halted(self, int part, double work) except -1 nogil:
+        if part == 0:
+            self.host.fits_done += self.fits_done
+            self.fits_done = 0
+        return self.host.halted(part, work)

@@ -27,6 +27,10 @@ from glmpy.solver.training_set import TrainingSet
 
 _SPARE_NUMBERS = 12e6  # what may be kept beside the design even when that is small
 _SHARE_HELD, _LEAST_HELD = 8, 2**25  # of memory_limit, and bytes: for a stream's rows in memory
+_PAUSED_NUMBERS = 16e6  # the same, for paths that wait to be resumed
+# The shortest strides, in lambdas, by how much of a path's state is made anew for each
+_RESUMED, _RESTARTED, _RELEARNT = 4, 10, 34
+_STRIDE_WORK = 6e6  # the least in a job, so that handing it out and scoring it cost little beside
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +87,31 @@ class Engine:
         if not self.streamed and self.name == "gram":
             return fits * (200 + 4 * (self.problem.data.spec.n_columns + 1) ** 2)
         return fits * self.pass_work * self.problem.outputs
+
+    def stride(self, alpha: float, remote: bool) -> float:
+        """The fewest lambdas that are worth a job of their own; infinite if each job is dear."""
+        problem = self.problem
+        if self.streamed:
+            return np.inf
+        design = problem.dataset.design
+        n, p = design.n_rows, design.n_columns + 1
+        if self.name == "columns" and alpha == 0 and (problem.family.least_squares or 2 * n <= p):
+            return np.inf  # ridge's short cuts solve all lambdas at once
+        if remote or not self.keeps:
+            return np.inf if self.name == "gram" else _RELEARNT
+        # Screening spares a wide fit all but about as many columns as there are rows.
+        used = min(n, p) if alpha else p
+        work = self.work(1) * used / p
+        if self.name in ("rows", "columns"):
+            work += 4 * (used * problem.outputs) ** 2  # in sweeps
+        return max(_STRIDE_WORK / work, _RESTARTED if problem.options.relax else _RESUMED)
+
+    def room_to_pause(self, split: Split) -> float:
+        """The numbers that one path may hold between jobs, if its training set is kept."""
+        if self.streamed or split.number not in self._samples:
+            return 0
+        paths = len(self.splits) * self.fits / self.problem.options.grid_length
+        return max(_PAUSED_NUMBERS, self.problem.dataset.design.stored / 2) / paths
 
     def prepare(self, workers: Workers) -> None:
         """Build the shared route and, if they can be kept, all the samples."""
@@ -179,33 +208,40 @@ class Engine:
     def tasks(self, jobs: Sequence[PathJob], workers: Workers) -> tuple[list[list[PathJob]], float]:
         """Jobs in groups that each run on one thread, and the work in all of them."""
         work = self.work(sum(len(job.lambdas) for job in jobs))
-        threads = workers.threads_for(work)
-        batch = 1 if self._route is None else self._route.batch
         if self.streamed:
             return [list(jobs)], work
+        resumed: dict[Any, list[PathJob]] = {}
+        for job in jobs:
+            resumed.setdefault(job.bookmark and job.bookmark.relay, []).append(job)
+        fresh = resumed.pop(None, [])
+        groups = self._grouped(fresh, workers, workers.threads_for(work)) if fresh else []
+        return groups + list(resumed.values()), work
+
+    def _grouped(self, jobs: list[PathJob], workers: Workers, threads: int) -> list[list[PathJob]]:
+        batch = 1 if self._route is None else self._route.batch
         if not self.keeps or workers.client or (self.learns and batch > 1):
             by_split = groupby(
                 sorted(jobs, key=lambda job: job.split.number), lambda job: job.split
             )
             tasks = [list(group) for _, group in by_split]
             if len(tasks) > 1:
-                return tasks, work
+                return tasks
         if batch == 1:
-            return [[job] for job in sorted(jobs, key=lambda job: job.alpha)], work
+            return [[job] for job in sorted(jobs, key=lambda job: job.alpha)]
         # Jobs of one alpha share Hessians, so they stay together if there are enough alphas.
         kins = [list(g) for _, g in groupby(sorted(jobs, key=lambda j: j.alpha), lambda j: j.alpha)]
         if len(kins) % threads or max(map(len, kins)) > batch:
-            return chunks([job for kin in kins for job in kin], threads, batch), work
+            return chunks([job for kin in kins for job in kin], threads, batch)
         groups = dealt(kins, threads, batch // max(map(len, kins)))
-        return [[job for kin in group for job in kin] for group in groups], work
+        return [[job for kin in group for job in kin] for group in groups]
 
     def solve(self, jobs: Sequence[PathJob], team: Team) -> Iterator[Solved]:
-        """Each job's fits, in order. A job on a sample that has no null fit fails throughout."""
+        """Each job's fits, in order. One with no null fit, or a failed start, fails throughout."""
         pairs = zip(jobs, self.samples([job.split for job in jobs], team), strict=True)
         for route, group in groupby(pairs, lambda pair: pair[1][0]):
             members = [(job, sample) for job, (_, sample) in group]
-            good_jobs = [job for job, sample in members if sample.status == OK]
-            samples = [sample for _, sample in members if sample.status == OK]
+            good_jobs = [job for job, sample in members if not _doomed(job, sample)]
+            samples = [sample for job, sample in members if not _doomed(job, sample)]
             lambdas = (job.lambdas for job in good_jobs)
             paths: Iterator[Coefficients]
             paths = map(referenced, route.paths(good_jobs, samples, team), lambdas, samples)
@@ -214,12 +250,17 @@ class Engine:
                 solved = list(paths)
                 paths, refits = iter(solved), relax.refits(route, solved, samples, team)
             for job, sample in members:
-                if sample.status == OK:
+                if not (status := _doomed(job, sample)):
                     yield Solved(job, route, sample, next(paths), next(refits) if refits else None)
                     continue
                 shape = len(job.lambdas), self.problem.outputs
-                fits = Coefficients.failed(*shape, sample.status, sample.cause)
+                fits = Coefficients.failed(*shape, status, sample.cause)
                 yield Solved(job, route, sample, fits, fits if refits else None)
+
+
+def _doomed(job: PathJob, sample: TrainingSet) -> int:
+    """The status of a job that cannot begin, and otherwise OK."""
+    return sample.status or (OK if job.start is None else int(job.start.status[-1]))
 
 
 def _task_count(items: int, threads: int, most: int) -> int:

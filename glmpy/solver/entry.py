@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from glmpy.model.coefficients import Coefficients
 from glmpy.runtime._team import Team
 from glmpy.runtime.parallel import Workers
+from glmpy.solver.bookmark import Bookmark
 from glmpy.solver.engine import Engine, Solved
 from glmpy.solver.problem import ALL_ROWS, PathJob, Problem, Split
 from glmpy.solver.training_set import TrainingSet
@@ -39,6 +40,15 @@ class Solver:
 
     def all_rows(self) -> TrainingSet:
         return self._engine.samples([ALL_ROWS], Team())[0][1]
+
+    def stride(self, alpha: float) -> float:
+        """The fewest lambdas of a path that are worth a job of their own."""
+        return self._engine.stride(alpha, remote=bool(self._workers.client))
+
+    def bookmark(self, split: Split) -> Bookmark | None:
+        """For the jobs of one path, if it can wait here between them."""
+        room = 0 if self._workers.client else self._engine.room_to_pause(split)
+        return Bookmark(room, self._workers.threads_for(float("inf"))) if room else None
 
     def solve(self, jobs: Sequence[PathJob], finish: Finish[T], effort: float = 1) -> list[T]:
         """A result for each job. `effort` is the cost of a fit, in warm steps along a path."""

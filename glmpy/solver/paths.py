@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -20,12 +20,13 @@ from glmpy.newton._path import NEARLY_PERFECT, Ending
 from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats
 from glmpy.runtime.parallel import Workers
+from glmpy.solver.bookmark import Bookmark
 from glmpy.solver.engine import Solved
 from glmpy.solver.entry import Solver
 from glmpy.solver.plateau import on_plateau
 from glmpy.solver.problem import ALL_ROWS, PathJob, Problem
 from glmpy.solver.references import referenced
-from glmpy.solver.route import ending
+from glmpy.solver.route import ends_early
 from glmpy.solver.training_set import TrainingSet
 
 _MOST_GRIDS = 10  # times nlambda; at the default spacing, 20 or 40 orders of magnitude
@@ -95,16 +96,16 @@ class Attempt:
     lambdas: Floats
     status: int
     capped: bool  # by dfmax, or by what can be solved
+    ended: bool  # early, as a default grid may
     separable: bool  # a nearly perfect fit is on its way to infinity
 
     @classmethod
     def of(cls, solved: Solved, training: Training, team: Team) -> Attempt:
         job, fits = solved.job, solved.fits
         status, fit = int(fits.status.max(initial=OK)), _path_of(solved, training, team)
-        rule = ending(job, solved.sample)
-        ended = len(fits) > 1 and rule is not None and rule.ends(len(fits) - 1, *fits.loss[-2:])
+        ended = ends_early(job, solved.sample, fits)
         capped = len(fits) < len(job.lambdas) and not ended
-        return cls(fit, job.lambdas[: len(fits)], status, capped, solved.sample.separable)
+        return cls(fit, job.lambdas[: len(fits)], status, capped, ended, solved.sample.separable)
 
     def followed_by(self, more: Attempt) -> Attempt:
         lambdas = np.concatenate([self.lambdas, more.lambdas])
@@ -132,42 +133,89 @@ def _attempts(training: Training, paths: Iterator[Solved], team: Team) -> list[A
     return [Attempt.of(solved, training, team) for solved in paths]
 
 
-def fit_all_rows(solver: Solver, alphas: Sequence[float]) -> list[Attempt]:
-    """One attempt for each of the ascending alphas."""
+class Course:
+    """One alpha's path on all rows, which is solved as far as it is asked for.
+
+    Its grid has a first leg, and another for each plateau that it has to cross.
+    """
+
+    attempt: Attempt  # once it has advanced
+
+    def __init__(self, first: PathJob, training: Training, patience: float) -> None:
+        self.alpha, self.training, self.length = first.alpha, training, 0
+        self.bookmark: Bookmark | None = None
+        self._rest: PathJob | None = first  # of the present leg
+        self._patience, self._crossed = patience, False
+
+    @property
+    def complete(self) -> bool:
+        return self._rest is None
+
+    def job(self, length: float) -> PathJob | None:
+        """The next on the way to so many lambdas."""
+        job, count = self._rest, length - self.length
+        if job is None or count <= 0:
+            return None
+        if count < len(job.lambdas):
+            job = replace(job, lambdas=job.lambdas[: int(count)], partial=True)
+        return job if self.bookmark is None else replace(job, bookmark=self.bookmark)
+
+    def take(self, job: PathJob, more: Attempt) -> None:
+        rest, done = self._rest, len(job.lambdas)
+        assert rest is not None
+        if more.status and self._crossed:  # nobody asked for the lambdas that failed
+            more = replace(more, lambdas=more.fit.lambdas, status=OK, capped=True)
+        elif more.status:
+            more = replace(more, lambdas=rest.lambdas)
+        self.attempt = self.attempt.followed_by(more) if self.length else more
+        self.length = len(self.attempt.lambdas)
+        if job.partial and not (more.status or more.capped or more.ended):
+            rest = replace(rest, lambdas=rest.lambdas[done:], earlier=rest.earlier + done)
+            self._rest = replace(rest, start=more.fit.path[[-1]], start_lambda=job.lambdas[-1])
+        else:
+            self._rest = _across_plateau(self.attempt, self._patience, self._crossed)
+            self._crossed = True
+
+
+def set_out(solver: Solver, alphas: Sequence[float]) -> list[Course]:
     sample, options = solver.all_rows(), solver.problem.options
     if sample.status != OK:
         raise failure(sample.status, sample.cause)
-    finish, default = partial(_attempts, _training_of(sample)), options.lambdas is None
+    training, default = _training_of(sample), options.lambdas is None
     # Under a loose tolerance the gains are mostly noise, which must not pass for a stall.
     patience = np.inf if options.tol <= DEFAULT_TOL else -np.inf
     rules = (patience if default else None), options.dfmax
     jobs = [PathJob(ALL_ROWS, a, grid(sample, a), *rules, finds_bottom=default) for a in alphas]
-    attempts: dict[float, Attempt] = {}
-    while jobs:
-        done, jobs = solver.solve(jobs, finish), []
-        for more in done:
-            before = attempts.get(alpha := more.fit.alpha)
-            if before is not None and more.status:  # nobody asked for the lambdas that failed
-                more = replace(more, lambdas=more.fit.lambdas, status=OK, capped=True)
-            attempts[alpha] = more if before is None else before.followed_by(more)
-            jobs += _across_plateau(attempts[alpha], patience, before is not None)
-    if not any(len(attempt.lambdas) for attempt in attempts.values()):
-        raise GlmpyError(f"Even the largest lambda has more than dfmax={options.dfmax} features.")
-    return [attempts[alpha] for alpha in alphas]
+    return [Course(job, training, patience) for job in jobs]
 
 
-def _across_plateau(attempt: Attempt, patience: float, crossed: bool) -> list[PathJob]:
+def advance(solver: Solver, lengths: Mapping[Course, float]) -> None:
+    """Solve each course until it has so many lambdas, or its grid has ended."""
+    while jobs := {c: job for c, length in lengths.items() if (job := c.job(length))}:
+        finish = partial(_attempts, next(iter(jobs)).training)
+        done = solver.solve(list(jobs.values()), finish)
+        for (course, job), more in zip(jobs.items(), done, strict=True):
+            course.take(job, more)
+
+
+def require_some_fit(courses: Sequence[Course]) -> None:
+    if not any(course.length for course in courses):
+        dfmax = courses[0].attempt.fit.options.dfmax
+        raise GlmpyError(f"Even the largest lambda has more than dfmax={dfmax} features.")
+
+
+def _across_plateau(attempt: Attempt, patience: float, crossed: bool) -> PathJob | None:
     """A default grid does not end on a plateau, nor, once it has crossed one, while it gains."""
     fit, length = attempt.fit, len(attempt.lambdas)
     options, null_loss, loss = fit.options, fit.training.null_loss, fit.path.loss
     most = options.nlambda * (_MOST_GRIDS if options.lambda_min_ratio is None else 1)
     if not attempt.can_grow or length >= most or loss[-1] <= NEARLY_PERFECT * null_loss:
-        return []
+        return None
     if attempt.on_plateau(length - 1):
         patience = min(patience, (loss[-1] + fit.path.bottom) / 2)
-    elif not crossed or Ending(null_loss, np.inf).ends(length - 1, *loss[-2:]):
-        return []
-    return [attempt.further(options.nlambda - length % options.nlambda, patience)]
+    elif not crossed or Ending(null_loss, np.inf).ends(loss):
+        return None
+    return attempt.further(options.nlambda - length % options.nlambda, patience)
 
 
 def warn_if_constant(fit: FittedPath) -> None:
@@ -178,7 +226,11 @@ def warn_if_constant(fit: FittedPath) -> None:
 def attempt_path(problem: Problem, alpha: float) -> Attempt:
     options = problem.options
     with Workers(options.n_jobs, options.progress) as workers:
-        return fit_all_rows(Solver(problem, [ALL_ROWS], options.grid_length, workers), [alpha])[0]
+        solver = Solver(problem, [ALL_ROWS], options.grid_length, workers)
+        (course,) = set_out(solver, [alpha])
+        advance(solver, {course: np.inf})
+    require_some_fit([course])
+    return course.attempt
 
 
 def fit_path(problem: Problem, alpha: float) -> FittedPath:

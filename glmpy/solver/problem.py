@@ -16,6 +16,7 @@ from glmpy.model.coefficients import Coefficients
 from glmpy.model.options import Options
 from glmpy.penalty.spec import PenaltySpec
 from glmpy.runtime.arrays import Floats, Indices
+from glmpy.solver.bookmark import Bookmark
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,3 +106,6 @@ class PathJob:
     guide: Coefficients | None = None  # the fit to all rows at these lambdas, if it is known
     finds_bottom: bool = False  # see `Coefficients.bottom`
     links_suffice: bool = False  # so a route may give `Links` for all but the last fit
+    earlier: int = 0  # lambdas of the same grid that other jobs have solved, the last being `start`
+    partial: bool = False  # the grid goes on after these lambdas, unless it ends early among them
+    bookmark: Bookmark | None = None  # where the path pauses, and if it is there, resumes from

@@ -18,9 +18,10 @@ from glmpy.model.options import Options
 from glmpy.newton import _path
 from glmpy.newton._objective import Objective, Point
 from glmpy.penalty._penalty import Penalty
-from glmpy.runtime._team import Team
+from glmpy.runtime._team import Relay, Team
 from glmpy.runtime.arrays import Floats, Indices
 from glmpy.solver import pilot
+from glmpy.solver.bookmark import Bookmark
 from glmpy.solver.plateau import by_chance, is_slow
 from glmpy.solver.problem import PathJob, Problem, Split
 from glmpy.solver.training_set import TrainingSet
@@ -34,6 +35,7 @@ class SequenceRequest:
     penalty: Penalty
     kin: Any
     make: Callable[[Objective, Point], _path.Sequence]
+    bookmark: Bookmark | None = None
 
 
 class Route(ABC):
@@ -65,12 +67,32 @@ class Route(ABC):
         return self
 
     def run(self, plans: Sequence[SequenceRequest], team: Team) -> Iterator[_path.Sequence]:
+        """Each plan's sequence, solved. If one resumes, all must, and on the same objective."""
         for first in range(0, len(plans), self.batch):
             some = plans[first : first + self.batch]
-            objective, points = self.objective(some, team)
-            sequences = [plan.make(objective, at) for plan, at in zip(some, points, strict=True)]
-            _path.run(objective, sequences)
-            yield from sequences
+            pauses = any(plan.bookmark for plan in some)
+            yield from self._run_to_pause(some, team) if pauses else self._run_anew(some, team)
+
+    def _run_anew(self, plans: Sequence[SequenceRequest], team: Team) -> list[Any]:
+        objective, points = self.objective(plans, team)
+        sequences = [plan.make(objective, at) for plan, at in zip(plans, points, strict=True)]
+        _path.run(objective, sequences)
+        return sequences
+
+    def _run_to_pause(self, plans: Sequence[SequenceRequest], team: Team) -> list[Any]:
+        marks = [plan.bookmark for plan in plans if plan.bookmark]
+        relay = marks[0].relay or Relay(marks[0].threads)
+        relay.host = team
+        paths: list[Any] = [mark.path for mark in marks if mark.path]
+        if paths:
+            _path.run(paths[0].objective, paths)
+        else:
+            paths = self._run_anew(plans, relay)
+        relay.check(0)  # hands on the count of fits
+        for plan, path in zip(plans, paths, strict=True):
+            if plan.bookmark:
+                plan.bookmark.hold(path, relay, self.design)
+        return paths
 
     def learn(self, samples: list[TrainingSet], team: Team) -> None:
         """Give each measured training set everything that is learnt from it before its paths."""
@@ -136,7 +158,9 @@ class Route(ABC):
     ) -> SequenceRequest:
         options, lambda_max = self.problem.options, sample.lambda_max(job.alpha)
         start, start_lambda = sample.null, np.inf
-        if job.start is not None and job.lambdas[0] < lambda_max:
+        if job.bookmark and job.bookmark.path:
+            job.bookmark.path.resume(job.lambdas, ending(job, sample), links)
+        elif job.start is not None and job.lambdas[0] < lambda_max:
             start, start_lambda = sample.from_user(job.start), job.start_lambda
         make = partial(
             _path.Path,
@@ -150,8 +174,9 @@ class Route(ABC):
             dfmax=self.columns.p if job.dfmax is None else job.dfmax,
             maxit=options.maxit,
             links=links,
+            pauses=job.bookmark is not None,
         )
-        return SequenceRequest(sample, sample.penalty, kin, make)
+        return SequenceRequest(sample, sample.penalty, kin, make, job.bookmark)
 
     def paths(
         self, jobs: Sequence[PathJob], samples: Sequence[TrainingSet], team: Team
@@ -192,7 +217,7 @@ class Route(ABC):
         results, speed = self.results(sample, sequence, job.lambdas[:done] == 0, team)
         fits = sample.to_user(results, job.lambdas[done - len(results[-1]) : done] == 0)
         if not (done and fits.status[-1]):
-            if needs_bottom(job, fits):
+            if needs_bottom(job, fits) and (not job.partial or ends_early(job, sample, fits)):
                 gain = sequence.headroom(by_chance(fits.loss[-1], sample.rows, sample.separable))
                 return replace(fits, bottom=max(fits.loss[-1] - gain, 0))
             return fits
@@ -220,7 +245,14 @@ class Route(ABC):
 def ending(job: PathJob, sample: TrainingSet) -> _path.Ending | None:
     if job.patience is None or sample.null_loss <= 0:
         return None
-    return _path.Ending(sample.null_loss, job.patience)
+    previous = np.inf if job.start is None else job.start.loss[-1]
+    return _path.Ending(sample.null_loss, job.patience, job.earlier, previous)
+
+
+def ends_early(job: PathJob, sample: TrainingSet, fits: Coefficients) -> bool:
+    """Whether the job's last fit is one at which a default grid ends."""
+    rule = ending(job, sample)
+    return rule is not None and rule.ends(fits.loss)
 
 
 def needs_bottom(job: PathJob, fits: Coefficients) -> bool:
