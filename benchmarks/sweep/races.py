@@ -13,7 +13,7 @@ import glmpy
 
 from ..path import timing_of_path
 from ..peers import Peers
-from ..report import Race, Report, Timing
+from ..report import Check, Race, Report, Timing
 from ..timing import timed
 from ..tuning import timing_of_tuning
 from ..workload import Workload
@@ -32,6 +32,7 @@ class Contest:
 
     def __init__(self, name: str, entry: Entry, peers: Peers) -> None:
         self.name, self.entry, self.peers = name, entry, peers
+        self._tunings: dict[bool, tuple[Timing, list[Any]]] = {}
 
     @cached_property
     def workload(self) -> Workload:
@@ -76,9 +77,21 @@ class Contest:
     def path(self) -> Sides:
         return self._ours(self.lambdas), self._r_path[1]
 
-    def tuning(self, **options: Any) -> Sides:
-        best, cv = timed(partial(self.workload.tune, **options), BUDGET)
-        return timing_of_tuning(best, cv, self.workload), self._r_tuning
+    def _tuned(self, stop_early: bool) -> tuple[Timing, list[Any]]:
+        """The timing, and the candidates that two rules select."""
+        if stop_early not in self._tunings:
+            best, cv = timed(partial(self.workload.tune, stop_early=stop_early), BUDGET)
+            chosen = [(c.alpha, c.index) for c in map(cv.choose, ("min", "1se"))]
+            self._tunings[stop_early] = timing_of_tuning(best, cv, self.workload), chosen
+        return self._tunings[stop_early]
+
+    def tuning(self, stop_early: bool = True) -> Sides:
+        return self._tuned(stop_early)[0], self._r_tuning
+
+    def selections(self) -> list[Check]:
+        pairs = zip(self._tuned(True)[1], self._tuned(False)[1], strict=True)
+        changed = sum(early != whole for early, whole in pairs)
+        return [Check(self.name, changed, target="none", ceiling=0, unit="of 2 changed")]
 
     def one_lambda(self) -> Sides:
         middle = [self.lambdas[len(self.lambdas) // 2]]
@@ -111,3 +124,5 @@ def run(report: Report, peers: Peers, halves: Sequence[str], bemtpl: Path | None
             entered = (c for c in contests if peer == "R" or c.entry.shape == "levels")
             jobs = {c.name: partial(c.race, measure, worst) for c in entered}
             report.races(f"Sweep, {half} half: {title}", peers.among(peer), jobs, mean)
+        jobs = {contest.name: contest.selections for contest in contests}
+        report.checks(f"Sweep, {half} half: selections that stop_early changed", jobs)

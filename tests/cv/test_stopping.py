@@ -170,5 +170,7 @@ def test_the_estimators_and_nested_folds_take_the_option():
     )
     assert short.cvm == pytest.approx(long.cvm, rel=1e-3)
     assert len(short.tuned.results) < len(long.tuned.results)
-    short, long = (glmpy.GlmnetRegressor(alpha=1, stop_early=stop).fit(X, y) for stop in (True, False))
+    short, long = (
+        glmpy.GlmnetRegressor(alpha=1, stop_early=stop).fit(X, y) for stop in (True, False)
+    )
     assert len(short.cv_.results) < len(long.cv_.results)
