@@ -182,7 +182,11 @@ cdef class Newton(Owner):
                                            self.ws.v[GRADIENT])
         if gain <= chance or steepest < FAINTEST * self.certificate.unit_gradient:
             gain = 0
-        return max(gain, steepest * steepest / (2 * self.certificate.stiffness))
+        cdef double stiffness = self.certificate.stiffness
+        if self.certificate.location and self.ws.count:  # its curvature grows as the errors shrink
+            stiffness = max(stiffness, (<HessianModel>self.point.model).diagonal[0]
+                            / self.ws.v[UNIT][0] ** 2)
+        return max(gain, steepest * steepest / (2 * stiffness))
 
     cdef int _step(self, double ratio) except -1 nogil:
         """From BETA, which is BASE, minimize the quadratic model."""
