@@ -21,9 +21,9 @@ _MAD_TO_SD = 1.4826
 _EFFICIENT = 1.345  # sds: the delta that is 95% as efficient as least squares on normal errors
 _TIE = 1e-11  # of the total weight: running sums this close differ only by rounding
 _FINEST = 1e-4  # of the response's spread; a narrower band holds too few rows to steer a fit
-# Smoothing adds to a quantile's objective in two ways, each of which is kept near 0.5%.
-_WIDEST = 0.6  # mean check losses, for the rows that an exact fit meets, up to a tenth of all
-_MOST_GAP = 0.005  # of the mean check loss, for the other rows in the band
+_ROW_COST = 0.087  # bandwidths: the most that smoothing adds to the duality gap of a row
+_MOST_COST = 0.008  # of the mean check loss, over all rows
+_WIDEST = 1.0  # mean check losses; in a thin tail more would bias the quantile
 _FAR = 6  # typical deviations, beyond which an error does not widen the band
 _NARROWING = 0.8
 
@@ -182,40 +182,23 @@ class Quantile(Location):
     def estimate(self, rows: Outcomes, eta: Floats) -> float:
         """What suits both the pilot's errors and the null fit's, which show the response's ties."""
         y, w = rows.y - rows.offset, rows.w / rows.w.sum()
-        null, pilot = (_bandwidth(errors, w, self.tau) for errors in (y, rows.y - eta))
+        null = _bandwidth(y, w, self.tau, 0)
         if not null:
             return float(np.spacing(abs(y[0]) or 1.0))  # a constant has nothing to smooth over
+        pilot = _bandwidth(rows.y - eta, w, self.tau, np.sqrt(rows.columns / len(w)))
         return float(np.clip(pilot, _FINEST * null, null))
 
 
-def _bandwidth(errors: Floats, w: Floats, tau: float) -> float:
-    """The widest at which smoothing costs little, were only a constant fitted to these errors."""
-    errors = errors - quantile(errors, w, tau)
-    limit = _FAR * _typical(errors, w)
-    loss = w @ check_loss(errors * (np.abs(errors) <= limit), tau)
+def _bandwidth(errors: Floats, w: Floats, tau: float, blur: float) -> float:
+    """The widest at which smoothing costs little, which it does only in rows within the band.
+
+    A quantile fit may put there the rows near these errors' quantile or, if they have little noise,
+    those near the median. The errors may be off by `blur` of their sd, which can hide a crowd.
+    """
+    around, centred = (errors - quantile(errors, w, share) for share in (tau, 0.5))
+    loss = w @ check_loss(around * (np.abs(around) <= _FAR * _typical(around, w)), tau)
+    distances, unclear = np.abs([around, centred]), blur * _MAD_TO_SD * _typical(centred, w)
     width = _WIDEST * loss
-    while width and _duality_gap(errors, w, tau, width) > _MOST_GAP * loss:
+    while _ROW_COST * width * ((distances <= max(width, unclear)) @ w).max() > _MOST_COST * loss:
         width *= _NARROWING
     return width
-
-
-def _duality_gap(errors: Floats, w: Floats, tau: float, width: float) -> float:
-    """A bound on how far the smoothed minimizer's check loss is above the least.
-
-    The errors' quantile is 0, so that minimizer is in the band.
-    """
-    from scipy.optimize import brentq
-
-    near = np.abs(errors) < 2 * width
-    pull = w @ (~near * ((errors < 0) - tau))
-    errors, w = errors[near], w[near]
-    loss, slopes = _robust.SmoothedCheck(errors, None, width, tau), np.empty((1, 1, len(w)))
-
-    def slope(at: float) -> float:
-        loss.values(np.full_like(slopes, at), w, slopes)
-        return pull + slopes.sum()
-
-    if not (len(w) and slope(-width) < 0 < slope(width)):
-        return 0.0  # the loss is flat there
-    slope(best := brentq(slope, -width, width, xtol=_TIE * width))
-    return float(w @ check_loss(errors - best, tau) + slopes[0, 0] @ (errors - best))

@@ -17,6 +17,7 @@ class Outcomes(NamedTuple):
     y: Floats
     offset: Floats
     w: Floats
+    columns: int  # of the design, that vary in these rows
 
 
 class Shaped(BaseFamily):

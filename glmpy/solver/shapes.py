@@ -76,11 +76,12 @@ class _Pilot:
         w = sample.split.weights(data)
         places = np.flatnonzero(w)
         offset = np.zeros(len(places)) if data.offset is None else data.offset[places]
-        return cls(sample, places, Outcomes(data.response.y[places], offset, w[places]))
+        columns = int(np.count_nonzero(sample.scale))
+        return cls(sample, places, Outcomes(data.response.y[places], offset, w[places], columns))
 
     def parts(self) -> list[Mask]:
         """Masks over its rows. They depend on no row outside the training set."""
-        count = 2 if len(self.places) >= _AMPLE * self.sample.columns.p else _PARTS
+        count = 2 if len(self.places) >= _AMPLE * self.rows.columns else _PARTS
         part = (evenly_spread(np.arange(len(self.places))) * count).astype(np.intp)
         return [part == k for k in np.unique(part)]
 
