@@ -341,6 +341,7 @@ def _problem(
         functions=call.functions,
         needs_all_rows=needs_all_rows,
         n_jobs=call.n_jobs,
+        cause=family.cause,
     )
     data = (open_stream if is_lazy(source) else read_data)(formula, source, reading)
     if data.spec.response_kind != family.response_kind:

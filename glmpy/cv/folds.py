@@ -179,8 +179,8 @@ def _streamed(stream: Stream, family: BaseFamily, folding: Folding) -> Folds:
 
 def _stratifier(stream: Stream, family: BaseFamily) -> Callable[[Response], Any] | None:
     """What gives a block's rows the strata that they would have among all rows."""
-    outputs = stream.spec.outcome.n_outputs
-    if family.fold_strata(Response(np.ones((1, outputs) if outputs else 1), None)) is None:
+    width = stream.spec.outcome.width
+    if family.fold_strata(Response(np.ones((1, width) if width > 1 else 1), None)) is None:
         return None
     if family.stratifies_by_rarity and stream.spec.roles.form == "cbind":
         # A row of counts goes with its rarest class, which no single block can tell.

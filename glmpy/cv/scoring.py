@@ -116,7 +116,7 @@ def held_out_links(
     """eta[fit, output, row]. For Cox, one more row is the mean link of the training rows."""
     data = problem.dataset
     eta = fits.eta(design, data.offset, split.test_rows(data), team)
-    if not problem.family.has_intercept:
+    if problem.family.has_baseline:
         centre = _training_link(data, design, split, fits, team)
         eta = np.concatenate([eta, centre[..., None]], axis=2)
     eta[fits.status > 0] = np.nan
@@ -143,7 +143,7 @@ def held_out_totals(
 ) -> Floats:
     """Each fit's measure times the weight held out, and last, that weight."""
     data, rows = problem.dataset, split.test_rows(problem.dataset)
-    if not problem.family.has_intercept and measure.function is not None:
+    if problem.family.has_baseline and measure.function is not None:
         assert isinstance(fits, Coefficients)
         centre = _training_link(data, design, split, fits, team)
         fits = replace(fits, intercepts=fits.intercepts - centre)

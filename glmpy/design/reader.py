@@ -20,14 +20,14 @@ from glmpy.design.plan import (
     plan_matrix,
 )
 from glmpy.design.records import Reading, Surv
-from glmpy.design.response import Outcome, RawResponse
+from glmpy.design.response import Outcome, RawResponse, no_order
 from glmpy.design.rows import CompleteRows, complete_rows
 from glmpy.design.settle import settle
 from glmpy.design.spec import Dataset, Spec, check_weights
 from glmpy.design.strata import local_strata, strata_columns
 from glmpy.design.terms import Piece, Run
 from glmpy.errors import GlmpyError, NoFiniteFitError
-from glmpy.frames.convert import category_order, is_arrow, is_frame
+from glmpy.frames.convert import category_order, is_arrow, is_frame, is_unordered
 from glmpy.frames.missing import check_rows_left, warn_of_dropped
 from glmpy.frames.tables import MatrixTable, Numbered, Table
 from glmpy.runtime.size import check_size
@@ -39,20 +39,34 @@ def read_data(first: Any, second: Any, reading: Reading) -> Dataset:
     check_indexes(
         {"X": first, **arguments} if plan.formula is None else {"data": second, **arguments}
     )
-    return read_plan(plan, table, arguments, reading, response_order(plan, second))
+    return read_plan(plan, table, arguments, reading, response_order(plan, second, reading))
 
 
-def response_order(plan: BoundFormula, source: Any) -> list[Any] | None:
-    """The order of a categorical response of numbers, which no Polars column can carry."""
+def response_order(plan: BoundFormula, source: Any, reading: Reading) -> list[Any] | None:
+    """The order of a categorical response of numbers, which no Polars column can carry.
+
+    Nor can one say that its categories have no order, which an ordinal response needs.
+    """
+    if (column := _response_column(plan, source)) is None:
+        return None
+    nodes = plan.roles.response if plan.formula else ()
+    declared = any("levels" in dict(node.keywords) for node in nodes)
+    if reading.response_kind == "ordinal" and is_unordered(column) and not declared:
+        raise no_order(nodes[0].text if nodes else "y")
+    return category_order(column)
+
+
+def _response_column(plan: BoundFormula, source: Any) -> Any:
+    """The response as another library holds it, if it is one of its columns."""
     if plan.formula is None:
-        return None if isinstance(source, np.ndarray) else category_order(source)
+        return None if isinstance(source, np.ndarray) else source
     names = columns_of(plan.roles.response)
     node = plan.roles.response[0]
     as_it_is = (node.args[0] if node.calls("factor") else node).kind == "column"
     if isinstance(source, pl.DataFrame | pl.LazyFrame) or len(names) != 1 or not as_it_is:
         return None
     keys = source.column_names if is_arrow(source) else source
-    return category_order(source[next(key for key in keys if str(key) == names[0])])
+    return source[next(key for key in keys if str(key) == names[0])]
 
 
 def read_plan(
@@ -76,9 +90,12 @@ def read_plan(
     raw = RawResponse.of(plan.roles, scope, rows.given, isinstance(arguments.get("y"), Surv))
     raw = replace(raw, order=raw.order or order)
     kind = raw.kind(reading.response_kind)
-    outcome = Outcome.learn(kind, raw.names, raw.form, raw.distinct(kind), n_rows)
-    width = outcome.n_outputs or 1
-    if kind == "classes":
+    if reading.cause is None:
+        outcome = Outcome.learn(kind, raw.names, raw.form, raw.distinct(kind), n_rows)
+    else:
+        outcome = Outcome.of_causes(raw, reading.cause)
+    if kind in ("classes", "ordinal"):
+        width = outcome.width
         check_size(n_rows, width, 8 * n_rows * width, limit, "The table of classes")
     y, totals = outcome.read(raw)
     strata = strata_columns(plan.roles, scope, rows.given)
@@ -92,7 +109,7 @@ def read_plan(
     scope = rows.scope(
         scope.functions, state, weights=weights, impute=impute, first=True, memory_limit=limit
     )
-    baseline = plan.intercept or kind == "survival"
+    baseline = plan.intercept or kind in ("survival", "ordinal")
     seen = survey_variables(plan, scope, weights)
     pieces = settle(plan, seen, survey_cells(plan, scope, weights), table, n_rows, baseline)
     _check_size(pieces, rows.table, limit)

@@ -13,7 +13,7 @@ from glmpy.matrix.design import Design
 from glmpy.runtime.arrays import Codes, Floats, Mask
 from glmpy.runtime.size import NO_LIMIT
 
-ResponseKind = Literal["numeric", "multi", "binary", "classes", "survival"]
+ResponseKind = Literal["numeric", "multi", "binary", "classes", "ordinal", "survival"]
 NaAction = Literal["drop", "raise", "impute"]
 
 
@@ -33,6 +33,7 @@ class Reading:
     functions: Functions | None = None
     needs_all_rows: str | None = None  # why the call cannot be streamed, and the way round
     n_jobs: int | None = 1
+    cause: int | str | None = None  # the status that is modelled, if other events compete with it
 
     @property
     def per_row(self) -> dict[str, Any]:
@@ -46,7 +47,8 @@ class Response:
     """The outcome of each row.
 
     `y` is (n,) for "numeric" and for "binary" (proportions), (n, K) for "multi" and for "classes"
-    (rows sum to 1), and (n, 3) for "survival": start (-inf if there is none), stop, event.
+    and "ordinal" (rows sum to 1), and (n, 3) for "survival": start (-inf if there is none), stop,
+    event. Where events compete, a fourth column numbers those of the other causes from 1.
     """
 
     y: Floats
@@ -64,12 +66,13 @@ class NewRows:
 
 
 class Surv:
-    """A survival response for `glmnet(X, y, family="cox")`.
+    """A survival response for `glmnet(X, y, family="cox")`, or for `FineGray`.
 
     Parameters
     ----------
     *columns : array-like
         `time, event` or `start, stop, event`. Events are 0/1, Boolean or R's 1/2.
+        For `FineGray` they are statuses.
     strata : array-like, optional
         A label for each row. Each stratum has its own baseline hazard.
 

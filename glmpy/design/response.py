@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from glmpy.design.causes import competing_events, learn_causes
 from glmpy.design.plan import Roles
 from glmpy.design.records import ResponseKind
 from glmpy.design.rows import Given
@@ -39,7 +40,7 @@ class RawResponse:
         if "y" in given:
             return cls(given["y"], "Surv" if surv else "array")
         columns = [column for node in roles.response for column in scope.columns(node)]
-        return cls(columns, roles.form, scope.given_levels(roles.response[0]))
+        return cls(columns, roles.form, scope.given_levels(roles.response[-1]))
 
     @property
     def names(self) -> list[str]:
@@ -64,12 +65,17 @@ class RawResponse:
             if self.form not in ("Surv", "array", "cbind") or count not in (2, 3):
                 raise GlmpyError(
                     "family='cox' needs a response Surv(time, event) or Surv(start, stop, event), "
-                    f"got {shown}."
+                    f"and FineGray Surv(time, status); got {shown}."
                 )
         elif self.form == "Surv":
-            raise GlmpyError("A Surv response needs family='cox'.")
+            raise GlmpyError("A Surv response needs family='cox', or FineGray(cause).")
         elif asked == "numeric" and count > 1:
             return "multi"
+        elif asked == "ordinal" and count > 1:
+            raise GlmpyError(
+                f"An ordinal response is one column, got {shown}. For counts of classes, give "
+                "each class a row, with its count as weights."
+            )
         elif asked in ("binary", "classes") and count > 1 and self.form == "plain":
             raise GlmpyError(
                 f"Several responses ({shown}) need family='mgaussian'. For counts of classes, "
@@ -83,7 +89,7 @@ class RawResponse:
         """What must be known of all rows to read any: the labels, or the codes of events."""
         if kind == "survival":
             return Distinct.of(pl.Series(to_floats(self.as_survival().columns[-1])))
-        if kind not in ("binary", "classes") or len(self.columns) > 1:
+        if kind not in ("binary", "classes", "ordinal") or len(self.columns) > 1:
             return None
         column = self.columns[0]
         if kind == "binary" and column.dtype.is_numeric():
@@ -103,6 +109,7 @@ class Outcome:
     columns: tuple[str, ...] = ()  # of (failures, successes), or of a survival response
     successes_first: bool = False  # as the fit was given its counts
     literal: bool = False  # of a format 1 file, whose times, counts and formula keep their meaning
+    causes: Levels | None = None  # of competing events: censored, the one modelled, the others
 
     @classmethod
     def learn(
@@ -110,8 +117,7 @@ class Outcome:
     ) -> Outcome:
         if kind in ("numeric", "multi"):
             return cls(kind, tuple(names))
-        inside = ", ".join(names)
-        name = names[0] if len(names) == 1 else "y" if form == "array" else f"{form}({inside})"
+        name = _name(names, form)
         if seen is None and kind == "binary":
             first = form == "cbind" or _folded(names) == _COUNTS[::-1]
             columns = tuple(names[::-1] if first else names)
@@ -123,7 +129,10 @@ class Outcome:
             code = 2 if seen.values == {1, 2} else 1
             return cls(kind, (name,), event_code=code, columns=tuple(names))
         levels = seen.levels(name)
-        if kind == "binary" and seen.order is None and isinstance(levels.values[0], str):
+        is_text = seen.order is None and isinstance(levels.values[0], str)
+        if kind == "ordinal" and is_text:
+            raise no_order(name)
+        if kind == "binary" and is_text:
             levels = Levels(tuple(sorted(levels.values, key=_spelling)))
         shares = seen.order is None and all(map(_is_proportion, levels.values))
         if kind == "binary" and shares and levels.values not in ((0,), (1,)):
@@ -131,12 +140,24 @@ class Outcome:
         _check_classes(kind, name, levels.values, n_rows)
         return cls(kind, (name,), levels)
 
+    @classmethod
+    def of_causes(cls, raw: RawResponse, cause: int | str) -> Outcome:
+        status = raw.as_survival().columns[-1]
+        causes = learn_causes(status.name, Distinct.of(status, raw.order), cause)
+        name = _name(raw.names, raw.form)
+        return cls("survival", (name,), columns=tuple(raw.names), causes=causes)
+
     @property
     def n_outputs(self) -> int | None:
         """The number of linear predictors of a row, or None for just one."""
         if self.kind == "classes" and self.classes is not None:
             return len(self.classes)
         return len(self.names) if self.kind == "multi" else None
+
+    @property
+    def width(self) -> int:
+        """How many numbers predict a row."""
+        return len(self.outputs) if self.kind == "ordinal" else self.n_outputs or 1
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -151,7 +172,10 @@ class Outcome:
             raise GlmpyError(f"y has {count} column(s), but the fit has {self.n_outputs or 1}.")
         raw = self._matched(raw) if count > 1 else raw
         if self.kind == "survival":
-            y = intervals(raw.numbers(), raw.names, self.event_code)
+            if self.causes is None:
+                y = intervals(raw.numbers(), raw.names, self.event_code)
+            else:
+                y = competing_events(raw.columns, self.causes)
             if not self.literal:
                 tie_times(y, raw.names)
             return y, None
@@ -219,7 +243,7 @@ class Outcome:
         except GlmpyError as error:
             if "must be numbers" not in str(error):
                 raise
-            hint = "For a response of classes, use family='binomial' or 'multinomial'."
+            hint = "For a response of classes, use family='binomial', 'multinomial' or 'ordinal'."
             raise GlmpyError(f"The response {error} {hint}") from None
         return y if self.kind == "multi" else y[:, 0]
 
@@ -235,6 +259,19 @@ class Outcome:
         if self.kind == "classes":
             return shares, totals
         return shares[:, 1].copy(), totals
+
+
+def _name(names: list[str], form: str) -> str:
+    return (
+        names[0] if len(names) == 1 else "y" if form == "array" else f"{form}({', '.join(names)})"
+    )
+
+
+def no_order(name: str) -> GlmpyError:
+    return GlmpyError(
+        f"The classes of the ordinal response {name!r} have no order. Make it an Enum or an "
+        "ordered categorical, or write factor(y, levels=[...]) with the lowest class first."
+    )
 
 
 def _are_names(names: Sequence[str]) -> bool:

@@ -191,15 +191,16 @@ def open_stream(first: Any, second: Any, reading: Reading) -> Dataset | Stream:
     n_input, nobs, dropped = survey.n_input, survey.nobs, dict(survey.dropped)
     check_rows_left(n_input, nobs, dropped, {}, reading.na_action == "raise")
     check_weights(survey.weight)
-    classes, order = survey.classes, raw.order or response_order(plan, second)
+    classes, order = survey.classes, raw.order or response_order(plan, second, reading)
     if classes and order:
         classes = replace(classes, order=tuple(order))
     outcome = Outcome.learn(kind, raw.names, raw.form, classes, nobs)
-    pieces = settle(plan, survey.seen, survey.cells, scope.table, nobs, plan.intercept)
+    baseline = plan.intercept or kind == "ordinal"
+    pieces = settle(plan, survey.seen, survey.cells, scope.table, nobs, baseline)
     spec = make_spec(plan, reading, pieces, outcome, state, scope.table)
     _check_width(spec.n_columns)
     warn_of_dropped(n_input, nobs, dropped)
-    rows = block_rows(spec.n_columns + (outcome.n_outputs or 1))
+    rows = block_rows(spec.n_columns + outcome.width)
     census, arguments = survey.census, reading.per_row
     folds = Tally.total(census.tallies).labels if "foldid" in arguments else None
     return Stream(spec, n_input, nobs, dropped, folds, source, arguments, rows, surveyed=census)
@@ -216,8 +217,9 @@ def _collect(source: PolarsSource, plan: BoundFormula, reading: Reading) -> Data
 
 def _check_streamable(plan: BoundFormula, reading: Reading) -> None:
     if reading.response_kind == "survival":
+        model = "Cox" if reading.cause is None else "Fine-Gray"
         raise GlmpyError(
-            f"A Cox model cannot be streamed, as its risk sets span all rows; {_WAY_ROUND}."
+            f"A {model} model cannot be streamed, as its risk sets span all rows; {_WAY_ROUND}."
         )
     if reading.needs_all_rows:
         raise GlmpyError(

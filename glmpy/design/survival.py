@@ -7,7 +7,7 @@ import polars as pl
 
 from glmpy.errors import GlmpyError
 from glmpy.frames.text import listed
-from glmpy.runtime.arrays import Floats
+from glmpy.runtime.arrays import Floats, Mask
 
 _ROUNDING = 2.0**-26  # the root of float64's epsilon, which is survival::coxph's tolerance
 _MOST_ROUNDING = 0.5  # so that whole numbers stay apart, as seconds since 1970 must
@@ -46,7 +46,8 @@ def intervals(y: Floats, names: list[str], event_code: int) -> Floats:
             f"The event {names[-1]!r} must be 0/1, Boolean or 1/2 (censored/event), but holds "
             f"{listed(codes)}. Say which is the event, as in Surv(time, status == 2). If another "
             "code is a competing event, that censors it and so estimates the cause-specific "
-            "hazard: 1 - survival then overstates the event's cumulative incidence."
+            "hazard: 1 - survival then overstates the event's cumulative incidence, which "
+            "glmpy.families.FineGray(cause) models."
         )
     if (empty := stop <= start).any():
         row = empty.argmax()
@@ -55,6 +56,11 @@ def intervals(y: Floats, names: list[str], event_code: int) -> Floats:
             f"row(s), such as start {start[row]:g}, stop {stop[row]:g}. Fix or drop them."
         )
     return y
+
+
+def competes(y: Floats) -> Mask:
+    """The rows of a survival response that end in a competing event."""
+    return np.asarray(y[:, 3:].any(axis=1))
 
 
 def rounding(times: Floats, scale: float = 0) -> Floats:

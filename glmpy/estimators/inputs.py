@@ -7,8 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from glmpy.design.response import no_order
 from glmpy.errors import GlmpyError
 from glmpy.estimators.base import validate_data
+from glmpy.frames.convert import TEXT, category_order, is_unordered, to_columns
+from glmpy.frames.factors import Distinct
+from glmpy.runtime.arrays import Indices
 
 
 def matrix(estimator: Any, X: Any, *, reset: bool, finite: bool) -> Any:
@@ -35,6 +39,15 @@ def target(estimator: Any, y: ArrayLike | None) -> NDArray[Any]:
     if values.dtype == object and any(map(_is_missing, values.flat)):
         raise GlmpyError("Input y contains NaN or null.")
     return values
+
+
+def ranks(y: Any, codes: Indices) -> Indices:
+    """The place of each class in y's own order, given each row's class."""
+    (column,) = to_columns("y", y)
+    seen = Distinct.of(column, category_order(y))
+    if is_unordered(y) or (seen.order is None and type(column.dtype) in TEXT):
+        raise no_order("y")
+    return seen.levels("y").codes(column, "y")[np.unique(codes, return_index=True)[1]]
 
 
 def _is_missing(value: Any) -> bool:

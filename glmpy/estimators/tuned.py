@@ -44,6 +44,8 @@ from glmpy.results.tuned import CVGlmnetFit
 from glmpy.runtime.checks import choice, numbers, whole
 from glmpy.solver.paths import fit_off_grid
 
+_CLASSIFIERS = ("binomial", "multinomial", "ordinal")
+
 
 @dataclass(eq=False, repr=False)
 class _Tuned(BaseEstimator):
@@ -170,7 +172,9 @@ class _Tuned(BaseEstimator):
         fit = self.cv_.fits[chosen.alpha]
         fits = self.cv_.model_of(chosen).fits
         self.coef_ = fits.on(np.arange(fit.spec.n_columns))[:, 0].T.copy()
-        self.intercept_: Any = fits.intercepts[0].copy()
+        self.intercept_: Any = (fits.intercepts if fits.thresholds is None else -fits.thresholds)[
+            0
+        ].copy()
         self.coef_names_ = np.array(fit.feature_names, object)
         self._rule = self.s
 
@@ -304,12 +308,15 @@ class GlmnetRegressor(RegressorMixin, _Tuned):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class GlmnetClassifier(ClassifierMixin, _Tuned):
-    """Logistic or multinomial regression that tunes its alpha and lambda by cross-validation.
+    """Logistic, multinomial or ordinal regression that tunes its alpha and lambda.
 
     The parameters and attributes not listed here are those of `GlmnetRegressor`.
 
     Parameters
     ----------
+    family : {"binomial", "multinomial", "ordinal"}, optional
+        By default binomial for two classes, and multinomial for more. For "ordinal", y is numbers,
+        an Enum or an ordered categorical.
     type_multinomial : {"ungrouped", "grouped"}
         With over two classes, whether a feature enters for all of them together.
 
@@ -318,7 +325,8 @@ class GlmnetClassifier(ClassifierMixin, _Tuned):
     classes_ : ndarray
         The labels, sorted.
     coef_, intercept_ : ndarray
-        A row and a value for each class; with two classes, for the second alone.
+        A row and a value for each class; with two classes, for the second alone. An ordinal fit
+        has one row, and minus its thresholds as `intercept_`.
 
     Examples
     --------
@@ -329,6 +337,7 @@ class GlmnetClassifier(ClassifierMixin, _Tuned):
     (['female', 'male'], True)
     """
 
+    family: Literal["binomial", "multinomial", "ordinal"] | None = None
     type_multinomial: Grouping = CVCall.type_multinomial
 
     def fit(
@@ -348,17 +357,20 @@ class GlmnetClassifier(ClassifierMixin, _Tuned):
         labels = column_or_1d(inputs.target(self, y), warn=True)
         check_classification_targets(labels)
         self.classes_, codes = np.unique(labels, return_inverse=True)
-        # An Enum keeps the outputs in the order of `classes_`, whatever the labels' type.
         names = [str(label) for label in self.classes_.tolist()]
-        outcome = pl.Series("y", names, pl.Enum(names)).gather(codes)
-        family = {"family": "multinomial" if len(names) > 2 else "binomial"}
-        if len(names) <= 2 and self.type_multinomial == "grouped":
+        usual = "multinomial" if len(names) > 2 else "binomial"
+        family = {"family": choice("family", self.family or usual, _CLASSIFIERS)}
+        # An Enum keeps the outputs in order, whatever the labels' type.
+        self._ranks = inputs.ranks(y, codes) if self.family == "ordinal" else np.arange(len(names))
+        levels = pl.Enum([names[k] for k in self._ranks.argsort()])
+        outcome = pl.Series("y", names, levels).gather(codes)
+        if family["family"] == "binomial" and self.type_multinomial == "grouped":
             family["type_multinomial"] = "ungrouped"  # one output is a group already
         self._tune(X, outcome, sample_weight, groups, **family)
         return self
 
     def decision_function(self, X: Any) -> NDArray[Any]:
-        """The linear predictor of each class; with two, the log odds of the second.
+        """The log of each class's probability, less a constant; with two, the second's log odds.
 
         Examples
         --------
@@ -368,7 +380,12 @@ class GlmnetClassifier(ClassifierMixin, _Tuned):
         >>> model.decision_function([[0], [19]]) > 0
         array([False,  True])
         """
-        return self._predict(X, "link")
+        check_is_fitted(self)
+        if self.cv_.fit.family.has_thresholds:
+            links = np.log(self.predict_proba(X).clip(np.finfo(float).tiny))
+        else:
+            links = self._predict(X, "link")
+        return links[:, 1] - links[:, 0] if links.shape[1:] == (2,) else links
 
     def predict_proba(self, X: Any) -> NDArray[Any]:
         """The probability of each of `classes_`.
@@ -382,7 +399,7 @@ class GlmnetClassifier(ClassifierMixin, _Tuned):
         array([[1., 0.]])
         """
         p = self._predict(X, "response")
-        return p if p.ndim == 2 else np.column_stack([1 - p, p])
+        return p[:, self._ranks] if p.ndim == 2 else np.column_stack([1 - p, p])
 
     def predict_log_proba(self, X: Any) -> NDArray[Any]:
         """The log of `predict_proba`, finite even where a probability rounds to 0.

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import pairwise
 from math import inf
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from glmpy.errors import GlmpyError
@@ -15,6 +17,7 @@ from glmpy.families import Binomial, Family
 from glmpy.families.base import BaseFamily
 from glmpy.families.cox import Cox
 from glmpy.families.multiple import MultiGaussian, Multinomial
+from glmpy.families.ordinal import Ordinal
 from glmpy.families.positive import EXPONENTS, PowerLink
 from glmpy.families.robust import Location
 
@@ -44,11 +47,25 @@ def _softmax(family: Multinomial, *etas: Expr) -> list[Expr]:
     return list(map(share, etas))
 
 
+def _ordinal(family: Ordinal, eta: Expr, *thresholds: Expr) -> list[Expr]:
+    """Each class's probability, as a product that keeps its tails."""
+
+    def chance(low: float, high: float) -> Expr:
+        if low == high:  # the class had no weight
+            return where([is_defined(eta)], constant(0.0))
+        sides = [plogis(eta - low)] if low > -inf else []
+        sides += [plogis(high - eta)] if high < inf else []
+        return chain("*", [*sides, -float(np.expm1(low - high))])
+
+    return [chance(*pair) for pair in pairwise([-inf, *(cut.value for cut in thresholds), inf])]
+
+
 # By the method that computes the mean in NumPy.
 _MEANS: dict[Any, Callable[..., list[Expr]]] = {
     PowerLink.linkinv: _power_link,
     Binomial.linkinv: _binomial,
     Multinomial.mean: _softmax,
+    Ordinal.mean: _ordinal,
     MultiGaussian.mean: lambda family, *etas: list(etas),
     Location.mean: lambda family, eta: [eta],
     Cox.mean: lambda family, eta: [exp(eta)],
@@ -67,10 +84,9 @@ def means(family: BaseFamily, etas: list[Expr]) -> list[Expr]:
     return mean(family, *etas)
 
 
-def likeliest(family: BaseFamily, etas: list[Expr], classes: NDArray[Any]) -> Expr:
+def likeliest(scores: list[Expr], classes: NDArray[Any]) -> Expr:
     """The label of the most probable class; of the first, in a tie."""
     labels = [v if isinstance(v, str | int | float) else str(v) for v in classes.tolist()]
-    scores = etas if family.relative_outputs else means(family, etas)
     if len(scores) == 1:
         chosen = case((scores[0] > 0.5, labels[1]), otherwise=labels[0])
     else:

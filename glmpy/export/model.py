@@ -13,7 +13,7 @@ from glmpy.errors import GlmpyError
 from glmpy.export.columns import Inputs
 from glmpy.export.links import likeliest, means
 from glmpy.export.terms import summands
-from glmpy.export.tree import Expr, chain, is_finite, named, where
+from glmpy.export.tree import Expr, chain, constant, is_finite, named, where
 from glmpy.export.variables import Translation
 from glmpy.formula.syntax import Node
 from glmpy.frames.text import listed
@@ -26,10 +26,11 @@ def expressions(
     """One, or one for each output."""
     check_type(model.spec, kind)
     model = model if kind == "link" else model.centred()
-    etas = _links(model, _offsets(model.spec, offset))
+    values, cuts = _links(model, _offsets(model.spec, offset)), model.fits.thresholds
+    if kind == "response" or (kind == "class" and not model.family.relative_outputs):
+        values = means(model.family, values + list(map(constant, () if cuts is None else cuts[0])))
     if kind == "class" and model.spec.classes is not None:
-        return likeliest(model.family, etas, model.spec.classes)
-    values = etas if kind == "link" else means(model.family, etas)
+        return likeliest(values, model.spec.classes)
     if len(values) == 1 and not model.spec.outcome.n_outputs:
         return values[0]
     return dict(zip(model.spec.output_labels, values, strict=True))

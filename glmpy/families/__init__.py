@@ -8,8 +8,10 @@ from glmpy.errors import GlmpyError, suggestion
 from glmpy.families.base import BaseFamily
 from glmpy.families.binomial import Binomial
 from glmpy.families.cox import Cox
+from glmpy.families.fine_gray import FineGray
 from glmpy.families.glm import Family
 from glmpy.families.multiple import MultiGaussian, Multinomial
+from glmpy.families.ordinal import Ordinal
 from glmpy.families.positive import (
     Gamma,
     Gaussian,
@@ -23,6 +25,7 @@ from glmpy.families.robust import Huber, Quantile
 __all__ = [
     "Binomial",
     "Family",
+    "FineGray",
     "Gamma",
     "Gaussian",
     "Huber",
@@ -47,9 +50,13 @@ FAMILIES: dict[str, type[BaseFamily]] = {
     "multinomial": Multinomial,
     "mgaussian": MultiGaussian,
     "cox": Cox,
+    "fine_gray": FineGray,
+    "ordinal": Ordinal,
 }
 # Those that `family=` takes by name.
-FamilyName = Literal["gaussian", "binomial", "poisson", "gamma", "multinomial", "mgaussian", "cox"]
+FamilyName = Literal[
+    "gaussian", "binomial", "poisson", "gamma", "multinomial", "ordinal", "mgaussian", "cox"
+]
 
 
 def resolve(family: object, type_multinomial: str, cox_ties: str) -> BaseFamily:

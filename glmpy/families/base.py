@@ -38,6 +38,8 @@ class BaseFamily(ABC):
     exponential = True  # eta goes through exp, whose rounding does not shrink with eta
     has_intercept = True  # if not, adding a constant to eta changes nothing
     has_baseline = False  # its fits have a hazard over time, from `baseline`
+    has_thresholds = False  # its fits have those between ordered classes, in place of an intercept
+    cause: int | str | None = None  # of the events that it models, if others compete with them
     rowwise = True  # the loss is a sum over rows, so any block of them can be scored alone
     relative_outputs = False  # adding the same to every output's eta changes nothing
     discrete = False  # the outcomes are classes or events, each of which a fit must see
@@ -95,6 +97,10 @@ class BaseFamily(ABC):
     def misclassified(self, y: Floats, eta: Floats) -> Floats:
         """[fit, row]: the share of each row that is not in the class predicted."""
         raise NotImplementedError
+
+    def errors(self, y: Floats, eta: Floats) -> Floats:
+        """[fit, output, row]: what "mse" and "mae" measure."""
+        return self.mean(eta) - y.T
 
     def compared(self, loss: Any, w: Floats) -> tuple[Indices, Indices] | None:
         """If its `loss` sees only differences between rows: pairs that span them."""

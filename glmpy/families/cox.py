@@ -19,9 +19,9 @@ class RiskSets:
     """The event times of each stratum, numbered one stratum after another."""
 
     def __init__(self, response: Response) -> None:
-        start, stop, event = response.y.T
+        start, stop, event = response.y.T[:3]
         strata = np.zeros(len(stop), np.intp) if response.strata is None else response.strata
-        events = np.flatnonzero(event)
+        self.strata, events = strata, np.flatnonzero(event)
         clock = np.unique(stop[events])
 
         def key(time: Floats) -> Indices:
@@ -37,18 +37,6 @@ class RiskSets:
         self.enter = np.searchsorted(keys, entering, side="right").astype(np.int32)
         self.leave = np.searchsorted(keys, leaving, side="right").astype(np.int32)
         self.delayed = bool((self.enter > self.strata_start[strata]).any())
-
-    def loss(self, efron: bool, offset: Floats | None) -> _cox.CoxLoss:
-        return _cox.CoxLoss(
-            self.enter,
-            self.leave,
-            self.strata_start,
-            self.events,
-            self.event_start,
-            efron,
-            self.delayed,
-            by_output(offset),
-        )
 
 
 @dataclass(frozen=True)
@@ -70,7 +58,11 @@ class Cox(BaseFamily):
         return f"Cox ({self.ties.capitalize()} ties)"
 
     def loss(self, response: Response, offset: Floats | None) -> _cox.CoxLoss:
-        return RiskSets(response).loss(self.ties == "efron", offset)
+        return self.loss_over(RiskSets(response), response, offset)
+
+    def loss_over(self, sets: RiskSets, response: Response, offset: Floats | None) -> _cox.CoxLoss:
+        places = sets.enter, sets.leave, sets.strata_start, sets.events, sets.event_start
+        return _cox.CoxLoss(*places, self.ties == "efron", sets.delayed, by_output(offset))
 
     def mean(self, eta: Floats) -> Floats:
         with np.errstate(over="ignore"):
@@ -92,4 +84,4 @@ class Cox(BaseFamily):
 
     def baseline(self, response: Response) -> tuple[RiskSets, _cox.CoxLoss]:
         sets = RiskSets(response)
-        return sets, sets.loss(self.ties == "efron", None)
+        return sets, self.loss_over(sets, response, None)

@@ -199,6 +199,19 @@ def category_order(values: Any) -> list[Any] | None:
     return order if numbers and order != sorted(order) else None
 
 
+def is_unordered(values: Any) -> bool:
+    """Whether it is a pandas or Arrow categorical of text that does not claim to have an order."""
+    if is_a(values, "pandas", "DataFrame") and values.shape[1] == 1:
+        values = values.iloc[:, 0]
+    dtype = getattr(values, "dtype", getattr(values, "type", None))
+    if getattr(dtype, "ordered", True):
+        return False
+    labels = getattr(dtype, "categories", None)
+    if labels is None:
+        return "string" in str(dtype.value_type)
+    return any(isinstance(level, str) for level in labels)
+
+
 def to_columns(name: str, values: Any) -> list[pl.Series]:
     """The columns of a vector, a matrix or a frame. Those without names are numbered."""
     if type(values) is np.ndarray and values.ndim == 1 and values.dtype == _FLOAT:

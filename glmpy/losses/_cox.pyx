@@ -6,7 +6,6 @@ Event times are numbered within strata, one stratum after another. Row i is at r
 
 from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, NAN, exp, isnan, sqrt
-from libc.stdint cimport int32_t
 
 from glmpy.runtime._kernels cimport copy, dot, fill, hot, multiply, size, vector_exp, vector_log
 from glmpy.losses._loss cimport Loss, LossBuffers
@@ -50,14 +49,6 @@ cdef class CoxLoss(Loss):
     The Hessian is the equivalent Poisson model's diagonal, less a row for each of those terms.
     """
 
-    cdef const int32_t[::1] enter, leave
-    cdef const size[::1] strata  # the first time of each stratum, and the number of times
-    cdef const size[::1] events, event_start  # rows with events, grouped by time
-    cdef const size[::1] parent  # of each node: see `evaluate_rescaled`
-    cdef size times
-    cdef size levels_at, eta_at  # places in the scratch
-    cdef bint efron, delayed
-
     def __init__(self, enter, leave, strata, events, event_start, bint efron, bint delayed, offset):
         Loss.__init__(self, len(enter), 1, offset)
         self.enter, self.leave, self.strata = enter, leave, strata
@@ -74,7 +65,14 @@ cdef class CoxLoss(Loss):
         self.rowwise, self.rank = False, len(events) if efron else self.times
         self.levels_at = self.n + 4 * len(events) + 5 * (self.times + 1)
         self.eta_at = self.levels_at + len(self.parent)
-        self.scratch_size = self.eta_at + self.n + 1  # the last says how it was evaluated
+        self.way_at = self.eta_at + self.n
+        self.scratch_size = self.way_at + 1
+
+    cdef void add_to_risk_sets(self, const double* scratch, double* sums) noexcept nogil:
+        """Each time's sum is relative to its `level_at`."""
+
+    cdef void add_to_levels(self, const double* scratch, double* level) noexcept nogil:
+        """Raise the levels of nodes, before they are passed on."""
 
     cdef double evaluate(self, const LossBuffers* rows) except? -1 nogil:
         cdef size n = self.n, times = self.times, i, t, e
@@ -89,13 +87,14 @@ cdef class CoxLoss(Loss):
                 top = rows.eta[i]
         risks(n, rows.w, rows.eta, top, risk)
         cdef bint cancels = self.risk_sets(risk, hazard, work)
-        rows.scratch[self.scratch_size - 1] = BY_TREE if cancels else RUNNING
+        rows.scratch[self.way_at] = BY_TREE if cancels else RUNNING
         if cancels:
             self.risk_sets_by_tree(risk, hazard, work)
+        rows.scratch[self.way_at - 1] = top
+        self.add_to_risk_sets(rows.scratch, hazard)
         result = self.jumps(rows, top, NULL, risk, hazard, relief, terms, work)
         if isnan(result):
             return self.evaluate_rescaled(rows, hazard, relief, terms, work)
-        rows.scratch[self.scratch_size - 2] = top
         if cancels:
             self.exposure_by_tree(hazard, rows.r, work)
         else:
@@ -194,7 +193,7 @@ cdef class CoxLoss(Loss):
     # a chain for each stratum, or with late entries the binary tree. Node 0 is an empty root.
     # Each node's sums are relative to exp of its level, the largest eta among those rows.
 
-    cdef inline size node_of(self, size t) noexcept nogil:
+    cdef size node_of(self, size t) noexcept nogil:
         return self.times + t if self.delayed else self.times - t
 
     cdef size nodes(self, size i, const double* w, size* out) noexcept nogil:
@@ -238,12 +237,13 @@ cdef class CoxLoss(Loss):
         cdef const double* eta = rows.eta
         cdef size own[MOST_NODES]
         cdef size count = self.parent.shape[0], i, k, t
-        rows.scratch[self.scratch_size - 1] = RESCALED
+        rows.scratch[self.way_at] = RESCALED
         copy(self.n, eta, rows.scratch + self.eta_at)
         fill(count, -DBL_MAX, level)  # finite, so that two empty nodes differ by 0
         for i in range(self.n):
             for k in range(self.nodes(i, rows.w, own)):
                 level[own[k]] = max(level[own[k]], eta[i])
+        self.add_to_levels(rows.scratch, level)
         for k in range(1, count):
             level[k] = max(level[k], level[self.parent[k]])
         for i in range(self.n):
@@ -251,6 +251,7 @@ cdef class CoxLoss(Loss):
             if rows.w[i] > 0 and self.leave[i] > self.enter[i]:
                 risk[i] = rows.w[i] * exp(eta[i] - level[self.node_of(self.leave[i] - 1)])
         self.risk_sets_rescaled(rows.scratch, rows.w, rows.w, hazard, work)
+        self.add_to_risk_sets(rows.scratch, hazard)
         cdef double result = self.jumps(rows, 0, level, risk, hazard, relief, terms, work)
         fill(count, 0, work)
         for t in range(self.times):
@@ -267,11 +268,11 @@ cdef class CoxLoss(Loss):
         self.derivatives(rows)
         return result
 
-    cdef inline double level_at(self, const double* scratch, size t) noexcept nogil:
+    cdef double level_at(self, const double* scratch, size t) noexcept nogil:
         """The eta that an evaluation's risks at time t are relative to."""
-        if scratch[self.scratch_size - 1] == RESCALED:
+        if scratch[self.way_at] == RESCALED:
             return scratch[self.levels_at + self.node_of(t)]
-        return scratch[self.scratch_size - 2]
+        return scratch[self.way_at - 1]
 
     cdef double jumps(
         self, const LossBuffers* rows, double top, const double* level, const double* risk,
@@ -327,7 +328,7 @@ cdef class CoxLoss(Loss):
         cdef const double* eta = scratch + self.eta_at
         cdef size terms = 0, deaths, steps, t, e, i
         cdef double dying
-        cdef double way = scratch[self.scratch_size - 1]
+        cdef double way = scratch[self.way_at]
         if way == RESCALED:
             multiply(self.n, w, x, x)
             self.risk_sets_rescaled(scratch, w, x, sums, sums + self.times + 1)
@@ -341,6 +342,7 @@ cdef class CoxLoss(Loss):
         else:
             multiply(self.n, scratch, x, x)
             self.risk_sets(x, sums, sums + self.times + 1)
+        self.add_to_risk_sets(scratch, sums)
         for t in range(self.times):
             dying, deaths = 0, 0
             for e in range(self.event_start[t], self.event_start[t + 1]):
@@ -359,7 +361,7 @@ cdef class CoxLoss(Loss):
         next, so Welford's update gives them all. That is exact unless Efron's rule meets ties.
         """
         cdef double before, risk = 0, level = 0, last_level
-        cdef bint rescaled = scratch[self.scratch_size - 1] == RESCALED
+        cdef bint rescaled = scratch[self.way_at] == RESCALED
         cdef size stratum = -1, place, i
         for place in range(self.n):
             i = self.chain[place]
@@ -377,9 +379,12 @@ cdef class CoxLoss(Loss):
 
         The loss ignores a column that is equal within each pair.
         """
+        return self.linked(w, self.leave)
+
+    def linked(self, w, until):
         deaths = np.add.reduceat(w[self.events] > 0, self.event_start[:self.times], dtype=np.intp)
         before = np.append(0, np.cumsum(deaths > 0))
-        enter, leave = before[self.enter], before[self.leave]
+        enter, leave = before[self.enter], before[until]
         rows = np.flatnonzero((w > 0) & (enter < leave))
         rows = rows[np.argsort(enter[rows], kind="stable")]
         earlier, later = rows[:len(rows) - 1], rows[1:]

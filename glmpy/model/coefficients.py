@@ -45,7 +45,8 @@ class Coefficients:
     """Only the `columns` that some fit uses are stored. `cause` explains the first failure.
 
     If there are `links`, they hold the whole run, and the rest is only its end. `bottom` is about
-    the least loss that smaller lambdas could reach, where that was looked for.
+    the least loss that smaller lambdas could reach, where that was looked for. An ordinal fit
+    has `thresholds`, and intercepts of 0.
     """
 
     columns: Indices  # ascending
@@ -57,6 +58,7 @@ class Coefficients:
     cause: str = ""
     links: Links | None = None
     bottom: float = np.inf
+    thresholds: Floats | None = None  # [fit, threshold]
 
     @classmethod
     def failed(cls, fits: int, outputs: int, status: int, cause: str) -> Coefficients:
@@ -69,6 +71,7 @@ class Coefficients:
         if len(runs) == 1:
             return runs[0]
         columns = np.unique(np.concatenate([run.columns for run in runs]))
+        cuts = [run.thresholds for run in runs if run.thresholds is not None]
         return cls(
             columns,
             np.concatenate([run.on(columns) for run in runs], axis=1),
@@ -78,6 +81,7 @@ class Coefficients:
             np.concatenate([run.status for run in runs]),
             next((run.cause for run in runs if run.cause), ""),
             bottom=min(run.bottom for run in runs),
+            thresholds=np.concatenate(cuts) if cuts else None,
         )
 
     def __len__(self) -> int:
@@ -89,8 +93,9 @@ class Coefficients:
     def __getitem__(self, fits: Any) -> Coefficients:
         """The fits of a slice or a list of positions."""
         picked = (self.intercepts[fits], self.loss[fits], self.kkt[fits], self.status[fits])
+        cuts = None if self.thresholds is None else self.thresholds[fits]
         return Coefficients(
-            self.columns, self.beta[:, fits], *picked, self.cause, None, self.bottom
+            self.columns, self.beta[:, fits], *picked, self.cause, None, self.bottom, cuts
         )
 
     @property
@@ -116,12 +121,15 @@ class Coefficients:
         """The relaxed fit: gamma of these coefficients, and the rest from their refit."""
         if gamma == 1 or refit is None:
             return self
-        columns = np.union1d(self.columns, refit.columns)
+        columns, cuts = np.union1d(self.columns, refit.columns), refit.thresholds
+        if gamma and self.thresholds is not None and cuts is not None:  # some may be infinite
+            cuts = gamma * self.thresholds + (1 - gamma) * cuts
         return replace(
             self,
             columns=columns,
             beta=gamma * self.on(columns) + (1 - gamma) * refit.on(columns),
             intercepts=gamma * self.intercepts + (1 - gamma) * refit.intercepts,
+            thresholds=cuts,
             loss=np.full(len(self), np.nan),
             status=np.where(self.status, self.status, refit.status),
             cause=self.cause or refit.cause,
@@ -130,7 +138,10 @@ class Coefficients:
     def eta(
         self, design: Design, offset: Floats | None, rows: Indices | None, team: Team
     ) -> Floats:
-        """eta[fit, output, row]. `offset` is over all rows of the design."""
+        """eta[fit, output, row]. `offset` is over all rows of the design.
+
+        An ordinal fit's outputs are the link, and then the link less each threshold.
+        """
         fits, outputs = self.intercepts.shape
         b = np.ascontiguousarray(self.beta).reshape(len(self.columns), fits * outputs)
         eta = design.link(self.columns, b, rows, team)
@@ -138,4 +149,6 @@ class Coefficients:
         eta += self.intercepts[:, :, None]
         if offset is not None:
             eta += (offset if rows is None else offset[rows]).T
+        if self.thresholds is not None:
+            eta = eta - np.pad(self.thresholds, [(0, 0), (1, 0)])[:, :, None]
         return eta

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -45,12 +46,25 @@ class FittedModel:
     def standardized(self) -> Coefficients:
         """Effects per standard deviation, and the intercepts at the features' means."""
         fits, mean, sd = self.fits, self.training.mean, self.training.sd
-        intercepts = fits.intercepts + np.tensordot(mean[fits.columns], fits.beta, 1)
-        return replace(fits, beta=fits.beta * sd[fits.columns, None, None], intercepts=intercepts)
+        level = np.tensordot(mean[fits.columns], fits.beta, 1)
+        return replace(
+            fits,
+            beta=fits.beta * sd[fits.columns, None, None],
+            intercepts=fits.intercepts + level,
+            thresholds=None if fits.thresholds is None else fits.thresholds - level,
+        )
+
+    def constants(self, fits: Coefficients) -> tuple[list[str], Floats]:
+        """The names and values[name, fit, output] of what stands before these fits' features."""
+        if fits.thresholds is not None:
+            pairs = pairwise(self.spec.outcome.outputs)
+            return list(map("|".join, pairs)), fits.thresholds.T[:, :, None]
+        names = [INTERCEPT] * self.family.has_intercept
+        return names, fits.intercepts[None][: len(names)]
 
     def centred(self) -> FittedModel:
         """With links that give the response: Cox's are relative to the training rows' mean."""
-        if self.family.has_intercept:
+        if not self.family.has_baseline:
             return self
         intercepts = self.fits.intercepts - self.training.mean_link(self.fits)
         return replace(self, fits=replace(self.fits, intercepts=intercepts))
@@ -146,7 +160,7 @@ def check_type(spec: Spec, kind: str, *others: str) -> None:
 def on_scale(spec: Spec, family: BaseFamily, eta: Floats, kind: str) -> NDArray[Any]:
     """eta[fit, output, row] as the predictions [row, output, fit] of a `type`."""
     check_type(spec, kind)
-    values = eta if kind == "link" else family.mean(eta)
+    values = eta[:, : spec.outcome.n_outputs or 1] if kind == "link" else family.mean(eta)
     if kind == "class" and spec.classes is not None:
         labels = spec.classes[
             values.argmax(axis=1) if len(eta[0]) > 1 else (values[:, 0] > 0.5) * 1
@@ -156,4 +170,4 @@ def on_scale(spec: Spec, family: BaseFamily, eta: Floats, kind: str) -> NDArray[
             labels = labels.astype(float if numeric else object)
             labels[missing] = np.nan if numeric else None
         return labels.T
-    return values.T if spec.outcome.n_outputs else values[:, 0].T
+    return values.T if spec.outcome.n_outputs or values.shape[1] > 1 else values[:, 0].T

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from glmpy.design import Dataset, Design, Response
+from glmpy.design.survival import competes
 from glmpy.errors import GlmpyError
 from glmpy.families.base import BaseFamily
 from glmpy.losses._cox import concordant_pairs
@@ -75,7 +76,7 @@ class Measure:
     ) -> Floats:
         """For each fit, the measure over `rows` times their weight."""
         rows = rows[data.weights[rows] > 0]
-        outputs, result = data.spec.outcome.n_outputs or 1, np.zeros(len(fits))
+        outputs, result = data.spec.outcome.width, np.zeros(len(fits))
         if self.ranks or not family.rowwise or self.function is not None:
             row_step = max(len(rows), 1)
         else:
@@ -105,9 +106,8 @@ class Measure:
             return family.held_out_deviance(response, w, eta)
         if self.name == "class":
             return family.misclassified(y, eta) @ w
-        mu = family.mean(eta)
         with np.errstate(over="ignore"):
-            error = (mu - y.T) ** 2 if self.name == "mse" else np.abs(mu - y.T)
+            error = (np.square if self.name == "mse" else np.abs)(family.errors(y, eta))
             return (error @ w).sum(axis=1) * family.error_copies
 
     def _own(self, y: Floats, mu: Floats) -> Floats:
@@ -133,8 +133,12 @@ def auc(y: Floats, w: Floats, scores: Floats) -> Floats:
 
 
 def concordance(response: Response, w: Floats, scores: Floats) -> Floats:
-    """Harrell's C. An event is compared with its stratum's rows at risk that have none then."""
-    (start, stop, event), strata = response.y.T, response.strata
+    """Harrell's C. An event is compared with its stratum's rows at risk that have none then.
+
+    A row with a competing event stays at risk for ever, as it will never have this one.
+    """
+    (start, stop, event), strata = response.y.T[:3], response.strata
+    stop = np.where(competes(response.y), np.inf, stop)
     everyone, events = np.arange(len(w)), np.flatnonzero(event)
     late, cleared = np.flatnonzero(start > -np.inf), everyone[: 0 if strata is None else None]
     rows = np.concatenate([late, everyone, events, cleared])

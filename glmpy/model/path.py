@@ -137,7 +137,7 @@ class FittedPath(Record):
 
     @property
     def classes(self) -> NDArray[Any] | None:
-        """The outcomes of a binomial or multinomial fit, in the order of its outputs."""
+        """The outcomes of a fit to classes, in the order of its outputs."""
         return self.spec.classes
 
     @property
@@ -154,6 +154,11 @@ class FittedPath(Record):
     def intercepts(self) -> Floats:
         intercepts = self.path.intercepts.T.copy()
         return intercepts if self.spec.outcome.n_outputs else intercepts[0]
+
+    @property
+    def thresholds(self) -> Floats | None:
+        """An ordinal fit's, as thresholds x lambdas."""
+        return None if self.path.thresholds is None else self.path.thresholds.T.copy()
 
     @cached_property
     def _places(self) -> dict[float, int]:
@@ -179,6 +184,8 @@ class FittedPath(Record):
             if fits.status.any():
                 warn(f"{fits.cause} Those lambdas give NaN.", ConvergenceWarning)
                 fits.beta[:, fits.status > 0] = fits.intercepts[fits.status > 0] = np.nan
+                if fits.thresholds is not None:
+                    fits.thresholds[fits.status > 0] = np.nan
         n_jobs = self.options.n_jobs
         return FittedModel(self.spec, self.family, self.training, lambdas, fits, single, n_jobs)
 

@@ -53,6 +53,7 @@ cdef class ColumnObjective(Objective):
     cdef size known, ld, version
     cdef double rent
     cdef double waste  # passes over the working set, beyond the few that each lambda needs
+    cdef bint rough  # the diagonal of the loss's Hessian is a poor model of it
     cdef bint exact  # steps have been slow for want of the part of H that only storing gives
 
     def __init__(self, Matrix x, Loss loss, Sketch sketch, Point point, Team team):
@@ -64,6 +65,7 @@ cdef class ColumnObjective(Objective):
         self.implicit = ImplicitModel(self.subset, loss.coupled)
         self.rounded = RoundedModel(self.subset, loss)
         self.quadratic, self.stride = loss.quadratic, STRIDE
+        self.rough = loss.rank > 0 and not getattr(loss, "nearly_diagonal", False)
         self.reserve(&self.eta, 5 * each + (1 + loss.coupled) * length + loss.scratch_size,
                      sizeof(double))
         fill(5 * each, 0, self.eta)
@@ -153,7 +155,7 @@ cdef class ColumnObjective(Objective):
     cdef bint recentre(self, Point point, const double* weights) except -1 nogil:
         """eta is linear in the coefficients, so only the few that differ from ORIGIN are read."""
         cdef double* change = point.ws.v[STEP]
-        if self.quadratic or self.loss.rank or point.model == <void*>point.dense:
+        if self.quadratic or self.rough or point.model == <void*>point.dense:
             return False
         blend(self.length, weights, <const double**>self.past, self.eta)
         difference(point.ws.count, point.ws.v[BETA], point.ws.v[ORIGIN], change)
@@ -201,7 +203,9 @@ cdef class ColumnObjective(Objective):
         cdef bint fits = self.rounded.fits(self.rows.r), chained = self.loss.chain is not None
         cdef bint resolves = fits and self.rounded.resolves()
         if self.loss.rank > 0:
-            self.exact |= need >= (URGENT if resolves and chained else LATER_STEP)
+            self.exact |= need >= (
+                URGENT if resolves and (chained or not self.rough) else LATER_STEP
+            )
         if self.worth_storing(m, point.model == <void*>point.dense, need):
             return <void*>point.dense
         # The implicit model has no chain, and is the rougher for it at any tolerance.

@@ -30,7 +30,10 @@ def roc(fpr: Floats, tpr: Floats, auc: float, ax: Axes | None) -> Axes:
     return ax
 
 
-def survival(times: Floats, heights: Floats, ax: Axes | None, labels: Sequence[str] | None) -> Axes:
+def survival(
+    times: Floats, heights: Floats, ax: Axes | None, labels: Sequence[str] | None, rising: bool
+) -> Axes:
+    """Curves of survival or, `rising` from 0, of cumulative incidence."""
     count = len(heights)
     if labels is not None and len(labels) != count:
         raise GlmpyError(f"labels has {len(labels)} names for {count} curves.")
@@ -38,7 +41,10 @@ def survival(times: Floats, heights: Floats, ax: Axes | None, labels: Sequence[s
     order = order[np.isfinite(times[order])]
     times, heights = times[order], heights[:, order]
     if len(times) and times[0] > 0:
-        times, heights = np.r_[0, times], np.column_stack([heights[:, 0] * 0 + 1, heights])
+        times, heights = (
+            np.r_[0, times],
+            np.column_stack([heights[:, 0] * 0 + (not rising), heights]),
+        )
     x, y = times.repeat(2)[1:], heights.repeat(2, axis=1)[:, :-1]
     if labels is None and count > len(COLOURS):
         steps = list(np.stack(np.broadcast_arrays(x, y), axis=-1))
@@ -54,6 +60,7 @@ def survival(times: Floats, heights: Floats, ax: Axes | None, labels: Sequence[s
             entries.append((line, canvas.short(name)))
         if entries and (count > 1 or labels is not None):
             canvas.legend(ax, entries, plain=True)
-    ax.set(ylim=(0, 1.02), xlabel="Time", ylabel="Probability of survival")
+    ax.set_ylabel("Cumulative incidence" if rising else "Probability of survival")
+    ax.set(ylim=(0, None if rising else 1.02), xlabel="Time")
     ax.margins(x=0.01)
     return ax

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from glmpy.design import Dataset
-from glmpy.design.survival import rounding
+from glmpy.design.survival import competes, rounding
 from glmpy.errors import GlmpyError, warn
 from glmpy.model.fitted import FittedModel
 from glmpy.model.hazards import Hazards
@@ -21,22 +21,29 @@ def _weight_from(times: Floats, w: Floats, clock: Floats) -> Floats:
     return np.append(np.cumsum(w[order][::-1])[::-1], 0)[np.searchsorted(times[order], clock)]
 
 
-def _risk_sets(y: Floats, w: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-    """The distinct last times, and at each the weight at risk, with an event, and censored."""
-    start, stop, event = y.T
+def _risk_sets(y: Floats, w: Floats) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+    """The distinct last times, and at each the weight at risk, with the event, with any event,
+    and censored.
+    """
+    start, stop, event = y.T[:3]
     clock, places = np.unique(stop, return_inverse=True)
     at_risk = _weight_from(stop, w, clock) - _weight_from(start, w, clock)
-    events, censored = (np.bincount(places, w * s).astype(float) for s in (event, 1 - event))
-    return clock, at_risk, events, censored
+    ends = event + competes(y)
+    parts = event, ends, 1 - ends
+    events, ended, censored = (np.bincount(places, w * part).astype(float) for part in parts)
+    return clock, at_risk, events, ended, censored
 
 
 def observed_risks(y: Floats, w: Floats, bins: Codes, time: float) -> Floats:
-    """For each bin, 1 less Kaplan-Meier's estimate of survival past `time`."""
+    """For each bin, Aalen and Johansen's estimate of the chance of the event by `time`.
+
+    If no other event competes, that is 1 less Kaplan-Meier's estimate of survival.
+    """
     order, slack, risks, short = np.argsort(bins), rounding(np.array([time])).max(), [], 0
     for rows in np.split(order, np.cumsum(np.bincount(bins))[:-1]):
-        clock, at_risk, events, censored = _risk_sets(y[rows], w[rows])
-        hazards = np.minimum(events / at_risk, 1)
-        risks.append(1 - np.prod(1 - hazards[clock <= time + slack]))
+        clock, at_risk, events, ended, censored = _risk_sets(y[rows], w[rows])
+        spared = np.append(1, np.cumprod(1 - np.minimum(ended / at_risk, 1)))[:-1]
+        risks.append((spared * np.minimum(events / at_risk, 1))[clock <= time + slack].sum())
         short += clock[-1] < time - slack and censored[-1] > 0
     if short:
         warn(
@@ -73,18 +80,18 @@ def _outcomes_by(times: Floats, y: Floats, w: Floats) -> tuple[Floats, Floats]:
     """[time, row]: whether the event has come, and shares of weight that make up for the rows
     censored by then. Events come before the censorings that they are tied with.
     """
-    start, stop, event = y.T
+    start, stop, event = y.T[:3]
     if (start > min(stop.min(), 0)).any():
         raise GlmpyError(
             "times= needs rows that are followed from time 0, as in Surv(time, event). With "
             "later starts, a row's chance of being censored is not known."
         )
-    clock, at_risk, events, censored = _risk_sets(y, w)
-    lost = np.divide(censored, at_risk - events, out=0 * censored, where=censored > 0)
+    clock, at_risk, _, ended, censored = _risk_sets(y, w)
+    lost = np.divide(censored, at_risk - ended, out=0 * censored, where=censored > 0)
     followed = np.append(1, np.cumprod(1 - np.minimum(lost, 1)))  # until just before each time
     ends = (times + rounding(times))[:, None]
     steps = np.minimum(np.searchsorted(clock, stop), np.searchsorted(clock, ends, side="right"))
-    known = (stop > ends) | (event > 0)
+    known = (stop > ends) | (event > 0) | competes(y)
     weights = np.divide(w / w.sum(), followed[steps], out=np.zeros(known.shape), where=known)
     if censored[-1] > 0 and (late := ends[:, 0] >= clock[-1]).any():
         warn(f"Scores are null from time {clock[-1]:g} on, as no row is followed past it.")

@@ -15,7 +15,11 @@ def has_log_link(family: BaseFamily) -> bool:
 
 def ratio_name(family: BaseFamily) -> str | None:
     """What the exponential of an effect is called, if it has a meaning."""
+    if family.cause is not None:
+        return "Subdistribution hazard ratio"
     if has_log_link(family):
         return "Hazard ratio" if family.has_baseline else "Ratio"
+    if family.relative_outputs or family.has_thresholds:
+        return "Odds ratio"
     logistic = np.allclose(family.mean(_TRIED), 1 / (1 + np.exp(-_TRIED)))
-    return "Odds ratio" if logistic or family.relative_outputs else None
+    return "Odds ratio" if logistic else None

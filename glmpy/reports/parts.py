@@ -121,7 +121,7 @@ def _term_values(parts: Parts, offset: Any, newdata: Any) -> Floats:
     """[row, output, column]: the intercept, the offset and the non-zero terms."""
     model = parts.model
     rows = model.spec.new_rows(newdata, offset)
-    link = model.eta(newdata, rows)[0]
+    link = model.eta(newdata, rows)[0, : parts.beta.shape[1]]
     values = np.zeros((2 + len(parts.terms), *link.shape))
     values[0] = (model.fits.intercepts[0] + parts.means.sum(axis=0))[:, None]
     if rows.offset is not None:

@@ -109,7 +109,9 @@ class Assessment(Fit):
         if times is not None:
             fit, at, blend = self._resolve(s, alpha, gamma)
             if not fit.family.has_baseline:
-                raise GlmpyError(f"times= needs a Cox fit, and this one is {fit.family.label}.")
+                raise GlmpyError(
+                    f"times= needs a Cox or Fine-Gray fit, and this one is {fit.family.label}."
+                )
             data = fit.spec.read(newdata, y, weights=weights, offset=offset)
             return scores_over_time(*with_hazards(fit, at, blend), data, numbers("times", times))
         model = self._model(s, alpha, gamma)
@@ -184,8 +186,8 @@ class Assessment(Fit):
 
 
 def _classifier(purpose: str, fit: FittedPath, s: Any, gamma: float) -> FittedModel:
-    if fit.classes is None or (purpose == "roc" and fit.spec.outcome.n_outputs):
-        kinds = "binomial" if purpose == "roc" else "binomial or multinomial"
+    if fit.classes is None or (purpose == "roc" and fit.spec.response_kind != "binary"):
+        kinds = "binomial" if purpose == "roc" else "binomial, multinomial or ordinal"
         raise GlmpyError(f"{purpose} needs a {kinds} fit, and this one is {fit.family.label}.")
     if not is_one(s):
         raise GlmpyError(f"{purpose} needs one lambda as s, got {s!r}.")

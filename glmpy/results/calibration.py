@@ -92,6 +92,7 @@ class Calibrating(Fit):
             Of equal weight, as far as ties allow: equal values share a bin.
         time : float, optional
             Cox needs it, and compares the risk of an event by then with Kaplan-Meier's.
+            So does Fine-Gray, with Aalen and Johansen's.
 
         Examples
         --------
@@ -127,7 +128,7 @@ def of_training_rows(fit: FittedPath, held: NDArray[Any]) -> Predicted:
     """From out-of-fold predictions, which are [repeats x] input rows [x outputs]."""
     data = fit.live_data("Calibration on out-of-fold predictions")
     assert isinstance(data, Dataset)
-    mu = held.reshape(-1, data.n_input, data.spec.outcome.n_outputs or 1)
+    mu = held.reshape(-1, data.n_input, data.spec.outcome.width)
     mu = mu if data.kept is None else mu[:, data.kept]
     return Predicted(data, np.tile(np.arange(mu.shape[1]), len(mu)), np.concatenate(mu).T)
 

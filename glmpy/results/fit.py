@@ -46,6 +46,8 @@ class GlmnetFit(FittedPath, Methods):
     feature_names : list of str
     beta, intercepts : ndarray
         The coefficients as features [x outputs] x lambdas, and [outputs x] lambdas.
+    thresholds : ndarray or None
+        An ordinal fit's, as thresholds x lambdas.
 
     Examples
     --------

@@ -23,7 +23,7 @@ def held_out_predictions(
 ) -> NDArray[Any]:
     """[repeats x] what `predict` gives, from each fold's rows, repeat and eta[fit, output, row]."""
     repeats = max(repeat for _, repeat, _ in folds) + 1
-    centred = kind == "response" and not fit.family.has_intercept
+    centred = kind == "response" and fit.family.has_baseline
     eta = np.full((fit.nobs, repeats, *folds[0][2].shape[:2]), np.nan)
     for rows, repeat, values in folds:
         links = values.transpose(2, 0, 1)

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from glmpy.model.fitted import INTERCEPT, PredictionType, check_type
+from glmpy.model.fitted import PredictionType, check_type
 from glmpy.reports.parts import Parts, terms_frame
 from glmpy.results.base import Default, Fit, Which
 from glmpy.runtime.checks import flag
@@ -27,6 +27,7 @@ class Predictions(Fit):
         """The coefficients, as a frame of `term` and `estimate`.
 
         It also has `lambda` unless `s` is one number, and `response` for several outputs.
+        An ordinal fit's thresholds stand first, with names such as `Low|Medium`.
 
         Parameters
         ----------
@@ -53,16 +54,17 @@ class Predictions(Fit):
         model = self._model(s, alpha, gamma)
         spec, fits = model.spec, model.standardized() if standardized else model.fits
         columns = fits.columns if nonzero else np.arange(spec.n_columns)
-        values = np.concatenate([fits.intercepts[None], fits.on(columns)]).transpose(1, 2, 0)
+        firsts, constants = model.constants(fits)
+        values = np.concatenate([constants, fits.on(columns)]).transpose(1, 2, 0)
         shown = values != 0 if nonzero else np.ones(values.shape, bool)
-        shown[..., 0] |= spec.intercept
-        shown[..., 0] &= model.family.has_intercept
+        shown[..., : len(firsts)] |= spec.intercept or model.family.has_thresholds
         fit, output, term = shown.nonzero()
         names = spec.feature_names
         table: dict[str, Any] = {} if model.single else {"lambda": model.lambdas[fit]}
         if spec.outcome.n_outputs:
             table["response"] = pl.Series(spec.output_labels).gather(output)
-        table["term"] = pl.Series([INTERCEPT, *(names[j] for j in columns.tolist())]).gather(term)
+        terms = [*firsts, *(names[j] for j in columns.tolist())]
+        table["term"] = pl.Series(terms, dtype=pl.String).gather(term)
         return pl.DataFrame(table | {"estimate": values[shown]})
 
     def predict(
@@ -87,6 +89,7 @@ class Predictions(Fit):
             With one number there is no axis of lambdas.
         type : {"response", "link", "class", "terms"}
             Cox's response is the risk relative to the training rows' weighted mean link.
+            An ordinal fit's is each class's probability, and it has one link.
             "terms" gives a frame, at one lambda, of each term's part of the link less its training
             mean. With `(Intercept)` and any `(offset)`, each row sums to the link.
         offset : array_like, optional

@@ -1,4 +1,4 @@
-"""A Cox fit's survival curves."""
+"""A Cox fit's survival curves, and a Fine-Gray fit's curves of incidence."""
 
 from __future__ import annotations
 
@@ -37,6 +37,7 @@ class SurvivalCurves:
 
     times: Floats
     probabilities: Floats
+    _quantity = "survival"
 
     def _at_one_lambda(self) -> Floats:
         if self.probabilities.ndim > 2:
@@ -44,23 +45,39 @@ class SurvivalCurves:
         return self.probabilities
 
     def to_frame(self) -> pl.DataFrame:
-        """The columns `row`, `time` and `survival`, for curves at one lambda."""
+        """The columns `row`, `time` and `survival` (or `incidence`), for curves at one lambda."""
         rows, times = self._at_one_lambda().shape
         columns = (
             np.arange(rows).repeat(times),
             np.tile(self.times, rows),
             self.probabilities.ravel(),
         )
-        return pl.DataFrame(dict(zip(("row", "time", "survival"), columns, strict=True)))
+        return pl.DataFrame(dict(zip(("row", "time", self._quantity), columns, strict=True)))
 
     def plot(self, ax: Axes | None = None, labels: list[str] | None = None) -> Axes:
         """Draw a step curve for each row, named by `labels`."""
         from glmpy import plots
 
-        return plots.survival(self.times, self._at_one_lambda(), ax, labels)
+        rising = self._quantity == "incidence"
+        return plots.survival(self.times, self._at_one_lambda(), ax, labels, rising)
 
     def __repr__(self) -> str:
-        return f"SurvivalCurves({len(self.probabilities)} rows, {len(self.times)} times)"
+        return f"{type(self).__name__}({len(self.probabilities)} rows, {len(self.times)} times)"
+
+
+class IncidenceCurves(SurvivalCurves):
+    """`probabilities[row, time]` of an event of the cause by `times`; a last axis is over lambdas.
+
+    Examples
+    --------
+    >>> import glmpy
+    >>> y = glmpy.Surv([1, 2, 3, 4], [1, 2, 0, 1])
+    >>> fit = glmpy.glmnet([3, 1, 2, 0], y, family=glmpy.families.FineGray(1))
+    >>> fit.incidence([1], fit.lambda_max, times=[0, 1]).probabilities.round(3)
+    array([[0.   , 0.221]])
+    """
+
+    _quantity = "incidence"
 
 
 class Survival(Fit):
@@ -92,21 +109,64 @@ class Survival(Fit):
         SurvivalCurves(3 rows, 2 times)
         """
         fit, at, gamma = self._resolve(s, alpha, gamma)
-        if not fit.family.has_baseline:
-            raise GlmpyError(f"survival needs a Cox fit, and this one is {fit.family.label}.")
-        model, hazards = with_hazards(fit, at, gamma)
-        clock = np.unique(hazards.times) if times is None else numbers("times", times)
-        if np.isnan(clock).any():
-            raise GlmpyError("times holds NaN")
-        model = model.narrowed(newdata)
-        rows = model.spec.new_rows(newdata, offset, strata, need_strata=True)
-        eta = model.eta(newdata, rows)[:, 0]
-        if 8 * eta.size * len(clock) > fit.options.memory_limit:
-            raise GlmpyError(
-                f"{eta.size:,} curves of {len(clock):,} times are past memory_limit. Give times=."
-            )
-        curves = hazards.survival(eta, rows.strata, clock)
-        return SurvivalCurves(clock, curves[..., 0] if is_one(at) else curves)
+        if not fit.family.has_baseline or fit.family.cause is not None:
+            hint = "" if fit.family.cause is None else " Use incidence()."
+            raise GlmpyError(f"survival needs a Cox fit, and this one is {fit.family.label}.{hint}")
+        return SurvivalCurves(*_curves(fit, at, gamma, newdata, times, strata, offset))
+
+    def incidence(
+        self,
+        newdata: Any,
+        s: Which = Default.S,
+        times: ArrayLike | None = None,
+        *,
+        strata: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+        alpha: float | None = None,
+        gamma: float | None = None,
+    ) -> IncidenceCurves:
+        """A Fine-Gray fit's chance of an event of its cause by each time, for each new row.
+
+        The arguments, and the shape of the result, are those of `survival`.
+
+        Examples
+        --------
+        >>> import glmpy
+        >>> y = glmpy.Surv([1, 2, 3, 4], [1, 2, 0, 1])
+        >>> fit = glmpy.glmnet([3, 1, 2, 0], y, family=glmpy.families.FineGray(1))
+        >>> fit.incidence([0, 3], s=0.1).to_frame().columns
+        ['row', 'time', 'incidence']
+        """
+        fit, at, gamma = self._resolve(s, alpha, gamma)
+        if fit.family.cause is None:
+            raise GlmpyError(f"incidence needs a FineGray fit, and this one is {fit.family.label}.")
+        clock, spared = _curves(fit, at, gamma, newdata, times, strata, offset)
+        return IncidenceCurves(clock, np.subtract(1, spared, out=spared))
+
+
+def _curves(
+    fit: FittedPath,
+    s: Any,
+    gamma: float,
+    newdata: Any,
+    times: ArrayLike | None,
+    strata: ArrayLike | None,
+    offset: ArrayLike | None,
+) -> tuple[Floats, Floats]:
+    """The times, and each row's chance of having had no event of the fit's kind by then."""
+    model, hazards = with_hazards(fit, s, gamma)
+    clock = np.unique(hazards.times) if times is None else numbers("times", times)
+    if np.isnan(clock).any():
+        raise GlmpyError("times holds NaN")
+    model = model.narrowed(newdata)
+    rows = model.spec.new_rows(newdata, offset, strata, need_strata=True)
+    eta = model.eta(newdata, rows)[:, 0]
+    if 8 * eta.size * len(clock) > fit.options.memory_limit:
+        raise GlmpyError(
+            f"{eta.size:,} curves of {len(clock):,} times are past memory_limit. Give times=."
+        )
+    curves = hazards.survival(eta, rows.strata, clock)
+    return clock, curves[..., 0] if is_one(s) else curves
 
 
 def with_hazards(fit: FittedPath, s: Any, gamma: float) -> tuple[FittedModel, Hazards]:

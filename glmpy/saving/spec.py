@@ -58,8 +58,8 @@ RECORDS = {
     "roles": Record(Roles, _keys("response form offsets strata functions"), {}),
     "outcome": Record(
         Outcome,
-        _keys("kind names classes event_code columns successes_first literal"),
-        {"columns": (), "successes_first": False, "literal": True},
+        _keys("kind names classes event_code columns successes_first literal causes"),
+        {"columns": (), "successes_first": False, "literal": True, "causes": None},
     ),
 }
 # How the keys of `Spec.state` begin, before the text of a call or the name of a column.

@@ -19,10 +19,13 @@ from glmpy.runtime.parallel import Workers
 from glmpy.solver import relax, shapes
 from glmpy.solver.choice import cheapest_route
 from glmpy.solver.gram import GramRoute
+from glmpy.solver.ordinal_stream import OrdinalStreamRoute
 from glmpy.solver.passes import ColumnRoute, RowRoute, TableRoute
 from glmpy.solver.problem import ALL_ROWS, PathJob, Problem, Split
 from glmpy.solver.references import referenced
 from glmpy.solver.route import Route
+from glmpy.solver.stream import StreamRoute, stream_route
+from glmpy.solver.thresholds import with_thresholds
 from glmpy.solver.training_set import TrainingSet
 
 _SPARE_NUMBERS = 12e6  # what may be kept beside the design even when that is small
@@ -137,9 +140,8 @@ class Engine:
     def route(self, team: Team) -> Route:
         with self._lock:
             if self._route is None and self.streamed:
-                from glmpy.solver.stream import stream_route
-
-                self._route = stream_route(self._posed, self.partitions, team)
+                kind = OrdinalStreamRoute if self.problem.family.has_thresholds else StreamRoute
+                self._route = stream_route(self._posed, self.partitions, kind, team)
             if self._route is None:
                 self._route = self._route_of(self.problem.dataset.design, ALL_ROWS, team)
             return self._route
@@ -237,6 +239,10 @@ class Engine:
 
     def solve(self, jobs: Sequence[PathJob], team: Team) -> Iterator[Solved]:
         """Each job's fits, in order. One with no null fit, or a failed start, fails throughout."""
+        paths = self._paths(jobs, team)
+        return _thresholded(paths, team) if self.problem.family.has_thresholds else paths
+
+    def _paths(self, jobs: Sequence[PathJob], team: Team) -> Iterator[Solved]:
         pairs = zip(jobs, self.samples([job.split for job in jobs], team), strict=True)
         for route, group in groupby(pairs, lambda pair: pair[1][0]):
             members = [(job, sample) for job, (_, sample) in group]
@@ -261,6 +267,15 @@ class Engine:
 def _doomed(job: PathJob, sample: TrainingSet) -> int:
     """The status of a job that cannot begin, and otherwise OK."""
     return sample.status or (OK if job.start is None else int(job.start.status[-1]))
+
+
+def _thresholded(paths: Iterator[Solved], team: Team) -> Iterator[Solved]:
+    for route, group in groupby(paths, lambda solved: solved.route):
+        some = list(group)
+        runs = [(fits, s.sample) for s in some for fits in (s.fits, s.refits) if fits]
+        done = iter(with_thresholds(runs, route.design, team))
+        for solved in some:
+            yield replace(solved, fits=next(done), refits=solved.refits and next(done))
 
 
 def _task_count(items: int, threads: int, most: int) -> int:

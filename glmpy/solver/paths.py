@@ -27,6 +27,7 @@ from glmpy.solver.plateau import on_plateau
 from glmpy.solver.problem import ALL_ROWS, PathJob, Problem
 from glmpy.solver.references import referenced
 from glmpy.solver.route import ends_early
+from glmpy.solver.thresholds import with_thresholds
 from glmpy.solver.training_set import TrainingSet
 
 _MOST_GRIDS = 10  # times nlambda; at the default spacing, 20 or 40 orders of magnitude
@@ -49,6 +50,10 @@ def grid(sample: TrainingSet, alpha: float) -> Floats:
 
 def _training_of(sample: TrainingSet) -> Training:
     data, given = sample.problem.data, sample.columns.given
+    null = referenced(sample.null_fit(), np.array([np.inf]), sample)
+    if sample.problem.family.has_thresholds:
+        design = None if isinstance(data, Stream) else data.design
+        (null,) = with_thresholds([(null, sample)], design, Team())
     return Training(
         nobs=data.nobs if isinstance(data, Stream) else len(data.weights),
         n_input=data.n_input,
@@ -56,11 +61,11 @@ def _training_of(sample: TrainingSet) -> Training:
         imputed=data.imputed,
         weight=sample.weight,
         null_loss=sample.null_loss,
-        null=referenced(sample.null_fit(), np.array([np.inf]), sample),
+        null=null,
         lasso_max=sample.lasso_max,
         mean=given(sample.mean + sample.columns.shift),
         sd=given(sample.sd),
-        offset_mean=0.0 if sample.problem.family.has_intercept else offset_mean(data),
+        offset_mean=offset_mean(data) if sample.problem.family.has_baseline else 0.0,
         checksum=checksum_of(data),
     )
 

@@ -58,10 +58,10 @@ def with_references(
 ) -> Coefficients:
     """The same fits with reference levels. `at_zero` marks those at lambda 0.
 
-    Cox's link changes by a constant, so its hazards must be computed afterwards.
+    A link with no intercept changes by a constant, so hazards and thresholds must come afterwards.
     """
-    survival, p = spec.response_kind == "survival", spec.n_columns
-    families = _families(spec, spec.intercept or survival)
+    absorbed, p = spec.response_kind in ("survival", "ordinal"), spec.n_columns
+    families = _families(spec, spec.intercept or absorbed)
     if not families:
         return fits
     in_effects = (effect.columns.ravel() for family in families for effect in family)
@@ -89,7 +89,7 @@ def with_references(
                 if ledger.shift(effects[last], margin, effects[0]) and len(effects[last].axes) == 1:
                     break
     kept = beta[:-1].any(axis=(1, 2)) | np.isin(columns[:-1], fits.columns)
-    intercepts = fits.intercepts if survival else beta[-1]
+    intercepts = fits.intercepts if absorbed else beta[-1]
     return replace(fits, columns=columns[:-1][kept], beta=beta[:-1][kept], intercepts=intercepts)
 
 

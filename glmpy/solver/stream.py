@@ -130,7 +130,9 @@ def _one_cell(block: Dataset, first_row: int) -> Indices:
     return np.zeros(block.design.n_rows, np.intp)
 
 
-def stream_route(problem: Problem, partitions: Sequence[Partition], team: Team) -> Route:
+def stream_route(
+    problem: Problem, partitions: Sequence[Partition], kind: type[StreamRoute], team: Team
+) -> Route:
     """One pass for every cell's cross products, which is all that least squares needs."""
     stream, outputs = problem.data, problem.outputs
     assert isinstance(stream, Stream)
@@ -149,7 +151,7 @@ def stream_route(problem: Problem, partitions: Sequence[Partition], team: Team) 
         )
     moments = one_pass(stream, partial(_moments, problem.family, partitions), team)
     if not problem.family.least_squares:
-        return StreamRoute(problem, stream, partitions, moments, ALL_ROWS)
+        return kind(problem, stream, partitions, moments, ALL_ROWS)
     cells: dict[Partition | None, CellSums] = dict(zip(partitions, moments.cells, strict=True))
     rows = partial(_training, partitions=partitions, sums=moments.counts.arrays)
     return GramRoute(problem, None, Columns(p, None, np.zeros(p + 1)), cells, None, rows)
@@ -171,32 +173,42 @@ def _losses(block: Dataset, training: Sequence[_Training]) -> list[Loss]:
     return [loss_on(block, own.family, own.y_shift) for own in training]
 
 
-def _derivatives(
-    shift: Floats,
-    training: Sequence[_Training],
-    b: Floats,
-    samples: Indices,
-    curved: Sequence[tuple[int, bool]],
-    gauged: bool,
-    block: Dataset,
-    first_row: int,
-    team: Team,
-) -> Sums:
-    """A block's share of each fit's loss, gradient and gauge, and of some fits' Hessians.
+@dataclass(frozen=True)
+class Evaluation:
+    """The fits b[fit, output, column] of one pass, each on the set training[samples[fit]].
 
-    Each of those is `curved` over its own rows, or over all.
+    Some are `curved`: they get a Hessian, over their own rows (True) or over all.
     """
+
+    shift: Floats
+    training: Sequence[_Training]
+    b: Floats
+    samples: Indices
+    curved: Sequence[tuple[int, bool]]
+    gauged: bool
+
+    def weights(self, block: Dataset, first_row: int) -> Floats:
+        """[training set, row], summing to 1 over all blocks."""
+        return np.array([s.split.weights(block, first_row) / s.weight for s in self.training])
+
+
+def _derivatives(asked: Evaluation, block: Dataset, first_row: int, team: Team) -> Sums:
+    return block_derivatives(asked, block, asked.weights(block, first_row), team)
+
+
+def block_derivatives(asked: Evaluation, block: Dataset, w: Floats, team: Team) -> Sums:
+    """A block's share of each fit's loss, gradient and gauge, and then of the Hessians."""
+    shift, b, samples, gauged = asked.shift, asked.b, asked.samples, asked.gauged
     layout = Layout(block.design, [], by_row=True, dense=shift[1:] != 0)
     layout.pack(team, layout.stored(shift[1:], 0))
-    functions = _losses(block, training)
+    functions = _losses(block, asked.training)
     sums = RowSums(layout.matrix(), functions[0], team)
-    w = np.array([own.split.weights(block, first_row) / own.weight for own in training])
     b = np.ascontiguousarray(b[..., layout.stored(np.arange(1, len(shift)), 0)])
     runs = (slice(first, first + _FITS_AT_ONCE) for first in range(0, len(b), _FITS_AT_ONCE))
     parts = [sums.gradients(b[run], functions, w, samples[run], gauged) for run in runs]
     losses, gradients, gauges = map(np.concatenate, zip(*parts, strict=True))
     outputs, hessians = b.shape[1], []
-    for fit, alone in curved:
+    for fit, alone in asked.curved:
         own = w[samples[fit]]
         h = sums.hessian_at(b[fit], own if alone else block.weights, own, functions[samples[fit]])
         h = _in_user_order(layout, h.reshape(outputs, layout.p, outputs, layout.p), 1, (1, 3))
@@ -232,7 +244,7 @@ class StreamRoute(Route):
         self.batch = max(int(room // (8 * (2.5 * order**2 + 80 * order))), 1)
 
     def around(self, split: Split) -> Route:
-        return StreamRoute(self.problem, self.stream, self.partitions, self.moments, split)
+        return type(self)(self.problem, self.stream, self.partitions, self.moments, split)
 
     def _training(self, split: Split, by_partition: Sums) -> Floats:
         return _training(split, self.partitions, by_partition.arrays)
@@ -266,6 +278,12 @@ class StreamRoute(Route):
         places = zip(plans, numbers, kins, strict=True)
         points = [Point(plan.penalty, None, number, kin) for plan, number, kin in places]
         return StreamObjective(evaluate, *shape, team), points
+
+    def derivatives(
+        self, asked: Evaluation, samples: Sequence[TrainingSet], team: Team
+    ) -> tuple[Floats, ...]:
+        """The total of `block_derivatives`."""
+        return one_pass(self.stream, partial(_derivatives, asked), team).arrays
 
     def paths(
         self, jobs: Sequence[PathJob], samples: Sequence[TrainingSet], team: Team
@@ -316,6 +334,7 @@ class _Passes:
     def __init__(self, route: StreamRoute, samples: list[TrainingSet], team: Team) -> None:
         self.route, self.team, self.count = route, team, 0
         self.training = [_Training(s.split, s.weight, s.problem.family, s.y_shift) for s in samples]
+        self.samples = samples
         self.size = np.concatenate([[1], samples[0].sd[1:]])
         self.last: dict[tuple[int, int], Floats] = {}
 
@@ -336,9 +355,10 @@ class _Passes:
                 self.last[kin] = b[middle].copy()
                 sources |= dict.fromkeys(members, (place[middle], bool(alone[middle])))
         curved = sorted(set(sources.values()))
-        setting = route.columns.shift, self.training
-        visit = partial(_derivatives, *setting, b[first], samples[first], curved, gauged)
-        losses, gradients, gauges, *sums = one_pass(route.stream, visit, self.team).arrays
+        asked = Evaluation(
+            route.columns.shift, self.training, b[first], samples[first], curved, gauged
+        )
+        losses, gradients, gauges, *sums = route.derivatives(asked, self.samples, self.team)
         hessians = {
             source: np.ascontiguousarray(h if source[1] else h / route.weight)
             for source, h in zip(curved, sums, strict=True)

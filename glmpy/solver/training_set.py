@@ -234,7 +234,7 @@ class TrainingSet:
             intercepts -= np.dot(shift, beta.reshape(len(shift), -1)).reshape(intercepts.shape)
         if self.y_shift is not None:
             intercepts += self.y_shift
-        if self.problem.is_cox or not self.problem.intercept:
+        if not (self.problem.family.has_intercept and self.problem.intercept):
             intercepts[:] = 0
         elif self.problem.family.response_kind == "classes":
             intercepts -= intercepts.mean(axis=1, keepdims=True)

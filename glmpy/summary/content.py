@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from glmpy.model.coefficients import STATUS_NAMES
-from glmpy.model.fitted import INTERCEPT
 from glmpy.model.path import FittedPath
 from glmpy.model.tuning import Nesting, Tuning
 from glmpy.reports.axes import Bands
@@ -97,7 +96,7 @@ def _model(fit: FittedPath) -> dict[str, str]:
     facts["Family"] = fit.family.label
     if fit.classes is not None:
         labels = [str(label) for label in fit.classes.tolist()]
-        binary = not spec.outcome.n_outputs
+        binary = spec.response_kind == "binary"
         facts["Classes"] = (
             f"{labels[1]} (the event) against {labels[0]}" if binary else _listed(labels)
         )
@@ -191,8 +190,10 @@ def _terms(cv: Tuning) -> list[Part]:
 
     unknown_first = np.nan_to_num(importance[parts.terms], nan=np.inf)
     rows = [row(term) for term in parts.terms[np.argsort(-unknown_first, kind="stable")][:_TERMS]]
-    if single and spec.intercept and parts.model.family.has_intercept:
-        rows.insert(0, {"term": INTERCEPT, "estimate": float(parts.model.fits.intercepts[0, 0])})
+    if single and (spec.intercept or parts.model.family.has_thresholds):
+        names, values = parts.model.constants(parts.model.fits)
+        constants = zip(names[:_TERMS], values[:, 0, 0].tolist(), strict=False)
+        rows[:0] = [{"term": name, "estimate": value} for name, value in constants]
     headings = ("term", "estimate", "importance", "non-zero")
     keys = [key for key in headings if any(row.get(key) is not None for row in rows)]
     caption = "Non-zero terms at min, by the standard deviation of their part of the link"

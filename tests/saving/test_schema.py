@@ -16,7 +16,7 @@ KEYS = {
     "spec": "by_name formula impute intercept kinds offset_names offset_option outcome pieces "
     "roles state storage strata_labels weights_column",
     "roles": "form functions offsets response strata",
-    "outcome": "classes columns event_code kind literal names successes_first",
+    "outcome": "causes classes columns event_code kind literal names successes_first",
     "node": "args at keywords kind text value",
     "levels": "values",
     "run": "names",
