@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -105,7 +104,7 @@ class _Halves:
             )
         dfmax = widths[free].sum() + np.sort(widths)[::-1][: 2 * q + _SPARE_TERMS].sum()
         lambdas = np.unique(self.fit.lambda_max * _ENTRY_GRID)[::-1].copy()
-        paths = self._paths(lambdas, 1, patience=np.inf, dfmax=int(dfmax))
+        paths = self._paths(lambdas, 1, int(dfmax))
         frequency = np.mean([self._first(path, competing, q) for path in paths], axis=0)
         strong = competing & (self.frequency(bound.lambda_1se) >= _STRONG)
         if (wanted := np.count_nonzero(strong)) > q:
@@ -130,9 +129,11 @@ class _Halves:
         chosen[entered[competing[entered]][q:]] = False
         return chosen
 
-    def _paths(self, lambdas: Floats, effort: float, **ending: Any) -> list[Coefficients]:
+    def _paths(
+        self, lambdas: Floats, effort: float, dfmax: int | None = None
+    ) -> list[Coefficients]:
         """Each half's, up to its first failure. A half with no fit at all is left out."""
-        jobs = [PathJob(split, self.fit.alpha, lambdas, **ending) for split in self.splits]
+        jobs = [PathJob(split, self.fit.alpha, lambdas, dfmax=dfmax) for split in self.splits]
         paths = self.solver.solve(jobs, coefficients, effort)
         failed = [path for path in paths if path.status[:1].any()]
         if len(failed) == len(paths):

@@ -234,6 +234,7 @@ def _result(problem: Problem, folds: Folds, search: Search, curves: dict[_Track,
         folds.foldid,
         held_out,
         problem.penalties,
+        folds.splits,
     )
 
 

@@ -32,6 +32,7 @@ class Standardized:
             self.x.data = self.x.data - np.repeat(shift, counts)
             self.mean = self.x.mean(axis=0)
         self.squares = self.x * self.x
+        self._peaks = _dense(self.squares.max(axis=0)).ravel()
         sd = np.sqrt(np.maximum(self.squares.mean(axis=0) - self.mean**2, 0))
         self.sd = np.where(sd > _CONSTANT * np.abs(shift), sd, np.inf)
 
@@ -50,17 +51,22 @@ class Standardized:
         return residuals @ self.x / self.sd
 
     def spreads(self, residuals: Floats, scores: Floats) -> Floats:
-        """The standard error of scores[fit, column], from residuals[fit, row]."""
+        """The standard error of scores[fit, column], from residuals[fit, row].
+
+        It is at least what a typical residual gives in the column's farthest row. A rare level's
+        own residuals may be near 0 by chance, and it would then be selected for nothing.
+        """
+        squared = residuals**2
         if self.clusters is None:
-            squared, count = residuals**2, residuals.shape[1]
-            total = squared @ self.squares
+            total, count = squared @ self.squares, residuals.shape[1]
             if self.mean.any():
                 total += np.outer(squared.sum(axis=1), self.mean**2)
                 total -= 2 * self.mean * (squared @ self.x)
         else:
             count = self.clusters.max() + 1
             total = np.array([self._clustered(own, self.clusters) for own in residuals])
-        return np.sqrt(np.maximum(total / self.sd**2 - scores**2 / count, 0))
+        least = np.outer(squared.mean(axis=1), self._peaks / self.sd**2)
+        return np.sqrt(np.maximum(total / self.sd**2 - scores**2 / count, least))
 
     def _clustered(self, residuals: Floats, clusters: Indices) -> Floats:
         """Each column's sum over clusters of their squared scores."""

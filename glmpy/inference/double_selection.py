@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from glmpy.design import Dataset
+from glmpy.design import Dataset, Spec
 from glmpy.errors import GlmpyError, NoFiniteFitError, warn
 from glmpy.families import Binomial, Family, Gaussian, Poisson
 from glmpy.families.base import BaseFamily
@@ -44,8 +44,7 @@ def double_selection(
     data: Dataset, family: Family, of: Sequence[str], penalty_factor: PerColumn, level: float
 ) -> Estimates:
     spec, names = data.spec, np.array(list(data.spec.feature_names), object)
-    if not spec.intercept:
-        raise GlmpyError("infer needs an intercept. Leave `0 +` or `- 1` out of the formula.")
+    _check_formula(spec)
     interest, factors = roles(spec, of, penalty_factor)
     outcome, products = _weighed_rows(data, family)
     columns, terms, n = products.columns, names[interest], len(outcome.y)
@@ -88,6 +87,15 @@ def double_selection(
     )
 
 
+def _check_formula(spec: Spec) -> None:
+    if not spec.intercept:
+        raise GlmpyError("infer needs an intercept. Leave `0 +` or `- 1` out of the formula.")
+    if spec.outcome.n_outputs:
+        raise GlmpyError("infer takes one response, but the formula has several.")
+    if any(steps.sign for _, term in spec.fused for steps in term.steps):
+        raise GlmpyError("infer cannot hold a fuse() term monotone. Leave monotone= out.")
+
+
 def _weighed_rows(data: Dataset, family: Family) -> tuple[Target, CrossProducts]:
     """The outcome and the columns, in the rows that have weight."""
     family.check(data.weighed_response)
@@ -102,6 +110,8 @@ def _weighed_rows(data: Dataset, family: Family) -> tuple[Target, CrossProducts]
     design = data.design if len(rows) == len(data.weights) else data.design.take(rows)
     products = CrossProducts(Standardized(design, clusters), data.weights[rows])
     y = data.response.y[rows]
+    if not np.ptp(y) and data.offset is None:
+        raise GlmpyError("The response is constant, so there is no effect to estimate.")
     offset = np.zeros(len(rows)) if data.offset is None else data.offset[rows]
     if family.least_squares:
         return LeastSquares(products, y - offset), products

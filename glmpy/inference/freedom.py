@@ -181,11 +181,15 @@ def _hessian(
     total, strata = np.zeros((b.size, b.size)), block.response.strata
     step = max(LINKS_AT_ONCE // b.shape[1] if family.rowwise else len(rows), 1)
     for some in (rows[first : first + step] for first in range(0, len(rows), step)):
+        z, w = columns.read(design or block.design, some), block.weights[some]
+        if family.least_squares:
+            z = np.column_stack([np.ones(len(z)), z])
+            total += np.kron(np.eye(len(b)), z.T * w @ z)
+            continue
         response = Response(block.response.y[some], None if strata is None else strata[some])
         eta = at.eta(block.design, block.offset, some, team)[0]
         loss = family.loss(response, eta.T if len(eta) > 1 else eta[0])
-        z, w = Matrix(len(some), [columns.read(design or block.design, some)]), block.weights[some]
-        total += RowSums(z, loss, team).hessian_at(b, w, w)
+        total += RowSums(Matrix(len(some), [z]), loss, team).hessian_at(b, w, w)
     return total
 
 

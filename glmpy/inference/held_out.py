@@ -72,7 +72,10 @@ class _Each:
 
 
 @removes_scratch
-def residual_quantiles(cv: Tuning, wanted: Sequence[Candidate]) -> dict[Candidate, Quantiles]:
+def note_quantiles(cv: Tuning, candidates: Sequence[Candidate]) -> None:
+    """Add to `cv.quantiles` those of the candidates that it lacks."""
+    if not (wanted := sorted(set(candidates) - cv.quantiles.keys())):
+        return
     fit, splits, overlap = cv.fit, cv.splits, cv.curves[0].overlap
     data = fit.live_data("predict_interval() has no stored quantiles for this model, so it")
     options = replace(fit.options, relax=any(own.gamma != 1 for own in wanted))
@@ -86,7 +89,8 @@ def residual_quantiles(cv: Tuning, wanted: Sequence[Candidate]) -> dict[Candidat
         splits, overlap = make_folds(problem, Folding(folds, 0)).splits, 1
     fits = _refitted(cv, problem, splits, wanted)
     each = summed(data, partial(_held_out, fit.family, list(zip(splits, fits, strict=True))))
-    return {c: own.quantiles(overlap) for c, own in zip(wanted, each.residuals, strict=True)}
+    for candidate, residuals in zip(wanted, each.residuals, strict=True):
+        cv.quantiles[candidate] = residuals.quantiles(overlap)
 
 
 def _refitted(

@@ -21,8 +21,9 @@ class PlugIn:
     """`factors` multiply each column's penalty: 0 keeps it in, and `inf` keeps it out."""
 
     def __init__(self, columns: Standardized, factors: Floats) -> None:
-        self.columns, self.factors, self.free = columns, factors, np.flatnonzero(factors == 0)
-        self.candidates = np.flatnonzero((factors > 0) & np.isfinite(factors + columns.sd))
+        self.columns, self.factors = columns, np.where(factors < np.inf, factors, 0)
+        self.free = np.flatnonzero(factors == 0)
+        self.candidates = np.flatnonzero(self.factors)
 
     def select(self, targets: Sequence[Target]) -> list[Indices]:
         """The columns that each target's lasso keeps, the free ones first.
@@ -48,8 +49,7 @@ class PlugIn:
             for k, own, spread in zip(going, residuals, spreads, strict=True):
                 tried[k].add(supports[k].tobytes())
                 if np.linalg.norm(own) > least[k]:
-                    penalties = z * np.maximum(spread, least[k]) * self.factors
-                    supports[k] = self._lasso(targets[k], penalties, supports[k])
+                    supports[k] = self._lasso(targets[k], z * spread * self.factors, supports[k])
         return [np.concatenate([self.free, support]) for support in supports]
 
     def _leading(self, sizes: Floats, count: int) -> Indices:

@@ -9,13 +9,13 @@ import numpy as np
 from glmpy.design import Spec
 from glmpy.design.terms import Factor, Run, Term
 from glmpy.errors import GlmpyError
-from glmpy.penalty.spec import PerColumn, _columns_named, _per_column
+from glmpy.penalty.spec import PerColumn, columns_named, given_factors
 from glmpy.runtime.arrays import Floats, Indices, Mask
 
 
 def roles(spec: Spec, of: Sequence[str], penalty_factor: PerColumn) -> tuple[Indices, Floats]:
     """The columns of interest, and each column's penalty factor: `inf` if it is no control."""
-    named = [found.columns for found in _columns_named(spec, "of", of)]
+    named = [found.columns for found in columns_named(spec, "of", of)]
     wanted = np.isin(np.arange(spec.n_columns), np.concatenate(named))
     references = _references(spec, wanted)
     for name, columns in zip(of, named, strict=True):
@@ -25,9 +25,7 @@ def roles(spec: Spec, of: Sequence[str], penalty_factor: PerColumn) -> tuple[Ind
                 "against that. Name a factor with other levels, or change its order with relevel()."
             )
     interest = np.array(list(dict.fromkeys(np.concatenate(named).tolist())))
-    factors = _per_column(spec, "penalty_factor", penalty_factor, 1.0)
-    if (factors < 0).any():
-        raise GlmpyError(f"penalty_factor cannot be negative, got {factors.min():g}")
+    factors = given_factors(spec, penalty_factor)
     factors[wanted | references] = np.inf
     return interest[~references[interest]], factors
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -16,6 +16,7 @@ from glmpy.errors import GlmpyError
 from glmpy.model.coefficients import STATUS_NAMES, Coefficients
 from glmpy.model.fitted import FittedModel
 from glmpy.model.path import RIDGE_ALPHA, FittedPath, Record
+from glmpy.model.quantiles import Candidate, Quantiles
 from glmpy.model.selection import CLEAR, TIE, Choice, Curve, pooled, select
 from glmpy.penalty.spec import PenaltySpec
 from glmpy.runtime.arrays import Floats, Indices
@@ -62,14 +63,18 @@ class Tuning(Record):
     foldid: NDArray[Any] | None = None
     held_out: HeldOut | None = None
     penalties: PenaltySpec | None = None  # before any of them were learnt
+    splits: Sequence[Any] | None = None  # the folds, as the solver takes them
     source: Any = None  # with `held_out`, the input: any of its columns may be calibrated by
     # The best model's importances, [term, output], noted as its rows are left behind.
     spreads: Floats | None = None
+    # Of out-of-fold residuals. A candidate's are added when they are first needed.
+    quantiles: dict[Candidate, Quantiles] = field(default_factory=dict)
 
     def without_data(self) -> Self:
         """The tuning as it is stored. A relaxed Cox model gives curves at the gammas tuned over."""
         fits = {alpha: fit.without_data(self.curves[0].gammas) for alpha, fit in self.fits.items()}
-        return replace(self, fits=fits, foldid=None, held_out=None, source=None, penalties=None)
+        gone: Any = dict.fromkeys(["foldid", "held_out", "penalties", "splits", "source"])
+        return replace(self, fits=fits, **gone)
 
     @cached_property
     def best(self) -> Choice:

@@ -52,9 +52,7 @@ class PenaltySpec:
 
     @classmethod
     def of(cls, spec: Spec, options: PenaltyOptions) -> Self:
-        factors = _per_column(spec, "penalty_factor", options.penalty_factor, 1.0)
-        if (factors < 0).any():
-            raise GlmpyError(f"penalty_factor cannot be negative, got {factors.min():g}")
+        factors = given_factors(spec, options.penalty_factor)
         lower, upper = _limits(spec, options)
         rule = options.exclude if callable(options.exclude) else None
         if rule is None:
@@ -93,6 +91,13 @@ class PenaltySpec:
         return replace(self, factors=factors, adaptive=False, learnt=True)
 
 
+def given_factors(spec: Spec, penalty_factor: PerColumn) -> Floats:
+    factors = _per_column(spec, "penalty_factor", penalty_factor, 1.0)
+    if (factors < 0).any():
+        raise GlmpyError(f"penalty_factor cannot be negative, got {factors.min():g}")
+    return factors
+
+
 def _limits(spec: Spec, options: PenaltyOptions) -> tuple[Floats, Floats] | tuple[None, None]:
     """The user's, and those that keep a fused term monotone."""
     monotone = [(own, steps.sign) for own, term in spec.fused for steps in term.steps if steps.sign]
@@ -123,7 +128,7 @@ def _per_column(spec: Spec, option: str, value: Any, default: float) -> Floats:
     if is_a(value, "pandas", "Series") and value.index.inferred_type == "string":
         value = value.to_dict()
     if isinstance(value, Mapping):
-        found = _columns_named(spec, option, value)
+        found = columns_named(spec, option, value)
         named = zip(found, value.items(), strict=True)
         by_variable = np.zeros(spec.n_columns, bool)
         disputed = by_variable.copy()
@@ -165,7 +170,7 @@ class _Named(NamedTuple):
     is_variable: bool = False
 
 
-def _columns_named(spec: Spec, option: str, names: Iterable[Any]) -> list[_Named]:
+def columns_named(spec: Spec, option: str, names: Iterable[Any]) -> list[_Named]:
     """The columns of each term or column, or failing that of all the terms that use a variable.
 
     Spaces inside a term's calls do not matter.
@@ -222,7 +227,7 @@ def _chosen(spec: Spec, selection: Any) -> Indices:
         else [selection]
     )
     if all(isinstance(item, str) for item in items):
-        named = _columns_named(spec, "exclude", items)
+        named = columns_named(spec, "exclude", items)
         return np.concatenate([np.empty(0, np.intp), *(found.columns for found in named)])
     with suppress(ValueError):  # a ragged list
         values = np.asarray(items)
@@ -263,7 +268,7 @@ def _names_terms(spec: Spec, value: Any) -> bool:
 def _of_named_terms(spec: Spec, names: list[str]) -> Indices:
     """A group for each of these terms, or each that uses these variables, and each other column."""
     grouped = np.zeros(spec.n_columns, bool)
-    for name, (columns, _) in zip(names, _columns_named(spec, "group_terms", names), strict=True):
+    for name, (columns, _) in zip(names, columns_named(spec, "group_terms", names), strict=True):
         terms = spec.term_of[columns]
         if np.isin(spec.term_of, terms).sum() > len(columns):
             term = spec.term_names[terms[0]]

@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from glmpy.cv.stability import selection_frequencies
+from glmpy.cv.stability import Bound, selection_frequencies
 from glmpy.design import Dataset
 from glmpy.errors import GlmpyError, warn
+from glmpy.inference.held_out import note_quantiles
 from glmpy.model.fitted import PredictionType
 from glmpy.model.path import fields_of
+from glmpy.model.quantiles import Candidate, require_numbers
 from glmpy.model.selection import best_above_ridge
-from glmpy.model.tuning import Tuning
+from glmpy.model.tuning import RULES, Tuning
 from glmpy.reports.parts import Parts, spreads_if_known
 from glmpy.results.base import Default, Which
 from glmpy.results.fit import GlmnetFit
 from glmpy.results.held_out import held_out_predictions
 from glmpy.results.methods import Methods
 from glmpy.runtime.arrays import Floats
-from glmpy.runtime.checks import choice, fraction, numbers
+from glmpy.runtime.checks import choice, fraction, number, numbers, probability
 from glmpy.solver.lambdas import is_one
 from glmpy.summary import Summary, of_tuning
 
@@ -99,8 +102,14 @@ class CVGlmnetFit(Tuning, Methods):
         return self.fits[curve.alpha], s, gamma
 
     def without_data(self) -> Self:
-        """The selected model's importances are noted first, unless that would read a stream."""
+        """The selected model's importances and each rule's residuals are noted first, unless that
+        would read a stream.
+        """
         noted = self
+        if self.splits and isinstance(self.fit.data, Dataset):
+            with suppress(GlmpyError):  # the family has no intervals, or the data has changed
+                require_numbers(self.fit.family)
+                note_quantiles(self, [self._candidate(rule, None, None) for rule in RULES])
         if self.spreads is None and isinstance(self.fit.data, Dataset):
             sds = spreads_if_known(Parts.of(self.model_of(self.best)), self._rows)
             noted = self if np.isnan(sds).any() else replace(self, spreads=sds)
@@ -157,10 +166,48 @@ class CVGlmnetFit(Tuning, Methods):
         folds = list(zip(held.rows, self.fold_repeats, links, strict=True))
         return held_out_predictions(fit, held.kept, folds, type, is_one(at))
 
+    def _candidate(self, s: Which, alpha: float | None, gamma: float | None) -> Candidate:
+        fit, at, gamma = self._resolve(s, alpha, gamma)
+        at = number("s", at, "a rule's name or one lambda", lambda x: 0 <= x < np.inf)
+        return Candidate(fit.alpha, at, gamma)
+
+    def predict_interval(
+        self,
+        newdata: Any,
+        level: float = 0.9,
+        s: str | float = "min",
+        *,
+        offset: ArrayLike | None = None,
+        alpha: float | None = None,
+        gamma: float | None = None,
+    ) -> pl.DataFrame:
+        """Where a new row's outcome will fall: a frame of `prediction`, `lower` and `upper`.
+
+        Each end comes from its own tail of the out-of-fold Pearson residuals. They cover `level`
+        of rows like those held out, on average over such rows. The first call for a model fits
+        its folds again. A saved fit holds the residuals' quantiles for "min", "1se" and
+        "sparsest"; if it was streamed, only for the models that were asked for before saving.
+
+        Examples
+        --------
+        >>> import glmpy
+        >>> birds = glmpy.datasets.load_penguins().drop_nulls()
+        >>> bounds = glmpy.cv_glmnet("body_mass_g ~ .", birds).predict_interval(birds, 0.8)
+        >>> round(birds["body_mass_g"].is_between(bounds["lower"], bounds["upper"]).mean(), 1)
+        0.8
+        """
+        level, family = probability("level", level), self.fit.family
+        require_numbers(family)
+        candidate = self._candidate(s, alpha, gamma)
+        mean = self._model(s, alpha, gamma).predict(newdata, "response", offset)
+        note_quantiles(self, [candidate])
+        return self.quantiles[candidate].around(mean, family, level)
+
     def stability(
         self,
         s: str | float = "min",
         *,
+        false_selections: float | None = None,
         subsamples: int = 100,
         seed: int | None = 0,
         alpha: float | None = None,
@@ -170,10 +217,17 @@ class CVGlmnetFit(Tuning, Methods):
         Halves are stratified and keep `groups` whole, as folds do. Ridge selects every term, so
         if it won, the best alpha above 0 is used, with a warning.
 
+        Parameters
+        ----------
+        false_selections : float, optional
+            A bound on how many irrelevant terms are expected to be `stable`. In place of the fit
+            at `s`, each half then gives the first `sqrt(false_selections * terms / 2)` to enter.
+
         Returns
         -------
         polars.DataFrame
             `term`, its `frequency`, and whether it is `selected` on all rows; most frequent first.
+            With `false_selections`, a term is also `stable` if its frequency is at least 0.75.
 
         Examples
         --------
@@ -192,7 +246,11 @@ class CVGlmnetFit(Tuning, Methods):
                 "best above 0.",
                 UserWarning,
             )
-        return selection_frequencies(fit, at, self.penalties, subsamples, seed)
+        bound = None
+        if false_selections is not None:
+            number("false_selections", false_selections, "positive", lambda x: 0 < x < np.inf)
+            bound = Bound(false_selections, self.choose("1se", fit.alpha).lambda_)
+        return selection_frequencies(fit, at, self.penalties, subsamples, seed, bound)
 
     def summary(self) -> Summary:
         """The model, the rows, the selection and its terms; it prints as text or HTML.

@@ -27,6 +27,7 @@ from glmpy.model.coefficients import STATUS_NAMES, Coefficients
 from glmpy.model.hazards import Hazards, last_follow_up
 from glmpy.model.options import SAVED, Functions, Options, PerRow
 from glmpy.model.path import FittedPath
+from glmpy.model.quantiles import PROBABILITIES, Candidate, Quantiles
 from glmpy.model.selection import Curve, select
 from glmpy.model.training import Training, offset_mean
 from glmpy.model.tuning import Tuning
@@ -241,6 +242,11 @@ class _Reader:
             gross=None if record.get("gross") is None else self.floats(record["gross"], folds),
         )
 
+    def quantiles(self, record: Record) -> tuple[Candidate, Quantiles]:
+        candidate = Candidate(*(float(record[key]) for key in ("alpha", "lambda", "gamma")))
+        values = self.floats(record["quantiles"], len(PROBABILITIES))
+        return candidate, Quantiles(values, float(record["rows"]))
+
     def tuning(self, record: Record, fits: list[FittedPath]) -> Tuning:
         curves = tuple(self.curve(curve, len(record["fold_labels"])) for curve in record["curves"])
         if [curve.alpha for curve in curves] != [fit.alpha for fit in fits] or not select(curves):
@@ -254,6 +260,7 @@ class _Reader:
             fold_repeats=list(record["fold_repeats"]),
             failures=list(record["failures"]),
             spreads=record.get("spreads") and self.floats(record["spreads"], *shape),
+            quantiles=dict(map(self.quantiles, record.get("residuals", []))),
         )
 
 

@@ -168,6 +168,10 @@ def _tuning(cv: Tuning) -> dict[str, Any]:
         "fold_repeats": cv.fold_repeats,
         "failures": cv.failures,
         "spreads": cv.spreads,
+        "residuals": [
+            {"alpha": alpha, "lambda": at, "gamma": gamma, "rows": q.rows, "quantiles": q.values}
+            for (alpha, at, gamma), q in sorted(cv.quantiles.items())
+        ],
         "curves": [_curve(curve) for curve in cv.curves],
     }
 

@@ -103,6 +103,11 @@ def test_factors_booleans_splines_and_interactions_have_r_s_columns():
     assert len(infer("y ~ bs(d, df=4) + x0 + x1", frame, "d").terms) == 4
 
 
+def test_a_rare_level_is_not_selected_for_having_small_residuals():
+    found = infer("y ~ .", confounded().with_columns(levels(300, 200)), "d")
+    assert found.controls == ["x0", "x1", "x2"]
+
+
 def test_penalty_factors_keep_a_control_in_or_out():
     found = infer("y ~ .", confounded(), "d", penalty_factor={"x9": 0, "x1": np.inf})
     assert found.controls == ["x0", "x2", "x9"]
@@ -175,6 +180,9 @@ def test_a_term_that_varies_only_between_a_control_s_levels_is_named():
         ("y ~ .", {"cluster": "school"}, "cluster='school'"),
         ("y ~ .", {"level": 95}, "level must be between"),
         ("y ~ . + 0", {}, "needs an intercept"),
+        ("y ~ d + fuse(x0, monotone='increasing')", {}, "cannot hold a fuse"),
+        ("cbind(y, x0) ~ .", {}, "one response"),
+        ("I(0 * y) ~ .", {}, "response is constant"),
         ("y ~ . + I(2 * d)", {"of": ["d", "I(2 * d)"]}, "other columns of interest"),
         ("y ~ . + I(0 * d)", {"of": "I(0 * d)"}, "is constant"),
         ("y ~ . + poly(d, 2):.", {"penalty_factor": -1}, "cannot be negative"),
