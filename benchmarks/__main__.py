@@ -20,7 +20,7 @@ SECTIONS = {
     "path": [*DEFAULT, *LARGE],
     "tuning": [*DEFAULT, *LARGE],
     "interfaces": [*interfaces.jobs(with_peer=False)],
-    "selection": [*GROUPED, *selection.TOOLS],
+    "selection": [*GROUPED, *selection.TOOLS, *selection.EXPORTS],
     "shapes": [*shapes.FAMILIES],
     "streaming": [*streaming.MODELS],
     "sweep": [*entries(), BEMTPL],

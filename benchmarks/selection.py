@@ -7,6 +7,7 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 import glmpy
 
@@ -38,6 +39,12 @@ TOOLS: dict[str, Callable[[Workload, Any], object]] = {
     "calibration": lambda w, cv: cv.calibration(w.frame),
 }
 
+EXPORTS = {
+    "expr_numbers": "y ~ . - g - h",
+    "expr_levels": "y ~ factor(g)",
+    "expr_mixed": "y ~ bs(x0, df=8) + fuse(x1) + h * x2 + I(x3 > 0)",
+}
+
 
 @cache
 def _plain(family: str) -> tuple[Workload, float, Any]:
@@ -53,7 +60,21 @@ def cost(tool: str) -> Iterator[Check]:
         yield Check(f"{tool}, {family} {workload.shape}", ours, plain, "plain tuning")
 
 
+def scoring(name: str, n_rows: int = 1_000_000) -> Iterator[Check]:
+    rng = np.random.default_rng(0)
+    frame = pl.DataFrame(rng.normal(size=(n_rows, 20)), [f"x{j}" for j in range(20)]).with_columns(
+        g=pl.Series(rng.integers(5000, size=n_rows)).cast(pl.String),
+        h=rng.choice(list("abcde"), n_rows),
+        y=rng.random(n_rows) < 0.3,
+    )
+    fit = glmpy.glmnet(EXPORTS[name], frame[:100_000], family="binomial", alpha=0, lambdas=[0.1])
+    theirs = seconds(partial(fit.predict, frame, 0.1))
+    ours = seconds(lambda: frame.select(fit.to_expr(0.1)))
+    yield Check(f"{name}, {n_rows:,} rows", ours, theirs, "predict", "at most 2x", 2 * theirs)
+
+
 def run(report: Report, peers: Peers) -> None:
     races = {name: partial(path.race, name, peers, alphas=[1.0]) for name in GROUPED}
     report.races("Group lasso path", peers.among("adelie"), races, mean_target=2)
     report.checks("Model selection", {tool: partial(cost, tool) for tool in TOOLS})
+    report.checks("to_expr", {name: partial(scoring, name) for name in EXPORTS})

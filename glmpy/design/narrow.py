@@ -23,8 +23,7 @@ def narrowed(spec: Spec, used: Indices) -> tuple[Spec, Indices]:
         if isinstance(piece, Run):
             whole, piece = piece, Run([piece.names[j] for j in places])
             if spec.impute:
-                means = spec.state[f"means from {whole.names[0]}"]
-                state[f"means from {piece.names[0]}"] = [means[j] for j in places]
+                state[piece.means_key] = [spec.state[whole.means_key][j] for j in places]
         else:
             own[:] = True
         pieces.append(piece)

@@ -38,6 +38,11 @@ class Run:
     def width(self) -> int:
         return len(self.names)
 
+    @property
+    def means_key(self) -> str:
+        """Where a fit's state holds the values that fill the gaps."""
+        return f"means from {self.names[0]}"
+
     def columns(self) -> Sequence[str]:
         return self.names
 
@@ -48,7 +53,7 @@ class Run:
         blocks = scope.table.blocks(self.names)
         if not scope.impute:
             return blocks
-        key = f"means from {self.names[0]}"
+        key = self.means_key
         if key not in scope.state:
             weights = scope.training_weights(self.names[0])
             scope.state[key] = np.concatenate([observed_mean(b, weights) for b in blocks]).tolist()

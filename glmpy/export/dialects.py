@@ -63,6 +63,7 @@ _DUCKDB = {
     "quotient": "({0} // {1})",
     "parse": "TRY_CAST({0} AS double)",
     "infinity": "CAST('inf' AS double)",
+    "lookup": "coalesce([{2}][list_position([{1}], {0})], {3})",  # CASE copies {0} to each branch
     # A subquery would be run as a join, which may reorder the rows.
     "binding": "'{0}': {1}",
     "bound": "link['{0}']",

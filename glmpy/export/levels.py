@@ -148,6 +148,7 @@ def _written(translation: Translator, node: Node, pieces: set[str]) -> Expr:
     """The label of a number, a Boolean or a date, if it is among `pieces`."""
     inputs, name = translation.inputs, node.value if node.kind == "column" else ""
     values = {piece: value_of(piece) for piece in sorted(pieces)}
+    known: dict[str, Any]
     if inputs.kind(name) == "dates":
         # A midnight's label begins with its day's, and sorts after it, so it takes its place.
         known = {piece: piece for piece, value in values.items() if isinstance(value, datetime)}

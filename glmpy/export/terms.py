@@ -109,7 +109,7 @@ def _run(run: Run, translation: Translation, beta: Floats) -> Callable[[Floats],
     inputs = translation.inputs
     columns = {j: inputs.number(run.names[j]) for j in np.flatnonzero(beta.any(axis=1)).tolist()}
     if translation.impute:
-        means = inputs.spec.state[f"means from {run.names[0]}"]
+        means = inputs.spec.state[run.means_key]
         columns = {j: filled(x, means[j]) for j, x in columns.items()}
     return lambda coefficients: (x * coefficients[j] for j, x in columns.items())
 
@@ -151,7 +151,8 @@ def _products(axes: list[Basis | Coded], widths: list[int], beta: Floats) -> Ite
         if first is None:
             weight = _lookup(list(coded.values()), places[entries][:, list(coded)], values[entries])
         else:
-            weight = first.combined(np.bincount(places[entries, 0], values[entries], first.width))
+            sums = np.bincount(places[entries, 0], values[entries], first.width)
+            weight = first.combined(sums.astype(float))
         others = (basis.column(j) for basis, j in zip(bases.values(), columns, strict=True))
         yield chain("*", [weight, *others])
 

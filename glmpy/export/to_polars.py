@@ -27,7 +27,7 @@ def _case(*parts: pl.Expr) -> pl.Expr:
     result: Any = pl
     for test, value in zip(parts[::2], parts[1::2], strict=False):
         result = result.when(test).then(value)
-    return result.otherwise(parts[-1])  # type: ignore[no-any-return]
+    return result.otherwise(parts[-1])
 
 
 def _any(x: pl.Expr) -> pl.Expr:
@@ -51,7 +51,7 @@ _SPELLINGS: dict[str, Callable[..., pl.Expr]] = {
     **{"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge},
     **{"==": operator.eq, "!=": operator.ne, "same": pl.Expr.eq_missing},
     **{"and": _folded(operator.and_), "or": _folded(operator.or_), "not": operator.invert},
-    **dict.fromkeys(("named", "nonzero", "moment"), lambda x: x),
+    **dict.fromkeys(("named", "nonzero"), lambda x: x),
     **dict.fromkeys(("number", "Boolean"), lambda x: x.cast(pl.Float64)),
     **{"is null": pl.Expr.is_null, "case": _case, "join": _folded(operator.add), "any": _any},
     **{"least": pl.min_horizontal, "greatest": pl.max_horizontal},
@@ -63,6 +63,7 @@ _SPELLINGS: dict[str, Callable[..., pl.Expr]] = {
     "dates": lambda x: x.dt.epoch("us").cast(pl.Float64),
     "durations": lambda x: x.dt.total_microseconds().cast(pl.Float64),
     "times of day": lambda x: (x.to_physical() // 1000).cast(pl.Float64),
+    "moment": lambda x: x.cast(pl.Datetime),
     "year": lambda x: x.dt.year().cast(pl.Float64),
     "month": lambda x: x.dt.month().cast(pl.Float64),
     "hour": lambda x: x.dt.hour().cast(pl.Float64),
@@ -106,7 +107,7 @@ def _spelled(node: Expr, args: list[pl.Expr]) -> pl.Expr:
             is_pattern = node.value == "*" or node.value.startswith("^")
             return cs.by_name(node.value).as_expr() if is_pattern else pl.col(node.value)
         case "in zone":
-            return args[0].dt.convert_time_zone(node.args[1].value)
+            return args[0].cast(pl.Datetime(time_zone=node.args[1].value))
         case "start":
             return args[0].str.head(node.value)
         case "switch":

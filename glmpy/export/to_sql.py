@@ -15,6 +15,7 @@ from glmpy.frames.text import listed
 
 _INFIX = {op: op for op in ("+", "-", "*", "/", "<", "<=", ">", ">=")}
 _INFIX |= {"==": "=", "!=": "<>", "and": "AND", "or": "OR", "join": "||"}
+_LONG_KEY = 200  # characters; a longer one is not worth repeating for each of its values
 
 
 def to_sql(tree: Expr, dialect: Dialect, others: Iterable[str]) -> str:
@@ -100,11 +101,14 @@ class _Writer:
 
     def _switch(self, key: str, values: Mapping[Any, str], otherwise: str) -> str:
         """Levels that share a value, as fused ones do, are listed together."""
+        if len(key) > _LONG_KEY and values and "lookup" in self.dialect.spellings:
+            lists = ", ".join(map(self.literal, values)), ", ".join(values.values())
+            return self.dialect.spellings["lookup"].format(key, *lists, otherwise)
         sharing = defaultdict(list)
         for level, value in values.items():
             sharing[value].append(self.literal(level))
-        if len(sharing) in (0, len(values)):
-            return _case(key, ((only, value) for value, (only,) in sharing.items()), otherwise)
+        if len(sharing) == len(values) or len(key) > _LONG_KEY:
+            return _case(key, ((self.literal(k), value) for k, value in values.items()), otherwise)
         tests = ((f"{key} IN ({', '.join(own)})", value) for value, own in sharing.items())
         return _case("", tests, otherwise)
 

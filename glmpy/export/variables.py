@@ -194,6 +194,8 @@ class Translation:
             args = self._with_dates(node)
         if node.calls("==", "!=", "%in%") and any(map(self.is_text, args)):
             return [self._same_text(name, *args)]
+        if node.calls("==", "!=") and all(map(self._is_untyped, args)):
+            return [self._same_untyped(name, *args)]
         if name == "%in%":
             rough = self._among(*args)
         elif name in FUNCTIONS:
@@ -253,6 +255,17 @@ class Translation:
         same = indicator(call("same", self.text(left), self.text(right)))
         decided = [self.decided(side) for side in (left, right) if side.bare().calls(*_CHOICES)]
         return chain("*", [same if op == "==" else 1.0 - same, *decided])
+
+    def _is_untyped(self, node: Node) -> bool:
+        """Whether this is a column that a file of format 1 does not show to be numbers."""
+        unknown = node.kind == "column" and self.inputs.kind(node.value) == "unknown"
+        return unknown and f"mean of {node.value}" not in self.inputs.spec.state
+
+    def _same_untyped(self, op: str, left: Node, right: Node) -> Expr:
+        for side in (left, right):
+            self.text(side)  # for its gaps
+        same = call("same", Expr("column", value=left.value), Expr("column", value=right.value))
+        return indicator(same if op == "==" else call("not", same))
 
     def _in_integers(self, node: Node, args: tuple[Node, ...]) -> Expr | None:
         """A remainder or a comparison of whole numbers that may be too long for float64."""

@@ -146,7 +146,7 @@ def as_numeric(scope: Context, node: Node) -> pl.Series | None:
         strays = (codes < 0) & ~gaps_in(series)
         scope.report(strays, node, "has a level that the fit never saw")
         return pl.Series(np.where(codes < 0, np.nan, codes + 1))
-    if type(series.dtype) not in TEXT:
+    if type(series.dtype) not in TEXT and not (series.dtype == pl.Null and key in scope.state):
         return None
     numbers = series.cast(pl.String).str.strip_chars().cast(pl.Float64, strict=False)
     scope.report(gaps_in(numbers) & ~gaps_in(series), node, "is not a number", "Clean the text")

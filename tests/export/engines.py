@@ -8,6 +8,7 @@ import warnings
 from contextlib import closing
 from decimal import Decimal
 
+import duckdb
 import numpy as np
 import polars as pl
 import pytest
@@ -31,9 +32,7 @@ def quoted(name):
 
 
 def in_duckdb(frame, sql):
-    import duckdb
-
-    with duckdb.connect(config={"threads": 1}) as database:
+    with duckdb.cursor() as database:
         database.execute("SET TimeZone = 'America/Denver'")  # which must not matter
         database.register("t", frame.to_arrow())
         return database.execute(f"SELECT {sql} FROM t").fetchall()

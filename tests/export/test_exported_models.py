@@ -113,6 +113,14 @@ def test_files_of_format_1(engine, monkeypatch):
         assert_agrees(engine, fit, new.with_columns(gaps=other, small=other), 0.1)
 
 
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("name", ["splines", "cox", "relaxed", "tuned"])
+def test_each_kind_of_fit_in_format_1(name, engine):
+    fit = glmpy.load(SAVED / f"{name}.glmpy")
+    load = glmpy.datasets.load_breast_cancer if name == "cox" else glmpy.datasets.load_penguins
+    assert_agrees(engine, fit, load()[:12], "min" if name == "tuned" else fit.lambdas[-1])
+
+
 AWKWARD = [
     *(
         "it's",

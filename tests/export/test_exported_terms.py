@@ -1,6 +1,7 @@
 """Every term of the formula language, exported, against `predict` on awkward rows."""
 
 import datetime as dt
+from dataclasses import replace
 from decimal import Decimal
 from functools import cache
 
@@ -57,9 +58,13 @@ def rows(new):
     return frame
 
 
+@cache
+def fitted(terms, na_action):
+    return glmpy.glmnet(f"y ~ {terms}", rows(False), alpha=0, lambdas=[LAMBDA], na_action=na_action)
+
+
 def check(engine, terms, na_action):
-    options = {"alpha": 0, "lambdas": [LAMBDA], "na_action": na_action}
-    assert_agrees(engine, glmpy.glmnet(f"y ~ {terms}", rows(False), **options), rows(True), LAMBDA)
+    assert_agrees(engine, fitted(terms, na_action), rows(True), LAMBDA)
 
 
 TERMS = [
@@ -112,6 +117,21 @@ def test_durations_and_zones_are_refused_only_by_sqlite(terms, engine):
         return check(engine, terms, "drop")
     with pytest.raises(glmpy.GlmpyError, match=r"SQLite has no .* the column '(wait|zoned)'"):
         check(engine, terms, "drop")
+
+
+@pytest.mark.parametrize("name", ["x", "g", "day", "key", "at", "zoned", "b", "s"])
+def test_a_column_of_nothing_but_nulls_has_no_type(name):
+    terms = "x + g + day + I(key %% 2) + hour(at) + month(zoned) + b + as.numeric(s)"
+    new = rows(True).with_columns(pl.lit(None).alias(name))
+    assert_agrees("polars", fitted(terms, "impute"), new, LAMBDA)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_columns_of_unknown_types_are_compared_as_they_are(engine):
+    fit = fitted("I(g == h) + I(i != z)", "drop")
+    outcome = replace(fit.spec.outcome, literal=True)
+    as_in_format_1 = replace(fit.spec, kinds=None, storage=None, outcome=outcome)
+    assert_agrees(engine, replace(fit, spec=as_in_format_1), rows(True), LAMBDA)
 
 
 def test_only_functions_of_bits_have_no_export():
