@@ -37,9 +37,7 @@ class Basis:
 
 
 def _dot(columns: Sequence[Expr], weights: Floats) -> Expr:
-    used = (
-        np.flatnonzero(weights).tolist() if weights.any() else [0]
-    )  # a gap must show, even times 0
+    used = np.flatnonzero(weights).tolist() or [0]  # a gap must show, even times 0
     return chain("+", (columns[k] if weights[k] == 1 else columns[k] * weights[k] for k in used))
 
 

@@ -123,9 +123,8 @@ def normal(z: Expr) -> Expr:
         lambda t: erfcx((1 / t - _TAIL_SCALE) / math.sqrt(2)) / 2, _TAIL_DEGREE, ends
     ).convert(ends, Polynomial)
     shift, stretch = series.mapparms()
-    tail = horner(stretch / (abs(z) + _TAIL_SCALE) + shift, series.coef.astype(float)) * exp(
-        z * z * -0.5
-    )
+    t = stretch / (abs(z) + _TAIL_SCALE) + shift
+    tail = horner(t, series.coef.astype(float)) * exp(z * z * -0.5)
     tail = case((abs(z) < _FARTHEST, tail), otherwise=0.0)
     return case((z < 0.0, tail), (is_defined(z), 1.0 - tail))
 
