@@ -12,6 +12,7 @@ import numpy as np
 
 from glmpy.cv.extension import extent
 from glmpy.cv.folds import Folds
+from glmpy.cv.gross import gross_losses
 from glmpy.cv.scoring import Scored, Scorer
 from glmpy.cv.stopping import steps_to_stop, stopping_length
 from glmpy.errors import GlmpyError
@@ -45,8 +46,10 @@ class _Track:
 
     attempt: Attempt
 
-    def __init__(self, course: Course, solver: Solver, folds: Folds, search: Search) -> None:
-        self.course, self.folds, self.search = course, folds, search
+    def __init__(
+        self, course: Course, solver: Solver, folds: Folds, search: Search, gross: Floats | None
+    ) -> None:
+        self.course, self.folds, self.search, self.gross = course, folds, search, gross
         self.scores: list[list[Scored]] = []  # [stretch of the grid][fold]
         self.scored = 0  # lambdas
         problem, self.stride = solver.problem, solver.stride(course.alpha)
@@ -110,9 +113,8 @@ class _Track:
             statuses[..., :good] = np.where(statuses[..., :good], statuses[..., :good], failed)
             losses[statuses > 0] = np.nan
         sign = -1 if self.search.measure.ranks else 1
-        return Curve(
-            fit.alpha, lambdas, gammas, losses, statuses, weights, self.folds.overlap, sign
-        )
+        folds = weights, self.folds.overlap
+        return Curve(fit.alpha, lambdas, gammas, losses, statuses, *folds, sign, self.gross)
 
     def _joined(self, name: str) -> np.ndarray:
         stretches = [[getattr(scored, name) for scored in stretch] for stretch in self.scores]
@@ -167,7 +169,8 @@ def tune(problem: Problem, folds: Folds, search: Search, workers: Workers) -> Tu
     # A family's shape, learnt from all rows, scores every fold.
     problem = replace(problem, family=solver.all_rows().problem.family)
     scorer = Scorer(problem, courses[0].training, search.measure, search.gammas, search.keep)
-    tracks = [_Track(course, solver, folds, search) for course in courses]
+    gross = gross_losses(solver.all_rows(), search.measure, folds.splits)
+    tracks = [_Track(course, solver, folds, search, gross) for course in courses]
     curves: dict[_Track, Curve] = {}
     while live := [track for track in tracks if track not in curves]:
         within = [track for track in live if not track.course.complete]
@@ -189,7 +192,8 @@ def tune(problem: Problem, folds: Folds, search: Search, workers: Workers) -> Tu
 def _can_overfit(problem: Problem) -> bool:
     """Whether stopping is likely enough to be watched for, and not only applied at the end.
 
-    All p coefficients add about p / 2n to the held-out loss, and `cvsd` is seldom far under 1 / sqrt(n).
+    All p coefficients add about p / 2n to the held-out loss, and `cvsd` is seldom far under
+    1 / sqrt(n).
     """
     data = problem.dataset
     return (4 * data.spec.n_columns * problem.outputs) ** 2 > len(data.weights)
