@@ -16,7 +16,7 @@ from glmpy.errors import GlmpyError
 from glmpy.frames.labels import label
 from glmpy.frames.tables import Numbered
 from glmpy.frames.text import listed, quote
-from glmpy.runtime.arrays import Codes
+from glmpy.runtime.arrays import Codes, Mask
 
 _LIKE_A_TERM = re.compile(r"[\[({:`]")
 
@@ -54,24 +54,36 @@ class Columns:
         return np.repeat(np.arange(len(counts)), counts)
 
     @property
-    def full_factors(self) -> list[range]:
-        """The columns of each main-effect factor that is coded with all its levels."""
-        stops = itertools.accumulate(piece.width for piece in self.pieces)
-        return [
-            range(stop - piece.width, stop)
-            for piece, stop in zip(self.pieces, stops, strict=True)
-            if isinstance(piece, Term) and piece.is_full_factor
-        ]
-
-    @cached_property
-    def fused(self) -> list[tuple[slice, Term]]:
-        """The columns of each term that holds a fuse()."""
+    def _terms(self) -> list[tuple[slice, Term]]:
         stops = itertools.accumulate(piece.width for piece in self.pieces)
         return [
             (slice(stop - piece.width, stop), piece)
             for piece, stop in zip(self.pieces, stops, strict=True)
-            if isinstance(piece, Term) and piece.steps
+            if isinstance(piece, Term)
         ]
+
+    @property
+    def full_factors(self) -> list[range]:
+        """The columns of each main-effect factor that is coded with all its levels."""
+        return [range(own.start, own.stop) for own, term in self._terms if term.is_full_factor]
+
+    @cached_property
+    def fused(self) -> list[tuple[slice, Term]]:
+        """The columns of each term that holds a fuse()."""
+        return [(own, term) for own, term in self._terms if term.steps]
+
+    @cached_property
+    def pooled(self) -> list[tuple[slice, Term]]:
+        """The columns of each call of pool()."""
+        return [(own, term) for own, term in self._terms if term.is_pooled]
+
+    @cached_property
+    def is_pooled(self) -> Mask:
+        """For each column."""
+        mask = np.zeros(self.n_columns, bool)
+        for own, _ in self.pooled:
+            mask[own] = True
+        return mask
 
     @cached_property
     def predictors(self) -> list[str]:

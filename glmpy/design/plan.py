@@ -15,6 +15,7 @@ from glmpy.errors import GlmpyError, warn
 from glmpy.formula.algebra import expand
 from glmpy.formula.binding import Binder
 from glmpy.formula.functions import Functions
+from glmpy.formula.grouping import is_pooled
 from glmpy.formula.syntax import Formula, Item, Node, parse
 from glmpy.frames.convert import TEXT, column_names
 from glmpy.frames.tables import FrameTable, MatrixTable, Numbered
@@ -104,12 +105,18 @@ def _plan_frame(
     table = FrameTable.of(data, wanted, columns_of(roles.response))
     if binder.top is not None:
         table.columns = binder.names  # listing 100,000 names a second time would show
-    dot = _dot(table, reserved, operands, summands) if wanted is None else []
+    pooled = {n.args[0].value for n in operands if is_pooled(n) and n.args[0].kind == "column"}
+    dot = _dot(table, reserved | pooled, operands, summands) if wanted is None else []
 
     terms = _expanded(summands, dot, table.n_rows, reading.memory_limit)
     for node in operands:
         if roles.form == "plain" and node in roles.response and (node,) in terms:
             raise binder.error(node, f"{node.text} is the response, so it cannot be a predictor.")
+    for node in filter(is_pooled, operands):
+        if any(not isinstance(term, Run) and len(term) > 1 and node in term for term in terms):
+            raise binder.error(
+                node, f"{node.text} cannot stand in an interaction. For cells, write pool(a, b)."
+            )
     if roles.form == "Surv":
         _warn_of_leaks(roles, terms)
 

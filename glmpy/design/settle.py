@@ -16,6 +16,7 @@ from glmpy.design.learn import Crossings, Seen, checked_levels
 from glmpy.design.plan import BoundFormula, Product
 from glmpy.design.terms import Factor, Numbers, Piece, Run, Steps, Term, Variable
 from glmpy.errors import GlmpyError
+from glmpy.formula.grouping import is_pooled
 from glmpy.formula.syntax import Node
 from glmpy.frames.factors import ORDERED, Distinct
 from glmpy.frames.labels import value_of
@@ -78,7 +79,7 @@ def settle(
         if variable.width < len(variable.levels):
             return variable if spanned(margin) else replace(variable, base=None, contrasts=None)
         # The penalty then favours neither of the two, so the second column would only repeat.
-        halved = baseline and not margin and variable.width == 2
+        halved = baseline and not margin and variable.width == 2 and not variable.is_pooled
         return replace(variable, base=0) if halved else variable
 
     def has_margin(term: Product) -> bool:
@@ -103,7 +104,7 @@ def settle(
                 in_runs.update(term.names if interacts else ())
             else:
                 pieces.append(_checked(settled(term)))
-                before.append(frozenset(term))
+                before += [] if is_pooled(term[0]) else [frozenset(term)]
     return tuple(pieces)
 
 
@@ -187,6 +188,8 @@ def _factor(node: Node, seen: Distinct, plan: BoundFormula, n_rows: int) -> Fact
     levels = checked_levels(node, seen, plan, n_rows)
     factor = Factor(node, levels, weights=tuple(seen.weights[level] for level in levels.values))
     contrast = dict(node.keywords).get("contrasts") if node.calls("factor") else None
+    if factor.is_pooled and np.count_nonzero(factor.weights or ()) < 2:
+        raise GlmpyError(f"{node.text} has only one level, and pooling needs two. Leave it out.")
     if contrast is None:
         return factor
     kind, _, *counts = contrast.value

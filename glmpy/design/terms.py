@@ -16,7 +16,7 @@ from glmpy.design.crossing import Crossing
 from glmpy.errors import GlmpyError
 from glmpy.formula.breaks import breaks_of, exactly
 from glmpy.formula.evaluate import Scope
-from glmpy.formula.grouping import SIGNS, written
+from glmpy.formula.grouping import SIGNS, is_pooled, written
 from glmpy.formula.syntax import Node
 from glmpy.frames.convert import unnamed
 from glmpy.frames.factors import MISSING, UNSEEN, Distinct, Levels, cell_numbers
@@ -119,6 +119,10 @@ class Factor:
         return self.width if self.contrasts else 1
 
     @cached_property
+    def is_pooled(self) -> bool:
+        return is_pooled(self.node)
+
+    @cached_property
     def _coding(self) -> tuple[Floats, list[str]]:
         if not self.missing_apart:
             return self.levels.coding(str(self.contrasts), self.node.text)
@@ -137,7 +141,12 @@ class Factor:
 
     @cached_property
     def average(self) -> Floats:
-        """The weighted mean of the levels' columns, which is how an unseen level is coded."""
+        """The weighted mean of the levels' columns, which is how an unseen level is coded.
+
+        Pooled effects are drawn from a distribution whose mean is 0.
+        """
+        if self.is_pooled:
+            return np.zeros(self.width)
         weights = np.array(self.weights or [1.0] * len(self.levels))
         return np.asarray(weights / weights.sum() @ self.coding)
 
@@ -193,7 +202,9 @@ class Factor:
                 codes[missing] = UNSEEN
             elif missing.any():
                 scope.flag(missing)
-            if (unseen := codes == UNSEEN).any():
+            if self.is_pooled:
+                codes[codes == UNSEEN] = MISSING  # which has no column
+            elif (unseen := codes == UNSEEN).any():
                 strays = Distinct.of(unnamed(series).filter(unseen)).values
                 scope.unseen[self.node.text] = [int(unseen.sum()), strays]
         return codes
@@ -357,7 +368,18 @@ class Term:
     @property
     def is_full_factor(self) -> bool:
         first, *others = self.variables
-        return not others and isinstance(first, Factor) and first.width == len(first.levels)
+        if others or not isinstance(first, Factor) or first.is_pooled:
+            return False
+        return first.width == len(first.levels)
+
+    @property
+    def is_pooled(self) -> bool:
+        return is_pooled(self.variables[0].node)
+
+    @property
+    def given_sd(self) -> float | None:
+        """Of a pooled term, unless it is to be learnt."""
+        return dict(self.variables[0].node.keywords)["sd"].value
 
     @property
     def steps(self) -> list[Steps]:

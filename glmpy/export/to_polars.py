@@ -71,7 +71,7 @@ _SPELLINGS: dict[str, Callable[..., pl.Expr]] = {
 }
 
 
-def to_polars(tree: Expr, name: str) -> pl.Expr:
+def to_polars(tree: Expr, name: str, note: str = "") -> pl.Expr:
     """Polars computes a repeated expression again, so those become the fields of a struct."""
     nodes = walk(tree)
     uses = Counter(arg for node in nodes for arg in node.args)
@@ -94,7 +94,7 @@ def to_polars(tree: Expr, name: str) -> pl.Expr:
         result = fields.struct.with_fields(result.alias("result")).struct.field("result")
     if not any(node.op == "column" for node in nodes):
         result = pl.repeat(result, pl.len())
-    return result.alias(name)
+    return (result.alias(note) if note else result).alias(name)
 
 
 def _spelled(node: Expr, args: list[pl.Expr]) -> pl.Expr:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -13,17 +14,19 @@ from glmpy.export.functions import normal
 from glmpy.export.tree import OTHER, Cells, Expr, Key, walk
 from glmpy.frames.text import listed
 
+_UNSAFE = re.compile(r"[^\w ().,=+-]")  # in a comment, which no column's name may end
 _INFIX = {op: op for op in ("+", "-", "*", "/", "<", "<=", ">", ">=")}
 _INFIX |= {"==": "=", "!=": "<>", "and": "AND", "or": "OR", "join": "||"}
 _LONG_KEY = 200  # characters; a longer one is not worth repeating for each of its values
 
 
-def to_sql(tree: Expr, dialect: Dialect, others: Iterable[str]) -> str:
+def to_sql(tree: Expr, dialect: Dialect, others: Iterable[str], note: str = "") -> str:
     """`others` are the names that may stand beside the tree's columns in a table."""
     _check_names({node.value for node in walk(tree) if node.op == "column"}, others, dialect)
     writer = _Writer(dialect)
     body = writer.written(tree)
-    return dialect.spellings["let"].format(body, ", ".join(writer.bindings))
+    comment = f"/* {_UNSAFE.sub('_', note)} */ " if note else ""
+    return comment + dialect.spellings["let"].format(body, ", ".join(writer.bindings))
 
 
 def _check_names(used: set[str], others: Iterable[str], dialect: Dialect) -> None:

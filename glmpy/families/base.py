@@ -59,6 +59,11 @@ class BaseFamily(ABC):
         return list(getattr(cls, "__dataclass_fields__", ()))
 
     @property
+    def has_dispersion(self) -> bool:
+        """Whether the variance has a factor that is learnt from the data, rather than 1."""
+        return not self.discrete
+
+    @property
     def label(self) -> str:
         """The family's name in summaries."""
         return type(self).__name__

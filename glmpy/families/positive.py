@@ -183,6 +183,7 @@ class Poisson(PowerLink):
 
     link: Link = "log"
     power = 1.0
+    has_dispersion = False
 
 
 @dataclass(frozen=True)
@@ -285,6 +286,7 @@ class NegativeBinomial(ShapedPowerLink):
     link: Link = "log"
     shape_name = "theta"
     power = 1.0  # as mu tends to 0, which settles the support
+    has_dispersion = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

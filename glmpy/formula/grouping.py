@@ -29,6 +29,11 @@ _MARGIN = 1e-3  # of the range; R widens equal bins by this much, to take in bot
 _MOST_DIGITS = 17  # these tell any two floats apart
 
 
+def is_pooled(node: Node) -> bool:
+    """Whether a bound variable is a call of pool()."""
+    return node.calls("factor") and "sd" in dict(node.keywords)
+
+
 def from_codes(codes: Codes, labels: Sequence[str]) -> pl.Series:
     """A factor with its levels in order. A negative code is missing."""
     levels = pl.Series([*labels, None], dtype=pl.Enum(list(dict.fromkeys(labels))))

@@ -109,6 +109,10 @@ class Coefficients:
         several = self.beta.shape[2] > 1
         return np.asarray(self.beta.any(axis=2) if several else self.beta[:, :, 0] != 0)
 
+    def df(self, is_pooled: NDArray[np.bool_]) -> Indices:
+        """How many columns each fit uses, pooled levels aside."""
+        return self.used[~is_pooled[self.columns]].sum(axis=0)
+
     def on(self, columns: Indices) -> Floats:
         """`beta` over a superset of the columns."""
         if len(columns) == len(self.columns):

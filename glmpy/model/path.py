@@ -125,7 +125,7 @@ class FittedPath(Record):
 
     @property
     def df(self) -> Indices:
-        return self.path.used.sum(axis=0)
+        return self.path.df(self.spec.is_pooled)
 
     @property
     def kkt(self) -> Floats:
@@ -144,6 +144,11 @@ class FittedPath(Record):
     def penalty_factor(self) -> Floats:
         """Each feature's factor as it was used: rescaled or adaptive, and `inf` if excluded."""
         return self.penalties.factors.copy()
+
+    @property
+    def pooled_sd(self) -> dict[str, float]:
+        """The standard deviation of each pooled term's effects, as learnt or given."""
+        return {} if self.penalties.pooling is None else dict(self.penalties.pooling.sd)
 
     @property
     def beta(self) -> Floats:

@@ -111,6 +111,11 @@ class Tuning(Record):
         return self.fits[self.alpha]
 
     @property
+    def pooled_sd(self) -> dict[str, float]:
+        """As learnt from all rows."""
+        return self.fit.pooled_sd
+
+    @property
     def nobs(self) -> int:
         return self.fit.nobs
 

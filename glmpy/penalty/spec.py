@@ -35,6 +35,21 @@ class PenaltyOptions:
     adaptive: bool = option(False, flag)
 
 
+@dataclass(frozen=True)
+class Pooling:
+    """A pooled term's effects u have the penalty dispersion |u|^2 / (2 W sd^2)."""
+
+    sd: dict[str, float]  # by term, in the formula's order
+    dispersion: float
+
+    def variances(self, spec: Spec) -> Floats:
+        """Each column's sd^2 / dispersion; infinite if it is not pooled."""
+        variances = np.full(spec.n_columns, np.inf)
+        for (own, _), sd in zip(spec.pooled, self.sd.values(), strict=True):
+            variances[own] = sd * sd / self.dispersion
+        return variances
+
+
 @dataclass(frozen=True, eq=False)
 class PenaltySpec:
     """`factors` are as the solver uses them, and `inf` excludes a column.
@@ -49,10 +64,13 @@ class PenaltySpec:
     exclude: Callable[..., Any] | None = None
     adaptive: bool = False
     learnt: bool = False  # whether `factors` came from one training set in that way
+    pooling: Pooling | None = None  # once it is learnt; pooled levels have the factor 0
 
     @classmethod
     def of(cls, spec: Spec, options: PenaltyOptions) -> Self:
         factors = given_factors(spec, options.penalty_factor)
+        _check_pooled_factors(spec, options.penalty_factor)
+        factors[spec.is_pooled & (factors < np.inf)] = 0
         lower, upper = _limits(spec, options)
         rule = options.exclude if callable(options.exclude) else None
         if rule is None:
@@ -119,8 +137,19 @@ def _without(spec: Spec, factors: Floats, excluded: Any) -> Floats:
     if excluded is not None:
         factors = factors.copy()
         factors[_chosen(spec, excluded)] = np.inf
-    total = np.where(np.isinf(factors), 1, factors).sum()
-    return factors * (len(factors) / total) if total > 0 else factors
+    counted = np.where(np.isinf(factors), 1, factors)[~spec.is_pooled]
+    return factors * (len(counted) / counted.sum()) if counted.any() else factors
+
+
+def _check_pooled_factors(spec: Spec, factors: PerColumn) -> None:
+    if not (spec.pooled and isinstance(factors, Mapping)):
+        return
+    for name, found in zip(factors, columns_named(spec, "penalty_factor", factors), strict=True):
+        if spec.is_pooled[found.columns].all() and not np.isinf(factors[name]).all():
+            raise GlmpyError(
+                f"penalty_factor names {name!r}, whose levels are pooled, so that their sd sets "
+                "their penalty. Give that, as in pool(g, sd=0.5)."
+            )
 
 
 def _per_column(spec: Spec, option: str, value: Any, default: float) -> Floats:
@@ -256,6 +285,9 @@ def _groups(spec: Spec, group_terms: Any) -> Indices | None:
                 f"label for each of the {spec.n_columns} columns; got {group_terms!r}"
             )
         groups = label_codes(labels.to_numpy())[1]
+    if groups is not None and spec.pooled:  # each pooled level stands alone
+        apart = np.where(spec.is_pooled, len(groups) + np.arange(len(groups)), groups)
+        groups = label_codes(apart)[1]
     return None if groups is None or groups.max(initial=-1) + 1 == len(groups) else groups
 
 

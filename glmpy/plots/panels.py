@@ -67,7 +67,7 @@ def _panel(ax: Axes, rows: pl.DataFrame, table: EffectTable) -> None:
     term, sizes = rows["term"][0], rows["ratio"]
     as_ratio = table.ratio_name and sizes.is_between(1 / _MOST_RATIO, _MOST_RATIO).all()
     y = rows["ratio" if as_ratio else "effect"].to_numpy()
-    ax.set_title(canvas.wrapped(term, _TITLE), fontsize=SMALL + 1, **PLAIN)
+    ax.set_title(canvas.wrapped(table.title(term), _TITLE), fontsize=SMALL + 1, **PLAIN)
     ax.set_ylabel(str(table.ratio_name) if as_ratio else "Effect", fontsize=SMALL)
     ax.tick_params(labelsize=SMALL - 0.5)
     ax.axhline(1 if as_ratio else 0, color=GREY, lw=0.6, zorder=1)

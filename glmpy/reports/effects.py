@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -38,6 +38,10 @@ class EffectTable:
     ratio_name: str | None
     across: dict[str, str]
     stepped: frozenset[str]
+    pooled_sd: dict[str, float] = field(default_factory=dict)
+
+    def title(self, term: str) -> str:
+        return f"{term}, sd {self.pooled_sd[term]:.4g}" if term in self.pooled_sd else term
 
     def sizes(self) -> dict[str, float]:
         """About each term's importance, over all outputs."""

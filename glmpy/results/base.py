@@ -37,6 +37,10 @@ class Fit(ABC):
     ) -> tuple[FittedPath, Any, float]:
         """The path, the lambdas and the blend that are meant."""
 
+    @property
+    @abstractmethod
+    def pooled_sd(self) -> dict[str, float]: ...
+
     def _model(self, s: Which, alpha: float | None, gamma: float | None) -> FittedModel:
         return model_at(*self._resolve(s, alpha, gamma))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from glmpy.model.fitted import PredictionType
@@ -51,9 +52,10 @@ class Exports(Fit):
         from glmpy.export.to_polars import to_polars
 
         trees = expressions(self._one_model("to_expr", s, alpha, gamma), type, offset)
+        note = _note(self.pooled_sd)
         if isinstance(trees, dict):
-            return {output: to_polars(tree, str(output)) for output, tree in trees.items()}
-        return to_polars(trees, "prediction")
+            return {output: to_polars(tree, str(output), note) for output, tree in trees.items()}
+        return to_polars(trees, "prediction", note)
 
     def to_sql(
         self,
@@ -86,6 +88,14 @@ class Exports(Fit):
         model = self._one_model("to_sql", s, alpha, gamma)
         trees = expressions(model, type, offset)
         others = [*(model.spec.columns_used or ()), *model.spec.roles.columns()]
+        spelled = partial(
+            to_sql, dialect=DIALECTS[dialect], others=others, note=_note(self.pooled_sd)
+        )
         if isinstance(trees, dict):
-            return {key: to_sql(tree, DIALECTS[dialect], others) for key, tree in trees.items()}
-        return to_sql(trees, DIALECTS[dialect], others)
+            return {key: spelled(tree) for key, tree in trees.items()}
+        return spelled(trees)
+
+
+def _note(pooled_sd: dict[str, float]) -> str:
+    """What a reader cannot see from the numbers."""
+    return ", ".join(f"{term} has sd {sd:.6g}" for term, sd in pooled_sd.items())

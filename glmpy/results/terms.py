@@ -94,7 +94,8 @@ class Terms(Fit):
         ['term', 'level', 'x', 'effect', 'ratio', 'weight']
         """
         parts = Parts.of(self._one_model("effects", s, alpha, gamma))
-        return Effects(**fields_of(effect_table(parts, terms, self._rows)))
+        table = effect_table(parts, terms, self._rows)
+        return Effects(**fields_of(table) | {"pooled_sd": self.pooled_sd})
 
     def importance(
         self, s: Which = Default.S, *, alpha: float | None = None, gamma: float | None = None

@@ -31,7 +31,7 @@ from glmpy.model.quantiles import PROBABILITIES, Candidate, Quantiles
 from glmpy.model.selection import Curve, select
 from glmpy.model.training import Training, offset_mean
 from glmpy.model.tuning import Tuning
-from glmpy.penalty.spec import PenaltySpec
+from glmpy.penalty.spec import PenaltySpec, Pooling
 from glmpy.runtime.arrays import Floats
 from glmpy.runtime.memory import machine_memory
 from glmpy.saving.spec import read_spec, with_level_weights
@@ -168,6 +168,13 @@ class _Reader:
             upper=record["upper"] and self.floats(record["upper"], p),
             groups=record["groups"] and self.positions(record["groups"], p, p),
             learnt=bool(record["learnt"]),
+            pooling=self.pooling(record) if self.spec.pooled else None,
+        )
+
+    def pooling(self, record: Record) -> Pooling:
+        pairs = zip(self.spec.pooled, record["pooled_sd"], strict=True)
+        return Pooling(
+            {term.name: float(sd) for (_, term), sd in pairs}, float(record["dispersion"])
         )
 
     def training(self, record: Record) -> Training:

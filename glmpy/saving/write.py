@@ -103,6 +103,8 @@ def _shared(fit: FittedPath) -> dict[str, Any]:
             "upper": penalties.upper,
             "groups": penalties.groups,
             "learnt": penalties.learnt,
+            "pooled_sd": list(fit.pooled_sd.values()),
+            "dispersion": penalties.pooling and penalties.pooling.dispersion,
         },
         "training": {
             "rows_used": training.nobs,

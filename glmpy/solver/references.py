@@ -42,7 +42,7 @@ def referenced(fits: Coefficients, lambdas: Floats, sample: TrainingSet) -> Coef
     """`with_references` for fits at the first of `lambdas`, made from this sample."""
     problem, given = sample.problem, sample.columns.given
     spec, at_zero = problem.data.spec, lambdas[: len(fits)] == 0
-    unpenalized = given(sample.column_l2) == 0
+    unpenalized = (given(sample.column_l2) == 0) & ~spec.is_pooled
     if fits.links is not None or not (at_zero.any() or unpenalized.any()):
         return fits
     empty = (given(sample.sd) == 0) & (
@@ -140,7 +140,7 @@ def _families(spec: Spec, baseline: bool) -> list[list[_Effect]]:
             terms += [
                 (j, Term((Numbers(plain[name], None),))) for j, name in named if name in plain
             ]
-        else:
+        elif not piece.is_pooled:
             terms.append((start, piece))
         start += piece.width
     rank = {node: k for k, node in enumerate(dict.fromkeys(v.node for v in variables))}

@@ -19,7 +19,7 @@ from glmpy.families.shaped import Outcomes, Shaped
 from glmpy.model.coefficients import NOT_CONVERGED, OK, Coefficients
 from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats, Indices, Mask, evenly_spread
-from glmpy.solver import pilot
+from glmpy.solver import pilot, pooling
 from glmpy.solver.problem import Problem, loss_on
 from glmpy.solver.route import Route
 from glmpy.solver.training_set import TrainingSet
@@ -122,6 +122,7 @@ def _fit(family: Shaped, pilots: list[_Pilot], route: Route, team: Team) -> None
             _adopt(own.sample, guess, own.rows)
             own.sample.penalize(own.sample.problem.penalties)
         route.fit_nulls([own.sample for own in guesses], team)
+        pooling.learn([own.sample for own in guesses], route.design, route.paths, team)
         tried, guesses = guesses, {}
         for own, guess in tried.items():
             if (eta := own.cross_fit(route, team)) is None:

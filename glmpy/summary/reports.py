@@ -29,6 +29,7 @@ def of_effects(table: EffectTable) -> Summary:
     }
     rows = frame.filter(pl.col("term").is_in(largest)).group_by("term").agg(**extremes).to_dicts()
     rows.sort(key=lambda row: largest.index(row["term"]))
+    rows = [row | {"term": table.title(row["term"])} for row in rows]
     caption = f"{table.ratio_name or 'Effect on the link'}, against the training rows' mean"
     return Summary("Effects", [SummaryTable(caption, rows), *_more(len(sizes) - _TERMS, "terms")])
 
