@@ -25,7 +25,8 @@ class Criteria:
     @removes_scratch
     def __init__(self, fit: FittedPath) -> None:
         self.n = fit.nobs
-        if fit.data is not None or fit.family.response_kind == "survival":
+        weighted = fit.training.weight != fit.nobs or getattr(fit.data, "weighted", False)
+        if weighted or fit.family.response_kind == "survival":
             self.n = summed(fit.live_data("criteria()"), _observations)
         misfit = _minus_twice_log_likelihood(fit, self.n)
         df, candidates = effective_df(fit), np.isfinite(fit.penalties.factors).sum()

@@ -107,7 +107,7 @@ def effective_df(fit: FittedPath) -> Floats:
         penalized = (moving & (np.arange(moving.shape[1]) > 0))[moving]
         h, bend = h[np.ix_(moving.ravel(), moving.ravel())], _bend(path, k, fit)
         traces.append(_trace(h, penalized, strength * bend))
-    return np.maximum(np.array(traces) - intercepts(fit), 0)
+    return np.maximum(np.array(traces, float) - intercepts(fit), 0)
 
 
 def _free(fit: FittedPath) -> Mask:
@@ -187,7 +187,7 @@ def _hessian(
             total += np.kron(np.eye(len(b)), z.T * w @ z)
             continue
         response = Response(block.response.y[some], None if strata is None else strata[some])
-        eta = at.eta(block.design, block.offset, some, team)[0]
+        eta = at.eta(block.design, block.offset, some, team)[0, : len(b)]
         loss = family.loss(response, eta.T if len(eta) > 1 else eta[0])
         total += RowSums(Matrix(len(some), [z]), loss, team).hessian_at(b, w, w)
     return total

@@ -131,3 +131,13 @@ def test_what_has_no_criteria_is_refused_by_name():
     options = {"family": "poisson", "alpha": 0.5, "nlambda": 2, "memory_limit": 200_000}
     with pytest.raises(GlmpyError, match="cannot be streamed"):
         glmnet("visits ~ .", PEOPLE.lazy(), **options).criteria()
+
+
+@pytest.mark.parametrize("family", ["ordinal", "cox"])
+def test_ridge_s_df_follows_from_how_its_coefficient_moves_with_lambda(family):
+    """With one column, d log(b) / d log(lambda) is df - 1."""
+    x, y = sparse_truth(80, 3)
+    y = np.digitize(y, [-2, 0, 2]) if family == "ordinal" else glmpy.Surv(np.exp(-y), y > -2)
+    fit = glmnet(x[:, 0], y, family=family, alpha=0, lambdas=[0.2001, 0.2, 0.1999], tol=1e-10)
+    slope = np.log(fit.beta[0, 0] / fit.beta[0, 2]) / np.log(0.2001 / 0.1999)
+    assert fit.criteria()["df"][1] == pytest.approx(1 + slope, abs=1e-4)
