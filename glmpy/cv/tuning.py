@@ -225,9 +225,7 @@ def _result(problem: Problem, folds: Folds, search: Search, curves: dict[_Track,
             for track in curves
         }
         data = problem.dataset
-        held_out = HeldOut(
-            data.kept, len(data.weights), [s.test_rows(data) for s in folds.splits], etas
-        )
+        held_out = HeldOut(data.kept, [s.test_rows(data) for s in folds.splits], etas)
     return Tuning(
         search.measure.label,
         tuple(curves.values()),

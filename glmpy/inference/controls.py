@@ -8,7 +8,6 @@ import numpy as np
 import scipy.sparse
 
 from glmpy.design import Design
-from glmpy.reports.matrix import as_sparse
 from glmpy.runtime.arrays import Floats, Indices
 
 _DENSE_SHARE = 0.2  # of the entries: with more of them stored, BLAS beats sparse products
@@ -26,7 +25,7 @@ class Standardized:
             shift, self.mean = self.x.mean(axis=0), np.zeros(design.n_columns)
             self.x -= shift
         else:
-            self.x = as_sparse(design).astype(np.float64, copy=False)
+            self.x = design.to_sparse()
             counts = np.diff(self.x.indptr)
             shift = self.x.mean(axis=0) * (counts == n)  # only a full column can lie far from 0
             self.x.data = self.x.data - np.repeat(shift, counts)

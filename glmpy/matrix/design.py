@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from glmpy.matrix.blocks import Block, Storage
 from glmpy.matrix.coded import Coded
@@ -117,6 +118,13 @@ class Design:
         array = np.hstack([np.empty((self.n_rows, 0)), *dense])
         return array if self.order is None else array[:, np.argsort(self.order)]
 
+    def to_sparse(self) -> Any:
+        """A CSC copy."""
+        blocks = [b if isinstance(b, Dense.holds) else b.tocsr() for b in self.blocks]
+        parts = [scipy.sparse.csc_array(part) for part in ((self.n_rows, 0), *blocks)]
+        array = scipy.sparse.hstack(parts, format="csc", dtype=np.float64)
+        return array if self.order is None else array[:, np.argsort(self.order)]
+
 
 class Mapped(Design):
     """The design `inner @ mapping`, for predictions. Multiplied out, it could be dense."""
@@ -138,3 +146,6 @@ class Mapped(Design):
 
     def to_array(self) -> Floats:
         return np.asarray(self.inner.to_array() @ self.mapping)
+
+    def to_sparse(self) -> Any:
+        return (self.inner.to_sparse() @ self.mapping).tocsc()

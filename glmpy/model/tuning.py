@@ -35,7 +35,6 @@ class HeldOut:
     """
 
     kept: NDArray[np.bool_] | None
-    nobs: int
     rows: list[Indices]
     eta: dict[float, list[Floats]]
 

@@ -9,9 +9,8 @@ import numpy as np
 import polars as pl
 import scipy.sparse
 
-from glmpy.design import Design, Spec
+from glmpy.design import Spec
 from glmpy.errors import GlmpyError
-from glmpy.matrix.design import Mapped
 from glmpy.runtime.size import format_bytes
 
 
@@ -30,18 +29,10 @@ def model_matrix(spec: Spec, newdata: Any, sparse: bool, memory_limit: int) -> A
         values = rows.design.to_array()
         values[missing | np.isnan(values).any(axis=1)] = np.nan
         return pl.DataFrame(values, schema=list(spec.feature_names), orient="row")
-    matrix = as_sparse(rows.design)
+    matrix = rows.design.to_sparse()
     if missing.any() and width:
         marks = np.where(missing, np.nan, 0)[:, None]
         matrix = matrix + scipy.sparse.hstack(
             [scipy.sparse.csc_array(marks), scipy.sparse.csc_array((n_rows, width - 1))]
         )
-    return scipy.sparse.csc_array(matrix, dtype=np.float64)
-
-
-def as_sparse(design: Design) -> Any:
-    if isinstance(design, Mapped):
-        return as_sparse(design.inner) @ design.mapping
-    blocks = (b if isinstance(b, np.ndarray) else b.tocsr() for b in design.blocks)
-    empty = scipy.sparse.csc_array((design.n_rows, 0))
-    return scipy.sparse.hstack([empty, *map(scipy.sparse.csc_array, blocks)], format="csc")
+    return scipy.sparse.csc_array(matrix)

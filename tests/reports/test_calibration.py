@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
 
 from glmpy import GlmpyError, cv_glmnet, glmnet, nested_cv_glmnet
-from glmpy.families.robust import Quantile
+from glmpy.families import Quantile
 
 S = 0.02
 RATES = "count ~ z + g + offset(log(exposure))"
@@ -94,7 +94,7 @@ def test_nested_predictions_are_those_of_a_tuning_without_the_fold(rows, formula
 
 
 def test_a_quantile_is_judged_by_the_share_below_it(rows):
-    fit = glmnet("y ~ z + h", rows, family=Quantile(0.8, bandwidth=0.05), lambdas=[0])
+    fit = glmnet("y ~ z + h", rows, family=Quantile(0.8), lambdas=[0])
     assert_allclose(fit.calibration(rows, by="h").to_frame()["below"], 0.8, atol=0.03)
 
 
@@ -120,7 +120,7 @@ def test_what_has_no_meaning_is_refused(rows):
         "past the fit's last": lambda: cox.calibration(rows, time=1e3),
         "no column 'q'": lambda: fit.calibration(rows, by="q"),
         "bins": lambda: fit.calibration(rows, bins=0),
-        "needs a Cox fit": lambda: fit.assess(rows, times=1),
+        "times= needs a Cox": lambda: fit.assess(rows, times=1),
         "fixed row order": lambda: cv_glmnet("y ~ z", shuffled, keep=True).calibration(by="h"),
     }
     for message, call in refused.items():
