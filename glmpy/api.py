@@ -53,6 +53,10 @@ def glmnet(call: PathCall) -> GlmnetFit:
         or a family object.
     alpha : float
         The mix of penalties: 1 is the lasso and 0 is ridge.
+    penalty : {"elastic_net", "mcp", "scad"}
+        The last two replace `abs(b)` by a curve that levels off, so large effects are not shrunk.
+    concavity : float, optional
+        Smaller values level off sooner: 3 for MCP and 3.7 for SCAD.
     lambdas : array_like, optional
         Fitted whole, in place of the default grid: `nlambda` geometric steps from lambda_max down
         to `lambda_min_ratio` of it, ending early once the fit stops gaining.
@@ -82,7 +86,8 @@ def glmnet(call: PathCall) -> GlmnetFit:
         Whether a feature enters for all classes together.
     cox_ties : {"efron", "breslow"}
     group_terms : bool or array_like
-        Let each term's columns enter together; for a matrix, give a label for each column.
+        Let each term's columns enter together, or those of the terms listed by name; for a matrix,
+        give a label for each column.
     adaptive : bool
         Divide the penalty factors by the coefficients' sizes in a first ridge fit.
     na_action : {"drop", "raise", "impute"}

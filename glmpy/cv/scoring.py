@@ -17,6 +17,7 @@ from glmpy.model.metrics import Measure
 from glmpy.model.training import Training
 from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats
+from glmpy.solver.concave import can_run_away
 from glmpy.solver.engine import Solved
 from glmpy.solver.gram import GramRoute
 from glmpy.solver.paths import Attempt
@@ -55,6 +56,8 @@ class Scorer:
         # And ridge's have enough rounding error to break the ties between equal rows.
         needs_level = self.keep or not self.problem.family.has_intercept
         if needs_level or self.problem.options.relax or self.measure.ranks:
+            return job
+        if can_run_away(self.problem, job.alpha):  # which only its coefficients show
             return job
         return replace(job, links_suffice=job.split.partition is not None)
 

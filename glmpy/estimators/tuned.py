@@ -38,6 +38,7 @@ from glmpy.model.metrics import RowLoss
 from glmpy.model.options import Functions
 from glmpy.model.selection import Choice
 from glmpy.model.tuning import RULES
+from glmpy.penalty.kinds import PenaltyName
 from glmpy.penalty.spec import PerColumn
 from glmpy.results.fit import GlmnetFit
 from glmpy.results.tuned import CVGlmnetFit
@@ -64,6 +65,8 @@ class _Tuned(BaseEstimator):
     s: Rule = "min"
     type_measure: str | RowLoss | None = CVCall.type_measure
     stop_early: bool = CVCall.stop_early
+    penalty: PenaltyName = CVCall.penalty
+    concavity: float | None = CVCall.concavity
     standardize: bool = CVCall.standardize
     intercept: bool = CVCall.intercept
     penalty_factor: PerColumn = CVCall.penalty_factor

@@ -36,7 +36,7 @@ cdef class Newton(Owner):
     cdef double _lambda
     cdef Trial _trial
     cdef size _steps, _sweeps, _stale, _idle, _overflows
-    cdef bint _moved, _urgent, _touched, _failed
+    cdef bint _moved, _urgent, _touched, _failed, _retreated
     cdef double _value, _ratio, _best, _length, _noise, _slack
     cdef void restart(self, double lam, double alpha, bint may_stay) noexcept nogil
     cdef int leap(self, double t) except -1 nogil

@@ -56,6 +56,7 @@ cdef class Newton(Owner):
         self.ws.a1, self.ws.a2, self.ws.unpenalized = lam * alpha, lam * (1 - alpha), lam == 0
         cdef bint finite = self.objective.quadratic or self.certificate.location
         self.separation.restart(lam == 0 and not finite)
+        self.ws.follows = self.ws.penalty.kind.adapts and lam > 0
         self.ws.weigh()
 
     cdef int leap(self, double t) except -1 nogil:
@@ -69,8 +70,10 @@ cdef class Newton(Owner):
         cdef bint bends = stored and not self.objective.quadratic
         if self.ws.unpenalized or not self.history.predict(t, bends):
             return self._step(self._measure())
+        self.ws.follow()
         if self.objective.quadratic:
             self.history.correct()
+            self.ws.follow()
         self._trial, ratio = GUESS, self._measure(ORIGIN_GRADIENT)
         if ratio > GOOD_GUESS or self.history.clipped:
             self._prepare()
@@ -98,7 +101,7 @@ cdef class Newton(Owner):
             return self._retreat(value - self._value)
 
         if self.ws.penalty.kind.adapts:
-            value = self._reweigh()
+            self.ws.weigh()
         cdef double near = self.separation.near(self._steps)
         ratio = self._widen(self._measure(), near)
         if self.separation.tethered and ratio <= near:
@@ -193,6 +196,9 @@ cdef class Newton(Owner):
         cdef bint slow = ratio > BRISK * self._ratio and (self._stale >= 3 or self._steps >= 4)
         self._urgent |= slow or self._idle >= 3
         self._ratio = ratio
+        # Under a tangent that stays, any step that is short enough descends.
+        self.ws.follows = self.ws.penalty.kind.adapts and self._lambda > 0 and not self._retreated
+        self._retreated = False
         self._prepare()
         cdef bint implicit = not (<HessianModel>self.point.model).explicit
         self._touched = implicit and ratio < NEAR_MISS and self._moved and not self._touched
@@ -260,8 +266,9 @@ cdef class Newton(Owner):
         if self._overflows > 8 and self._largest(BASE) > VAST:
             # The loss falls for as far as float64 can follow it.
             return NO_FINITE_FIT if self.ws.unpenalized else NOT_CONVERGED
-        if self._trial == GUESS or self._length < SHORTEST:
-            self._urgent |= self._steps > 1
+        self._retreated = self._trial == NEWTON and self.ws.follows
+        if self._trial == GUESS or self._retreated or self._length < SHORTEST:
+            self._urgent |= self._steps > 1 or self._retreated
             self._go(START, 0)
         else:
             self._urgent = True

@@ -23,6 +23,7 @@ cdef size FEWEST_FITS = 5
 
 # Stepping stones are no use for nearly a ridge, far down the path, or just above the goal.
 cdef double NEARLY_RIDGE = 1e-3, LAST_STONE = 1e-5, LEAST_STRIDE = 1.05
+cdef double CONCAVE_STRIDE = 0.9  # about a default grid's: a leap could end at another minimum
 cdef double LEAST_CUTOFF = 0.7  # of lambda: after a long step, the strong rule would admit all
 cdef double AT_TOP = 1 - 1e-12  # of lambda_max, to rounding error
 cdef double LEAST_LAMBDA = 1e-300  # so that its log is finite
@@ -382,7 +383,8 @@ cdef class Path(Sequence):
 
     cdef double next_lambda(self, size index) noexcept nogil:
         """lambdas[index], or a stepping stone to it that keeps the working set small."""
-        cdef double stone = self.objective.stride * min(self.current, self.lambda_max)
+        cdef double stride = CONCAVE_STRIDE if self.ws.penalty.kind.adapts else 0
+        cdef double stone = max(stride, self.objective.stride) * min(self.current, self.lambda_max)
         if index == self.planned:
             return self.current * self.spacing
         cdef double goal = self.lambdas[index]

@@ -16,7 +16,7 @@ from glmpy.matrix.design import Design
 from glmpy.model.coefficients import OK, Coefficients
 from glmpy.runtime._team import Team
 from glmpy.runtime.parallel import Workers
-from glmpy.solver import relax, shapes
+from glmpy.solver import concave, relax, shapes
 from glmpy.solver.choice import cheapest_route
 from glmpy.solver.gram import GramRoute
 from glmpy.solver.ordinal_stream import OrdinalStreamRoute
@@ -173,6 +173,8 @@ class Engine:
             if shapes.are_needed(self.problem.family):
                 shapes.learn(self.problem.family, samples, *self._held(route, samples, team), team)
             route.learn(samples, team)
+            if self.problem.options.concave:
+                concave.bend(route, [sample for sample in samples if sample.status == OK], team)
         return [found[split.number] for split in splits]
 
     def _held(
@@ -249,8 +251,10 @@ class Engine:
             good_jobs = [job for job, sample in members if not _doomed(job, sample)]
             samples = [sample for job, sample in members if not _doomed(job, sample)]
             lambdas = (job.lambdas for job in good_jobs)
-            paths: Iterator[Coefficients]
-            paths = map(referenced, route.paths(good_jobs, samples, team), lambdas, samples)
+            paths = route.paths(good_jobs, samples, team)
+            if self.problem.options.concave:
+                paths = concave.while_finite(route, good_jobs, samples, paths, team)
+            paths = map(referenced, paths, lambdas, samples)
             refits = None
             if self.problem.options.relax:
                 solved = list(paths)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -188,7 +188,8 @@ def set_out(solver: Solver, alphas: Sequence[float]) -> list[Course]:
         raise failure(sample.status, sample.cause)
     training, default = _training_of(sample), options.lambdas is None
     # Under a loose tolerance the gains are mostly noise, which must not pass for a stall.
-    patience = np.inf if options.tol <= DEFAULT_TOL else -np.inf
+    # Nor must a concave penalty's rests, between one column's release and the next one's entry.
+    patience = np.inf if options.tol <= DEFAULT_TOL and not options.concave else -np.inf
     rules = (patience if default else None), options.dfmax
     jobs = [PathJob(ALL_ROWS, a, grid(sample, a), *rules, finds_bottom=default) for a in alphas]
     return [Course(job, training, patience) for job in jobs]
@@ -241,7 +242,8 @@ def attempt_path(problem: Problem, alpha: float) -> Attempt:
 def fit_path(problem: Problem, alpha: float) -> FittedPath:
     attempt = attempt_path(problem, alpha)
     fit = attempt.fit
-    if attempt.status == NO_FINITE_FIT or not len(fit.lambdas):
+    # That is where a concave path ends on any separable data, and the fits before it are sound.
+    if (attempt.status == NO_FINITE_FIT and not problem.options.concave) or not len(fit.lambdas):
         raise failure(attempt.status, fit.path.cause)
     if attempt.status != OK:
         held = f"The path holds the {len(fit.lambdas)} fits before it."
@@ -260,17 +262,24 @@ def fit_off_grid(fit: FittedPath, lambdas: Floats) -> FittedPath:
     data = fit.live_data(f"s={lambdas[0]:g} is not on the fit's grid, so it")
     options = replace(fit.options, tol=min(fit.options.tol, _OFF_GRID_TOL))
     problem = Problem(data, fit.family, options, fit.penalties)
-    job = PathJob(ALL_ROWS, fit.alpha, lambdas)
-    if len(fit.lambdas):
-        above = max(int(np.count_nonzero(fit.lambdas >= lambdas[0])) - 1, 0)
-        job = replace(job, start=fit.path[[above]], start_lambda=float(fit.lambdas[above]))
+    # A concave fit depends on where it starts, which must not depend on the other lambdas asked.
+    jobs = [_from_grid(fit, run) for run in (lambdas[:, None] if options.concave else [lambdas])]
     with Workers(options.n_jobs) as workers:
         solver = Solver(problem, [ALL_ROWS], len(lambdas), workers)
         if isinstance(data, Stream) or not len(fit.training.checksum):
             if (sample := solver.all_rows()).status != OK:
                 raise changed_data()
             fit.training.require_same_moments(_training_of(sample))
-        (attempt,) = solver.solve([job], partial(_attempts, fit.training), _OFF_GRID_EFFORT)
-    if attempt.status != OK:
-        raise failure(attempt.status, attempt.fit.path.cause)
-    return attempt.fit
+        attempts = solver.solve(jobs, partial(_attempts, fit.training), _OFF_GRID_EFFORT)
+    for attempt in attempts:
+        if attempt.status != OK:
+            raise failure(attempt.status, attempt.fit.path.cause)
+    return reduce(Attempt.followed_by, attempts).fit
+
+
+def _from_grid(fit: FittedPath, lambdas: Floats) -> PathJob:
+    """A path that starts from the nearest fit above it, if there is one."""
+    job = PathJob(ALL_ROWS, fit.alpha, lambdas)
+    if (above := int(np.count_nonzero(fit.lambdas >= lambdas[0])) - 1) < 0:
+        return job
+    return replace(job, start=fit.path[[above]], start_lambda=float(fit.lambdas[above]))

@@ -234,11 +234,9 @@ class Route(ABC):
             return (
                 f"{subject} did not converge: it stalled, or needs more than maxit={maxit} sweeps."
             )
-        speed = speed[1:]
-        culprits = np.argsort(-speed)[: np.count_nonzero(speed > 0.02 * speed.max(initial=0))] + 1
         return (
             f"{subject} has no finite minimizer: the outcomes are separated by "
-            f"{sample.names(culprits) or 'the offset'}, left unpenalized."
+            f"{sample.fastest(speed)}, left unpenalized."
         )
 
 

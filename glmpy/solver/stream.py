@@ -288,6 +288,9 @@ class StreamRoute(Route):
     def paths(
         self, jobs: Sequence[PathJob], samples: Sequence[TrainingSet], team: Team
     ) -> Iterator[Coefficients]:
+        if self.problem.options.concave and any(job.alpha for job in jobs):
+            yield from super().paths(jobs, samples, team)  # each fit is defined by the one before
+            return
         steps = [
             (number, index, _step(job, index))
             for number, job in enumerate(jobs)

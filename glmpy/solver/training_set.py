@@ -12,14 +12,14 @@ from glmpy.families.base import Start
 from glmpy.matrix.layout import Columns
 from glmpy.model.coefficients import OK, Coefficients, Links
 from glmpy.newton._certificate import Certificate
-from glmpy.penalty._penalty import Penalty
-from glmpy.penalty.kinds import KINDS
+from glmpy.penalty._penalty import Penalty, PenaltyKind
 from glmpy.penalty.spec import PenaltySpec
 from glmpy.runtime.arrays import Floats, Indices
 from glmpy.solver.problem import Problem, Split
 
 _FAR = 300  # standard deviations; centring from further off loses over 5 of a square's digits
 _CONSTANT = 2e-15  # of its mean: a column whose sd is smaller varies only by rounding error
+_LEADING = 0.02  # of the fastest column's speed: a slower one only follows the others
 _STEP_SD = 0.5  # that of a step at the median, so that a jump in a thin tail is no cheaper
 
 
@@ -59,6 +59,7 @@ class TrainingSet:
     penalties: PenaltySpec = field(init=False)
     penalty: Penalty = field(init=False)
     sums: Floats = field(init=False)  # the family's, from which it starts
+    kind: PenaltyKind | None = None  # unless it is the elastic net
     stiffness: float = 1.0
     separable: bool = False
     null: Floats = field(init=False)  # [output, column]: intercepts and unpenalized columns
@@ -128,7 +129,7 @@ class TrainingSet:
         else:
             self._group(penalties.groups, penalties.factors)
         l2, tied = self.l2 / self.ridge_divisor, self.problem.family.tied
-        self.penalty = self.penalty_with(self.l1, l2, tied, self.blocks)
+        self.penalty = self.penalty_with(self.l1, l2, tied, self.blocks, self.kind)
 
     def _group(self, groups: Indices, factors: Floats) -> None:
         kept = factors < np.inf
@@ -146,13 +147,13 @@ class TrainingSet:
         l2: Floats,
         tied: bool,
         blocks: tuple[Indices, ...] = (),
-        kind: str = "elastic_net",
+        kind: PenaltyKind | None = None,
     ) -> Penalty:
         standardization = self.centre, self.usable_scale, self.unit
         limits = self.limits or (None, None)
         floating = self.problem.family.response_kind == "classes" and not tied
         arguments: Any = *standardization, l1, l2, *limits, *(blocks or (None, None)), floating
-        return Penalty(self.problem.outputs, tied, *arguments, KINDS[kind]())
+        return Penalty(self.problem.outputs, tied, *arguments, kind)
 
     def take_gradient(self, gradient: Floats) -> None:
         """From the gradient at the null fit: the size of tolerances, and lambda_max."""
@@ -220,6 +221,12 @@ class TrainingSet:
         names = self.problem.data.spec.feature_names
         shown = ", ".join(repr(names[j]) for j in self.columns.user_index(stored[:6]).tolist())
         return shown + (f" and {len(stored) - 6} more" if len(stored) > 6 else "")
+
+    def fastest(self, speed: Floats) -> str:
+        """The names of the columns that lead a fit on its way to infinity."""
+        speed = speed[1:]
+        count = np.count_nonzero(speed > _LEADING * speed.max(initial=0))
+        return self.names(np.argsort(-speed)[:count] + 1) or "the offset"
 
     def to_user(self, results: tuple[Any, ...], free: Any, cause: str = "") -> Coefficients:
         """A sequence's results in the user's terms. `free` marks the unpenalized fits."""

@@ -10,6 +10,7 @@ import numpy as np
 from glmpy.model.coefficients import STATUS_NAMES
 from glmpy.model.path import FittedPath
 from glmpy.model.tuning import Nesting, Tuning
+from glmpy.penalty.kinds import CONCAVE
 from glmpy.reports.axes import Bands
 from glmpy.reports.parts import Parts, spreads_if_known
 from glmpy.summary.layout import Facts, Note, Part, Summary, SummaryTable, shown
@@ -21,7 +22,7 @@ _BANDED_TERMS = 8
 
 def of_path(fit: FittedPath) -> Summary:
     count, df, explained = len(fit.lambdas), fit.df, 100 * fit.dev_ratio
-    facts = _model(fit) | {"Alpha": _alpha(fit.alpha), "Null deviance": shown(fit.null_deviance)}
+    facts = _model(fit) | {"Alpha": _alpha(fit), "Null deviance": shown(fit.null_deviance)}
     rows = [
         {"df": int(df[k]), "%dev": round(float(explained[k]), 2), "lambda": float(fit.lambdas[k])}
         for k in np.linspace(0, count - 1, min(count, _PATH_ROWS)).round().astype(int)
@@ -84,8 +85,9 @@ def _by_column(counts: Mapping[str, int]) -> str:
     return _listed(f"{name} ({count:,})" for name, count in ordered)
 
 
-def _alpha(alpha: float) -> str:
-    return {0.0: "0 (ridge)", 1.0: "1 (lasso)"}.get(alpha, f"{alpha:g}")
+def _alpha(fit: FittedPath) -> str:
+    names = {0.0: "0 (ridge)", 1.0: "1" if fit.options.concave else "1 (lasso)"}
+    return names.get(fit.alpha, f"{fit.alpha:g}")
 
 
 def _model(fit: FittedPath) -> dict[str, str]:
@@ -94,6 +96,9 @@ def _model(fit: FittedPath) -> dict[str, str]:
         formula = " ".join(spec.formula.split())
         facts["Formula"] = formula[:_FORMULA_LENGTH] + " ..." * (len(formula) > _FORMULA_LENGTH)
     facts["Family"] = fit.family.label
+    if (options := fit.options).concave:
+        concavity = options.concavity or CONCAVE[options.penalty].default
+        facts["Penalty"] = f"{options.penalty.upper()}, concavity {concavity:g}"
     if fit.classes is not None:
         labels = [str(label) for label in fit.classes.tolist()]
         binary = spec.response_kind == "binary"
