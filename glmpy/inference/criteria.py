@@ -24,6 +24,11 @@ class Criteria:
 
     @removes_scratch
     def __init__(self, fit: FittedPath) -> None:
+        if fit.spec.pooled:
+            raise GlmpyError(
+                "criteria() does not take pool() terms, whose levels are neither parameters nor "
+                "noise. Choose lambda with cv_glmnet."
+            )
         self.n = fit.nobs
         weighted = fit.training.weight != fit.nobs or getattr(fit.data, "weighted", False)
         if weighted or fit.family.response_kind == "survival":

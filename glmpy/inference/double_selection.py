@@ -97,6 +97,10 @@ def _check_formula(spec: Spec) -> None:
         raise GlmpyError("infer needs an intercept. Leave `0 +` or `- 1` out of the formula.")
     if spec.outcome.n_outputs:
         raise GlmpyError("infer takes one response, but the formula has several.")
+    if spec.pooled:
+        raise GlmpyError(
+            "infer does not take pool() terms. Give the groups as cluster=, or as a plain factor."
+        )
     if any(steps.sign for _, term in spec.fused for steps in term.steps):
         raise GlmpyError("infer cannot hold a fuse() term monotone. Leave monotone= out.")
 
