@@ -8,7 +8,7 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from . import interfaces, path, selection, shapes, streaming, tuning
+from . import interfaces, path, penalties, selection, shapes, streaming, tuning
 from .peers import Peers
 from .report import Report, machine
 from .sweep import races as sweep
@@ -21,6 +21,7 @@ SECTIONS = {
     "tuning": [*DEFAULT, *LARGE],
     "interfaces": [*interfaces.jobs(with_peer=False)],
     "selection": [*GROUPED, *selection.TOOLS, *selection.EXPORTS],
+    "penalties": [*penalties.JOBS],
     "shapes": [*shapes.FAMILIES],
     "streaming": [*streaming.MODELS],
     "sweep": [*entries(), BEMTPL],
@@ -66,6 +67,7 @@ def main() -> int:
             "tuning": lambda: tuning.run(report, peers, names),
             "interfaces": lambda: interfaces.run(report, bool(peers.among("scikit-learn"))),
             "selection": lambda: selection.run(report, peers),
+            "penalties": lambda: penalties.run(report, not args.no_peers),
             "shapes": lambda: shapes.run(report, None if args.no_peers else limit),
             "streaming": lambda: streaming.run(report),
             "sweep": lambda: sweep.run(report, peers, halves, args.bemtpl),
