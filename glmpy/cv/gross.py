@@ -30,8 +30,8 @@ def gross_losses(all_rows: TrainingSet, measure: Measure, splits: Sequence[Split
         return None
     data, family = all_rows.problem.data, all_rows.problem.family
     sums = partial(_sums, family, measure, all_rows.null_fit(), _GROSS * all_rows.eta_unit, splits)
-    streamed = isinstance(data, Stream)
-    losses, weights = (one_pass(data, sums, Team()) if streamed else sums(data, 0, Team())).T
+    totals = one_pass(data, sums, Team()) if isinstance(data, Stream) else sums(data, 0, Team())
+    losses, weights = totals.T
     return losses / np.where(weights > 0, weights, 1) if losses.any() else None
 
 

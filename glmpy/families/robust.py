@@ -198,7 +198,7 @@ def _bandwidth(errors: Floats, w: Floats, tau: float, blur: float) -> float:
     around, centred = (errors - quantile(errors, w, share) for share in (tau, 0.5))
     loss = w @ check_loss(around * (np.abs(around) <= _FAR * _typical(around, w)), tau)
     distances, unclear = np.abs([around, centred]), blur * _MAD_TO_SD * _typical(centred, w)
-    width = _WIDEST * loss
+    width = _WIDEST * float(loss)
     while _ROW_COST * width * ((distances <= max(width, unclear)) @ w).max() > _MOST_COST * loss:
         width *= _NARROWING
     return width

@@ -31,7 +31,7 @@ def learn(samples: list[TrainingSet], paths: Paths, team: Team) -> None:
 
 
 def ridges(
-    samples: list[TrainingSet], paths: Paths, team: Team, starts: Sequence[Coefficients] = ()
+    samples: list[TrainingSet], paths: Paths, team: Team, starts: Sequence[Coefficients | None] = ()
 ) -> list[Coefficients]:
     jobs = [
         PathJob(sample.split, 0.0, np.array([_strength(sample)]), start=start)

@@ -26,6 +26,7 @@ from glmpy.solver.training_set import TrainingSet
 
 _PARTS = 5
 _AMPLE = 40  # rows for each column, at which a fit to half of them adds 2.5% to the errors' sd
+_MANY = 2000  # rows; with fewer, more parts cost little and steady the estimate
 _CLOSE = 3  # a pilot whose shape is within this factor of its estimate predicts as well as any
 _MOST_ROUNDS = 5
 
@@ -81,7 +82,7 @@ class _Pilot:
 
     def parts(self) -> list[Mask]:
         """Masks over its rows. They depend on no row outside the training set."""
-        count = 2 if len(self.places) >= _AMPLE * self.rows.columns else _PARTS
+        count = 2 if len(self.places) >= max(_AMPLE * self.rows.columns, _MANY) else _PARTS
         part = (evenly_spread(np.arange(len(self.places))) * count).astype(np.intp)
         return [part == k for k in np.unique(part)]
 
