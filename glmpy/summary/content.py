@@ -17,7 +17,6 @@ from glmpy.summary.layout import Facts, Note, Part, Summary, SummaryTable, shown
 
 # The most of each that is shown, so that a summary fits on a screen.
 _PATH_ROWS, _TERMS, _COLUMNS, _FAILURES, _FORMULA_LENGTH = 12, 20, 8, 3, 300
-_BANDED_TERMS = 8
 
 
 def of_path(fit: FittedPath) -> Summary:
@@ -220,7 +219,11 @@ def _bands(cv: Tuning) -> Iterator[Part]:
     keys = [f"effect on {name}" for name in names[:_COLUMNS]] or ["effect"]
     alone = [(own, term) for own, term in spec.fused if len(term.variables) == 1]
     used = [(own, term) for own, term in alone if parts.coefficients[own].any()]
-    for own, term in used[:_BANDED_TERMS]:
+    lines = 0
+    for done, (own, term) in enumerate(used):
+        if lines >= _TERMS:  # so that the summary stays on a screen
+            yield Note(f"See effects() for the bands of {len(used) - done:,} more of the terms.")
+            return
         (steps,), beta = term.steps, parts.coefficients[own]
         jumps, mean = beta.any(axis=1), parts.means[spec.term_of[own.start]]
         bands = (Bands.of_levels if steps.factor else Bands.of_numbers)(steps, jumps)
@@ -229,11 +232,10 @@ def _bands(cv: Tuning) -> Iterator[Part]:
             {"band": band, **dict(zip(keys, effect, strict=False))}
             for band, effect in zip(bands.labels, effects, strict=False)
         ]
+        lines += len(rows)
         yield SummaryTable(f"Bands of {term.name}", rows)
         if more := jumps.sum() + 1 - len(rows):
             yield Note(f"... and {more:,} more: see effects().")
-    if len(used) > _BANDED_TERMS:
-        yield Note(f"For the bands of {len(used) - _BANDED_TERMS:,} more terms, see effects().")
 
 
 def _cautions(cv: Tuning) -> list[Part]:

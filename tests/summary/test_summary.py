@@ -114,3 +114,12 @@ def test_names_are_text_in_html_and_one_line_in_a_terminal():
     assert "<b>&" in [cell.text for cell in page.iter("td")]
     assert not list(page.iter("b"))
     assert r"two\nlines" in repr(cv.summary())
+
+
+def test_the_bands_of_many_fused_terms_stay_on_a_screen():
+    X, y = sparse_truth(6)
+    formula = "y ~ " + " + ".join(f"fuse(column_{j})" for j in range(6))
+    cv = cv_glmnet(formula, pl.DataFrame(X).with_columns(y=y), alpha=0, nfolds=2, nlambda=5)
+    assert "Bands of fuse(column_0)" in words(cv)
+    assert "bands of 5 more" in words(cv)
+    assert len(str(cv.summary()).splitlines()) < 60
