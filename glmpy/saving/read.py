@@ -142,7 +142,9 @@ class _Reader:
         columns = self.positions(record["columns"], self.spec.n_columns, None)
         if (np.diff(columns) <= 0).any():
             raise ValueError(f"{record['columns']} is not in ascending order")
-        outputs = self.spec.outcome.n_outputs or 1
+        outputs, cuts = self.spec.outcome.n_outputs or 1, None
+        if self.spec.response_kind == "ordinal":
+            cuts = self.floats(record["thresholds"], count, self.spec.outcome.width - 1)
         return Coefficients(
             columns=columns,
             beta=self.floats(record["beta"], len(columns), count, outputs),
@@ -151,6 +153,7 @@ class _Reader:
             kkt=self.floats(record["kkt"], count),
             status=self.statuses(record["status"], count),
             cause=record["cause"],
+            thresholds=cuts,
         )
 
     def options(self, record: Record) -> Options:

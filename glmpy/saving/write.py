@@ -135,6 +135,7 @@ def _coefficients(fits: Coefficients) -> dict[str, Any]:
         "columns": fits.columns,
         "beta": fits.beta,
         "intercepts": fits.intercepts,
+        "thresholds": fits.thresholds,
         "loss": fits.loss,
         "kkt": fits.kkt,
         "status": fits.status,

@@ -37,6 +37,8 @@ MODELS = [
     ("grade", "multinomial"),
     ("cbind(amount, exposure)", "mgaussian"),
     ("Surv(amount, event)", "cox"),
+    ("Surv(amount, event + (z > 1))", families.FineGray(1)),
+    ("floor(x + z)", "ordinal"),
 ]
 
 
@@ -58,11 +60,23 @@ def test_small_probabilities_keep_their_digits(link, engine):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize(("response", "family"), [("event", "binomial"), ("grade", "multinomial")])
+@pytest.mark.parametrize(
+    ("response", "family"),
+    [("event", "binomial"), ("grade", "multinomial"), ("floor(z + amount)", "ordinal")],
+)
 def test_classes(response, family, engine):
     fit = glmpy.glmnet(f"{response} ~ x + z", TRAIN, family=family, lambdas=[0.001])
     expected = [None if v != v else v for v in fit.predict(NEW, 0.001, "class").tolist()]
     assert exported(engine, fit, NEW, 0.001, "class")[:, 0].tolist() == expected
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_ordered_classes_that_had_no_weight(engine):
+    rows = TRAIN.with_columns(y=pl.Series((X + Z).round()).clip(-2, 2))
+    fit = glmpy.glmnet(
+        "y ~ x", rows, family="ordinal", weights=rows["y"].abs() == 1, lambdas=[0.01]
+    )
+    assert_agrees(engine, fit, NEW, 0.1)
 
 
 def test_every_built_in_family_has_an_export():

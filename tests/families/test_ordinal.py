@@ -237,3 +237,12 @@ def test_many_levels_meet_the_conditions_for_a_minimum():
     ranks = np.digitize(latent, [-3, 0, 1, 4])
     fit = ordinal("y ~ factor(g) + x", frame.with_columns(y=ranks), nlambda=20)
     assert_optimal(fit, fit.model_matrix(frame).to_numpy(), ranks, np.ones(3000), 1e-4)
+
+
+def test_a_saved_fit_keeps_its_thresholds(tmp_path):
+    cv = cv_glmnet("y ~ x + g", D, family="ordinal", nfolds=3, alpha=1, relax=True, nlambda=10)
+    cv.save(tmp_path / "fit")
+    loaded = glmpy.load(tmp_path / "fit")
+    assert loaded.coef(gamma=0.5).equals(cv.coef(gamma=0.5))
+    assert_array_equal(loaded.predict(D, np.inf), cv.predict(D, np.inf))
+    assert_allclose(glmpy.load(tmp_path / "fit", data=D).predict(D, 0.04), cv.predict(D, 0.04))
