@@ -8,7 +8,7 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from . import interfaces, path, penalties, selection, shapes, streaming, tuning
+from . import interfaces, outcomes, path, penalties, selection, shapes, streaming, tuning
 from .peers import Peers
 from .report import Report, machine
 from .sweep import races as sweep
@@ -23,6 +23,7 @@ SECTIONS = {
     "selection": [*GROUPED, *selection.TOOLS, *selection.EXPORTS],
     "penalties": [*penalties.JOBS],
     "shapes": [*shapes.FAMILIES],
+    "outcomes": [*outcomes.FAMILIES],
     "streaming": [*streaming.MODELS],
     "sweep": [*entries(), BEMTPL],
 }
@@ -69,6 +70,7 @@ def main() -> int:
             "selection": lambda: selection.run(report, peers),
             "penalties": lambda: penalties.run(report, not args.no_peers),
             "shapes": lambda: shapes.run(report, None if args.no_peers else limit),
+            "outcomes": lambda: outcomes.run(report, None if args.no_peers else limit),
             "streaming": lambda: streaming.run(report),
             "sweep": lambda: sweep.run(report, peers, halves, args.bemtpl),
         }

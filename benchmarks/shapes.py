@@ -32,7 +32,8 @@ FAMILIES = {
 }
 
 
-def _in_r(tool: str, limit: float, **arrays: Any) -> float:
+def in_r(tool: str, limit: float, **arrays: Any) -> float:
+    """The seconds that one of the tools in shapes.R takes."""
     rscript = os.environ.get("GLMPY_RSCRIPT", "Rscript")
     with tempfile.TemporaryDirectory() as folder:
         for name, array in arrays.items():
@@ -55,14 +56,14 @@ def _against_peer(
     name: str, X: Array, y: Array, ours: float, fit: Any, limit: float
 ) -> Iterator[Check]:
     """Peers of paths are given our lambdas and our shape, which our own time includes."""
-    family, in_r = fit.family, partial(_in_r, limit=limit, X=X, y=y, lambdas=fit.lambdas)
+    family, by = fit.family, partial(in_r, limit=limit, X=X, y=y, lambdas=fit.lambdas)
     if isinstance(family, Quantile):
-        peer, theirs = "conquer", in_r("conquer", shape=[family.tau, family.bandwidth])
+        peer, theirs = "conquer", by("conquer", shape=[family.tau, family.bandwidth])
     elif isinstance(family, Huber):
         peer, theirs = "skglm", _skglm(X, y, fit)
     elif isinstance(family, NegativeBinomial) and len(y) > X.shape[1]:
         ours = seconds(partial(glmpy.glmnet, X, y, family=NegativeBinomial(), lambdas=[0]))
-        peer, theirs = "glm.nb, both with no penalty", in_r("glm.nb", shape=[])
+        peer, theirs = "glm.nb, both with no penalty", by("glm.nb", shape=[])
     else:
         return
     yield Check(name, ours, theirs, peer, "half", theirs / 2)

@@ -18,7 +18,7 @@ from glmpy.results.fit import GlmnetFit
 from glmpy.results.inference import Inference
 from glmpy.results.loading import load
 from glmpy.results.nested import NestedCV
-from glmpy.results.survival import SurvivalCurves
+from glmpy.results.survival import IncidenceCurves, SurvivalCurves
 from glmpy.results.terms import Effects
 from glmpy.results.tuned import CVGlmnetFit
 
@@ -39,6 +39,7 @@ __all__ = [
     "GlmnetRegressor",
     "GlmpyError",
     "GridWarning",
+    "IncidenceCurves",
     "Inference",
     "NestedCV",
     "NoFiniteFitError",

@@ -49,8 +49,8 @@ def glmnet(call: PathCall) -> GlmnetFit:
         In their place, by position or by name: an array, a SciPy sparse matrix or a frame, and
         the response's values.
     family : str or glmpy.families.Family
-        "gaussian", "binomial", "poisson", "multinomial", "mgaussian", "cox", "gamma" (log link),
-        or a family object.
+        "gaussian", "binomial", "poisson", "multinomial", "ordinal", "mgaussian", "cox", "gamma"
+        (log link), or a family object.
     alpha : float
         The mix of penalties: 1 is the lasso and 0 is ridge.
     penalty : {"elastic_net", "mcp", "scad"}
