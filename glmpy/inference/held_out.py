@@ -100,7 +100,7 @@ def _refitted(
     grids = {}
     for alpha in {own.alpha for own in wanted}:
         asked, grid = [c.lambda_ for c in wanted if c.alpha == alpha], cv.fits[alpha].lambdas
-        above = [] if isinstance(problem.data, Stream) else grid[grid > min(asked)]
+        above = grid[:0] if isinstance(problem.data, Stream) else grid[grid > min(asked)]
         grids[alpha] = np.union1d(asked, above)[::-1].copy()
     jobs = [PathJob(split, alpha, grid) for split in splits for alpha, grid in grids.items()]
     with Workers(problem.options.n_jobs, local=True) as workers:
@@ -144,6 +144,6 @@ def _held_out(
         )
         with np.errstate(divide="ignore", invalid="ignore"):  # a mean of 0 has no spread
             residuals = np.nan_to_num((block.response.y[rows] - means) / spread(family, means))
-        return _Each([_Residuals(own, w, w @ w) for own in residuals])
+        return _Each([_Residuals(own, w, float(w @ w)) for own in residuals])
 
     return reduce(add, (of_fold(*fold) for fold in folds))

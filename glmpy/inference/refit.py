@@ -127,7 +127,7 @@ class Glm:
             mu = family.mean(x @ b + self.offset)
             penalty = penalties @ np.abs(b[len(b) - len(penalties) :])
             with np.errstate(all="ignore"):
-                return w @ family.deviance(y, mu) / 2 + penalty, mu
+                return float(w @ family.deviance(y, mu) / 2 + penalty), mu
 
         b = np.zeros(x.shape[1])
         b[:1] = family.start(family.sums(Response(y), self.offset, w), True, None).intercepts
