@@ -44,6 +44,7 @@ _PLACES = {
     "factor": "the outermost call of a term",
     "relevel": "the outermost call of a term",
     "fuse": "the outermost call of a predictor",
+    "pool": "a term of its own, added with +",
 }
 BUILTINS = frozenset(
     {*ELEMENTWISE, *INDICATORS, *LISTS, *REDUCERS, *TRANSFORMS, *DATE_PARTS}
@@ -85,6 +86,8 @@ class Binder:
     def predictor(self, node: Node) -> Node:
         """Bind a variable of a term."""
         name = self._builtin(node) if node.kind == "call" else None
+        if name == "pool":
+            return self._pool(node)
         return self._fuse(node) if name == "fuse" else self.variable(node)
 
     def variable(self, node: Node, numeric: bool = False) -> Node:
@@ -225,6 +228,26 @@ class Binder:
         if "monotone" in options and options["monotone"].value not in SIGNS:
             raise self.error(node, "monotone must be 'increasing' or 'decreasing'.")
         return replace(node, args=(values,), keywords=tuple(options.items()))
+
+    def _pool(self, node: Node) -> Node:
+        """A call of factor() with an `sd`, which is None if it is to be learnt."""
+        options = dict(node.keywords)
+        sd = self._bind(options.pop("sd", Node("constant", None)), True)
+        numbers = any(arg.kind == "constant" for arg in node.args)
+        if not node.args or numbers or options.keys() - {"sep"}:
+            raise self.error(node, "pool() takes one or more columns, and sd= by name.")
+        is_number = sd.kind == "constant" and type(sd.value) in (int, float)
+        if sd != Node("constant", None) and not (is_number and 0 <= sd.value < math.inf):
+            raise self.error(node, "sd must be a number, at least 0; leave it out to learn it.")
+        inner, *others = map(self.variable, node.args)
+        if others:
+            sep = options.get("sep", Node("constant", ":"))
+            inner = self.interaction(replace(node, keywords=(("sep", sep),)))
+        kept = inner.keywords if inner.calls("factor") else ()
+        if "contrasts" in dict(kept):
+            raise self.error(node, "Pooled levels take no contrasts: each has its own effect.")
+        inner = inner.args[0] if inner.calls("factor") else inner
+        return replace(node, value="factor", args=(inner,), keywords=(*kept, ("sd", sd)))
 
     def interaction(self, node: Node) -> Node:
         options = {key: self._bind(value, True) for key, value in node.keywords}

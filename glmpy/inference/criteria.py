@@ -34,7 +34,10 @@ class Criteria:
         if weighted or fit.family.response_kind == "survival":
             self.n = summed(fit.live_data("criteria()"), _observations)
         misfit = _minus_twice_log_likelihood(fit, self.n)
-        df, candidates = effective_df(fit), np.isfinite(fit.penalties.factors).sum()
+        df, candidates = (
+            effective_df(fit),
+            np.isfinite(fit.penalties.factors[~fit.spec.is_pooled]).sum(),
+        )
         bic = misfit + np.log(self.n) * (df + intercepts(fit))
         self.columns = {
             "lambda": fit.lambdas,
@@ -66,6 +69,7 @@ def _minus_twice_log_likelihood(fit: FittedPath, n: int) -> Floats:
 
     family, weight = fit.family, fit.training.weight
     deviance = np.maximum(2 * weight * fit.path.loss, np.finfo(float).eps * fit.null_deviance)
+    deviance += _pooled_penalty(fit)
     if family.discrete or isinstance(family, families.Poisson):
         return deviance
     if isinstance(family, families.NegativeBinomial):
@@ -82,6 +86,16 @@ def _minus_twice_log_likelihood(fit: FittedPath, n: int) -> Floats:
         f"criteria() needs a likelihood, which glmpy does not have for the {family.label} family. "
         "Choose lambda with cv_glmnet."
     )
+
+
+def _pooled_penalty(fit: FittedPath) -> Floats | float:
+    """This makes the likelihood the marginal one, but for a nearly constant determinant."""
+    if fit.penalties.pooling is None:
+        return 0.0
+    if fit.family.response_kind == "multi" and fit.options.standardize_response:
+        raise GlmpyError("criteria() cannot weigh pool() under standardize_response=True.")
+    variances = fit.penalties.pooling.variances(fit.spec)[fit.path.columns]
+    return 1 / np.where(variances > 0, variances, np.inf) @ np.square(fit.path.beta).sum(axis=2)
 
 
 def _saturated(theta: float, block: Dataset, first_row: int, team: Team) -> float:

@@ -70,7 +70,7 @@ def intercepts(fit: FittedPath) -> int:
 
 
 def effective_df(fit: FittedPath) -> Floats:
-    """At each lambda, without the intercepts."""
+    """At each lambda, without the intercepts and pooled levels."""
     flat = fit.alpha == 1 and fit.penalties.groups is None and not fit.family.tied
     if flat and (fit.data is None or fit.path.beta[:, 0].size > MOST_COEFFICIENTS):
         return _counted(fit)
@@ -112,7 +112,7 @@ def effective_df(fit: FittedPath) -> Floats:
 
 def _free(fit: FittedPath) -> Mask:
     beta, lower, upper = fit.path.beta, fit.penalties.lower, fit.penalties.upper
-    free = beta != 0
+    free = (beta != 0) & ~fit.spec.is_pooled[fit.path.columns, None, None]
     for limits in () if lower is None or upper is None else (lower, upper):
         free &= ~np.isclose(beta, limits[fit.path.columns, None, None], rtol=1e-9, atol=0)
     return free
@@ -140,9 +140,9 @@ def _as_penalized(fit: FittedPath, data: Dataset | Stream) -> _Path:
     values = fit.path.beta / units / (1 if sample.y_scale is None else sample.y_scale)
     blocks = sample.block_of[stored] if sample.blocks else stored
     l1, l2 = sample.l1[blocks], sample.l2[blocks] / sample.ridge_divisor
-    return _Path(
-        None, _Columns(fit.path.columns, centre, scale), values, _free(fit), l1, l2, blocks
-    )
+    own = ~fit.spec.is_pooled[fit.path.columns]
+    columns = _Columns(fit.path.columns, centre, scale)[own]
+    return _Path(None, columns, *(each[own] for each in (values, _free(fit), l1, l2, blocks)))
 
 
 def _narrowed(path: _Path, data: Dataset) -> _Path:

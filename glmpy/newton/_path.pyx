@@ -8,7 +8,7 @@ from glmpy.newton._certificate cimport Certificate
 from glmpy.runtime._kernels cimport axpy, copy, dot, fill, size
 from glmpy.newton._newton cimport NO_FINITE_FIT, OK, RUNNING, Newton
 from glmpy.newton._objective cimport Objective, Point
-from glmpy.penalty._penalty cimport BETA, GRADIENT, LOWER, RESIDUAL, SOLVED, STEP, UPPER
+from glmpy.penalty._penalty cimport BETA, GRADIENT, LOWER, POOLING, RESIDUAL, SOLVED, STEP, UPPER
 from glmpy.penalty._penalty cimport Group, WorkingSet, block_start, clip, member
 from glmpy.runtime._team cimport Owner
 from glmpy.newton._screen cimport Screen
@@ -144,7 +144,7 @@ cdef class Sequence(Owner):
                 use.slot = self.slots
                 self.slots += 1
             row[use.slot * outputs + self.ws.output[c]] = x[c]
-            nonzero += (use.last <= fit) & (use != self.uses)
+            nonzero += (use.last <= fit) & (use != self.uses) & (self.ws.v[POOLING][c] == 0)
             use.last = fit + 1
         self.records[fit].slots, self.nonzero = self.slots, nonzero
         self.logged += self.slots * outputs

@@ -43,7 +43,8 @@ def grid(sample: TrainingSet, alpha: float) -> Floats:
         return options.lambdas
     if sample.lasso_max == 0:
         return np.zeros(1)  # the null model is the fit at every lambda
-    ratio = options.lambda_min_ratio or (_WIDE if sample.rows < sample.columns.n_columns else _TALL)
+    wide = sample.rows < np.count_nonzero(~sample.problem.data.spec.is_pooled)
+    ratio = options.lambda_min_ratio or (_WIDE if wide else _TALL)
     steps = np.arange(options.nlambda) / max(options.nlambda - 1, 1)
     return sample.lasso_max / max(alpha, RIDGE_ALPHA) * ratio**steps
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from glmpy.errors import GlmpyError
 from glmpy.model.coefficients import NO_UNIQUE_FIT, OK, Coefficients
 from glmpy.runtime._team import Team
-from glmpy.runtime.arrays import Floats, Indices
+from glmpy.runtime.arrays import Floats, Indices, Mask
 from glmpy.solver.route import Route
 from glmpy.solver.training_set import TrainingSet
 
@@ -25,12 +25,15 @@ def refits(
     """One refit for each fit of each path. Runs of fits with the same columns share theirs."""
     plans, layouts = [], []
     for fits, sample in zip(paths, samples, strict=True):
-        stored = route.columns.stored_index(fits.columns)
+        own = np.flatnonzero(~sample.problem.data.spec.is_pooled[fits.columns])
+        stored = route.columns.stored_index(fits.columns[own])
         order = np.argsort(stored)
-        supports = _supports(fits, sample)[:, order]
+        supports = _supports(fits, sample)[:, own[order]]
         new = np.concatenate([[True], (supports[1:] != supports[:-1]).any(axis=1)])[: len(fits)]
         supports, stored = supports[new], stored[order]
         unique = _full_rank(route, sample, stored, supports, team)
+        if sample.pooling is not None:
+            stored, supports = _with_levels(stored, supports, np.flatnonzero(sample.pooling))
         ones = np.minimum(np.arange(route.columns.p, dtype=float), 1)
         penalty = sample.penalty_with(ones, ones, tied=sample.problem.family.least_squares)
         maxit = sample.problem.options.maxit
@@ -61,6 +64,12 @@ def _supports(fits: Coefficients, sample: TrainingSet) -> NDArray[np.bool_]:
             if stop - first == varies[levels.start : levels.stop].sum() > 1:
                 supports[:, first] &= ~supports[:, first:stop].all(axis=1)
     return supports
+
+
+def _with_levels(stored: Indices, supports: Mask, levels: Indices) -> tuple[Indices, Mask]:
+    """Pooled levels are in every refit, and keep their ridge."""
+    stored, order = np.unique(np.append(stored, levels), return_index=True)
+    return stored, np.pad(supports, ((0, 0), (0, len(levels))), constant_values=True)[:, order]
 
 
 def _full_rank(

@@ -20,7 +20,7 @@ from glmpy.newton._objective import Objective, Point
 from glmpy.penalty._penalty import Penalty
 from glmpy.runtime._team import Relay, Team
 from glmpy.runtime.arrays import Floats, Indices
-from glmpy.solver import pilot
+from glmpy.solver import pilot, pooling
 from glmpy.solver.bookmark import Bookmark
 from glmpy.solver.plateau import by_chance, is_slow
 from glmpy.solver.problem import PathJob, Problem, Split
@@ -107,6 +107,9 @@ class Route(ABC):
                 w = sample.split.weights(data)
                 sample.penalize(penalties.excluding(data, self.design, w, limit))
         self.fit_nulls([sample for sample in samples if sample.status == OK], team)
+        if pooling.is_needed(self.problem):
+            pooling.learn(samples, self.design, self.paths, team)
+            self.fit_nulls([sample for sample in samples if sample.status == OK], team)
         if pilot.is_needed(self.problem):
             pilot.learn([sample for sample in samples if sample.status == OK], self.paths, team)
             self.fit_nulls([sample for sample in samples if sample.status == OK], team)
@@ -241,7 +244,8 @@ class Route(ABC):
 
 
 def ending(job: PathJob, sample: TrainingSet) -> _path.Ending | None:
-    if job.patience is None or sample.null_loss <= 0:
+    """Beside pooled levels, the loss says little of how far the other terms have to go."""
+    if job.patience is None or sample.null_loss <= 0 or sample.pooling is not None:
         return None
     previous = np.inf if job.start is None else job.start.loss[-1]
     return _path.Ending(sample.null_loss, job.patience, job.earlier, previous)

@@ -323,7 +323,8 @@ def _ended(job: PathJob, sample: TrainingSet, fits: Coefficients) -> Coefficient
     if rule := ending(job, sample):
         length = rule.length(fits.loss[:good])
     if job.dfmax is not None:
-        length = int(np.append(fits.used.sum(axis=0)[:length] > job.dfmax, True).argmax())
+        df = fits.df(sample.problem.data.spec.is_pooled)
+        length = int(np.append(df[:length] > job.dfmax, True).argmax())
     if length < good or good == len(fits):
         return replace(fits[:length], cause="")
     status = fits.status.copy()

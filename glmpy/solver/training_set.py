@@ -13,7 +13,7 @@ from glmpy.matrix.layout import Columns
 from glmpy.model.coefficients import OK, Coefficients, Links
 from glmpy.newton._certificate import Certificate
 from glmpy.penalty._penalty import Penalty, PenaltyKind
-from glmpy.penalty.spec import PenaltySpec
+from glmpy.penalty.spec import PenaltySpec, Pooling
 from glmpy.runtime.arrays import Floats, Indices
 from glmpy.solver.problem import Problem, Split
 
@@ -117,6 +117,7 @@ class TrainingSet:
         self.penalties = penalties
         factors = self.columns.stored(penalties.factors, 0)
         self.usable_scale = np.where(factors < np.inf, self.scale, 0)
+        self.pooling = self._pool(penalties.pooling) if self.problem.data.spec.pooled else None
         self.limits: tuple[Floats, ...] = ()
         if penalties.lower is not None and penalties.upper is not None:
             y_scale = np.ones(self.problem.outputs) if self.y_scale is None else self.y_scale
@@ -130,6 +131,16 @@ class TrainingSet:
             self._group(penalties.groups, penalties.factors)
         l2, tied = self.l2 / self.ridge_divisor, self.problem.family.tied
         self.penalty = self.penalty_with(self.l1, l2, tied, self.blocks, self.kind)
+
+    def _pool(self, pooling: Pooling | None) -> Floats:
+        """Each column's ridge weight at every lambda. Levels with no sd, or none yet, stay at 0."""
+        spec = self.problem.data.spec
+        variances = (
+            np.where(spec.is_pooled, 0, np.inf) if pooling is None else pooling.variances(spec)
+        )
+        variances = self.columns.stored(variances, np.inf)
+        self.usable_scale[variances == 0] = 0
+        return self.usable_scale**2 / (self.weight * np.where(variances > 0, variances, 1))
 
     def _group(self, groups: Indices, factors: Floats) -> None:
         kept = factors < np.inf
@@ -153,7 +164,7 @@ class TrainingSet:
         limits = self.limits or (None, None)
         floating = self.problem.family.response_kind == "classes" and not tied
         arguments: Any = *standardization, l1, l2, *limits, *(blocks or (None, None)), floating
-        return Penalty(self.problem.outputs, tied, *arguments, kind)
+        return Penalty(self.problem.outputs, tied, *arguments, kind, self.pooling)
 
     def take_gradient(self, gradient: Floats) -> None:
         """From the gradient at the null fit: the size of tolerances, and lambda_max."""
@@ -168,7 +179,7 @@ class TrainingSet:
             1e-13 * np.sqrt(2 * self.null_loss * self.stiffness) if self.null_loss > 0 else np.inf
         )
         if self.unit_gradient < noise:
-            self.largest_gradient = self.unit_gradient = 0
+            self.largest_gradient = self.unit_gradient = self.lasso_max = 0
             return  # only rounding error is left to explain
         self.lasso_max = self.penalty.lasso_max(np.ascontiguousarray(size))
 

@@ -4,7 +4,6 @@ near that fit. The pilot's other terms hardly depend on the variances, so a few 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import compress
 
@@ -16,13 +15,12 @@ from glmpy.model.coefficients import NOT_CONVERGED, OK, Coefficients
 from glmpy.penalty.spec import Pooling
 from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats
+from glmpy.solver.pilot import Paths
 from glmpy.solver.pooling.laplace import Curvature, Marginal
 from glmpy.solver.pooling.sums import LevelSums, Request, level_sums
 from glmpy.solver.pooling.variances import Variances
 from glmpy.solver.problem import PathJob, Problem
 from glmpy.solver.training_set import TrainingSet
-
-Paths = Callable[[Sequence[PathJob], Sequence[TrainingSet], Team], Iterator[Coefficients]]
 _MOST_ROUNDS = 100
 _RIDGE_ROUNDS = 6  # after these the ridge is held, as on wide data it could drift for ever
 _FIRST_SHRINKAGE = 0.25  # of an average level's curvature, in the first round
@@ -85,7 +83,10 @@ class _Pilot:
         self.usable, self.penalized = usable[self.levels], usable & (self.penalties.factors > 0)
         self.variances = self._first_variances(np.bincount(self.term, self.usable))
         count = max(int(self.penalized.sum()), 1)
-        self.ridge = self.tightest = sample.stiffness * count * min(2 * count / sample.weight, 1)
+        # Weights count as rows, except where the columns could then fit the distinct rows exactly.
+        self.shape = count / min(sample.weight, sample.rows * max(sample.rows / (2 * count), 1))
+        self.scarcity = min(2 * self.shape, 1)  # of rows
+        self.ridge = self.tightest = self.shape * self.scarcity  # over the loss's curvature
         self.squares = 0.0  # of the penalized columns' standardized coefficients
 
     def _first_variances(self, levels: Floats) -> Variances:
@@ -112,19 +113,17 @@ class _Pilot:
     @property
     def _unfitted(self) -> float:
         """The share of the rows' noise that the ridge leaves, were its columns independent."""
-        shape = self.penalized.sum() / self.sample.weight
-        ridge = self.ridge / (self.sample.weight * self.sample.stiffness)
-        middle = (1 - shape - ridge) / 2  # Marchenko and Pastur's equation is a quadratic
-        return float(middle + np.sqrt(middle**2 + ridge))
+        middle = (1 - self.shape - self.ridge) / 2  # Marchenko and Pastur's equation is a quadratic
+        return float(middle + np.sqrt(middle**2 + self.ridge))
 
     def job(self, learns_ridge: bool) -> PathJob:
         sample, factors = self.sample, self.penalties.factors
         factors = np.where(self.penalized, sample.columns.given(sample.unit) ** 2, factors)
         sample.penalize(replace(self.penalties, factors=factors, groups=None, pooling=self.pooling))
         if learns_ridge and self.squares > 0:
-            df = sample.weight * (1 - self._unfitted) * sample.problem.outputs
-            self.ridge = min(self.variances.phi * df / self.squares, self.tightest)
-        strength = self.ridge / sample.weight * sample.ridge_divisor
+            fitted = self.variances.phi * (1 - self._unfitted) * sample.problem.outputs
+            self.ridge = min(fitted / (sample.stiffness * self.squares), self.tightest)
+        strength = self.ridge * sample.stiffness * sample.ridge_divisor
         return PathJob(sample.split, 0.0, np.array([strength]), start=self.fit)
 
     def take(self, fit: Coefficients) -> bool:
@@ -144,10 +143,14 @@ class _Pilot:
         return Curvature(sums.hessian, self.term.repeat(self.classes), self.classes)
 
     def marginal(self, sums: LevelSums) -> Marginal:
-        count = self.sample.weight * self.sample.problem.outputs * self.variances.learns_phi
-        misfit = self.ridge * self.squares + (count and count * sums.squares / sums.curvature)
+        sample = self.sample
+        count = sample.weight * sample.problem.outputs * self.variances.learns_phi
+        misfit = sample.weight * sample.stiffness * self.ridge * self.squares
+        misfit += count and count * sums.squares / sums.curvature
+        # With ample rows this is maximum likelihood, which allows nothing for the other terms.
+        unfitted = 1 - (1 - self._unfitted) * self.scarcity * self.penalized.any()
         u = self.beta[self.levels].reshape(sums.gradient.shape)
-        return Marginal(sums, self.curvature(sums), u, misfit, count, self._unfitted)
+        return Marginal(sums, self.curvature(sums), u, misfit, count, unfitted)
 
     def nudged_fits(self) -> Coefficients:
         """The fit, with the levels' effects as they would be after each nudge of the variances."""

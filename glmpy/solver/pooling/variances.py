@@ -64,7 +64,7 @@ class Variances:
 
     def _values(self, point: Floats) -> tuple[Floats, float]:
         v, phi = self._unit.copy(), float(np.exp(point[-1])) if self.learns_phi else 1.0
-        v[self.learns] *= np.expm1(point[: self._terms])
+        v[self.learns] *= np.expm1(np.maximum(point[: self._terms], 0))
         return self._with_given(v, phi), phi
 
     def nudges(self) -> list[Floats]:
