@@ -8,7 +8,7 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from . import interfaces, outcomes, path, penalties, selection, shapes, streaming, tuning
+from . import interfaces, outcomes, path, penalties, pooled, selection, shapes, streaming, tuning
 from .peers import Peers
 from .report import Report, machine
 from .sweep import races as sweep
@@ -22,6 +22,7 @@ SECTIONS = {
     "interfaces": [*interfaces.jobs(with_peer=False)],
     "selection": [*GROUPED, *selection.TOOLS, *selection.EXPORTS],
     "penalties": [*penalties.JOBS],
+    "pooled": [*pooled.MODELS],
     "shapes": [*shapes.FAMILIES],
     "outcomes": [*outcomes.FAMILIES],
     "streaming": [*streaming.MODELS],
@@ -69,6 +70,7 @@ def main() -> int:
             "interfaces": lambda: interfaces.run(report, bool(peers.among("scikit-learn"))),
             "selection": lambda: selection.run(report, peers),
             "penalties": lambda: penalties.run(report, not args.no_peers),
+            "pooled": lambda: pooled.run(report, None if args.no_peers else limit),
             "shapes": lambda: shapes.run(report, None if args.no_peers else limit),
             "outcomes": lambda: outcomes.run(report, None if args.no_peers else limit),
             "streaming": lambda: streaming.run(report),

@@ -24,20 +24,13 @@ class Criteria:
 
     @removes_scratch
     def __init__(self, fit: FittedPath) -> None:
-        if fit.spec.pooled:
-            raise GlmpyError(
-                "criteria() does not take pool() terms, whose levels are neither parameters nor "
-                "noise. Choose lambda with cv_glmnet."
-            )
         self.n = fit.nobs
         weighted = fit.training.weight != fit.nobs or getattr(fit.data, "weighted", False)
         if weighted or fit.family.response_kind == "survival":
             self.n = summed(fit.live_data("criteria()"), _observations)
         misfit = _minus_twice_log_likelihood(fit, self.n)
-        df, candidates = (
-            effective_df(fit),
-            np.isfinite(fit.penalties.factors[~fit.spec.is_pooled]).sum(),
-        )
+        df = effective_df(fit)
+        candidates = np.isfinite(fit.penalties.factors[~fit.spec.is_pooled]).sum()
         bic = misfit + np.log(self.n) * (df + intercepts(fit))
         self.columns = {
             "lambda": fit.lambdas,

@@ -88,11 +88,6 @@ def double_selection(
 
 
 def _check_formula(spec: Spec) -> None:
-    if spec.pooled:
-        raise GlmpyError(
-            f"infer cannot adjust for {spec.pooled[0][1].name}. Write it as a plain factor, or "
-            "give cluster= for standard errors that allow for its levels."
-        )
     if not spec.intercept:
         raise GlmpyError("infer needs an intercept. Leave `0 +` or `- 1` out of the formula.")
     if spec.outcome.n_outputs:

@@ -42,7 +42,8 @@ def ridges(
 
 def _strength(sample: TrainingSet) -> float:
     """Of the ridge whose prior gives eta a variance of 1 / stiffness."""
-    variance = (sample.unit[1:] ** 2 * (sample.usable_scale[1:] > 0)).sum()
+    variances = sample.columns.given(sample.unit**2 * (sample.usable_scale > 0))
+    variance = variances[~sample.problem.data.spec.is_pooled].sum()
     return sample.stiffness * max(variance, _LEAST_VARIANCE) / sample.rows * sample.ridge_divisor
 
 

@@ -112,6 +112,11 @@ def _model(fit: FittedPath) -> dict[str, str]:
         "relaxed": fit.refits is not None,
     }
     facts["Features"] = ", ".join([shown(spec.n_columns), *filter(traits.get, traits)])
+    if fit.pooled_sd:
+        pairs = zip(spec.pooled, fit.pooled_sd.values(), strict=True)
+        facts["Pooled"] = "; ".join(
+            f"{t.name}, {t.width:,} levels, sd {sd:.4g}" for (_, t), sd in pairs
+        )
     lost = training.n_input - training.nobs
     facts["Rows"] = f"{training.nobs:,} used" + (f" of {training.n_input:,}" if lost else "")
     if lost:

@@ -21,6 +21,7 @@ from glmpy.solver.pooling.sums import LevelSums, Request, level_sums
 from glmpy.solver.pooling.variances import Variances
 from glmpy.solver.problem import PathJob, Problem
 from glmpy.solver.training_set import TrainingSet
+
 _MOST_ROUNDS = 100
 _RIDGE_ROUNDS = 6  # after these the ridge is held, as on wide data it could drift for ever
 _FIRST_SHRINKAGE = 0.25  # of an average level's curvature, in the first round
