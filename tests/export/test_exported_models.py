@@ -34,6 +34,8 @@ MODELS = [
     *(("amount", families.Gamma(link)) for link in LINKS),
     *(("event", families.Binomial(link)) for link in ("logit", "probit", "cloglog")),
     ("amount", families.Tweedie(1.5)),
+    ("amount", families.Quantile(0.8)),
+    ("amount", families.Huber()),
     ("grade", "multinomial"),
     ("cbind(amount, exposure)", "mgaussian"),
     ("Surv(amount, event)", "cox"),

@@ -100,6 +100,7 @@ TERMS = [
     "log(p) + sqrt(p) + qlogis(p) + log(p, base=3) + I(1 / (i + 5)) + I(p ^ z) + I(p ^ -0.5)",
     "pmax(log(abs(z)), -3) + exp(-1 / abs(z)) + plogis(500 * x) + I(log(p) > -1) + I(z ^ 3)",
     "fuse(x) + fuse(i):g + fuse(e) + fuse(z, bins=4):fuse(p, bins=3) + fuse(day)",
+    "x + pool(g, sd=0.5) + pool(h, e, sd=1) + pool(i, sd=0.3)",
 ]
 
 
