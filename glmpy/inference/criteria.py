@@ -66,7 +66,7 @@ def _minus_twice_log_likelihood(fit: FittedPath, n: int) -> Floats:
     if family.discrete or isinstance(family, families.Poisson):
         return deviance
     if isinstance(family, families.NegativeBinomial):
-        return deviance - 2 * summed(fit.live_data("criteria()"), partial(_saturated, family.theta))
+        return deviance - 2 * summed(fit.live_data("criteria()"), partial(_saturated, family.shape))
     dispersion = np.maximum(deviance / weight, np.finfo(float).tiny ** 0.5)
     if family.least_squares or isinstance(family, families.Gaussian):
         return n * fit.path.intercepts.shape[1] * np.log(dispersion)

@@ -52,7 +52,7 @@ def double_selection(
         raise GlmpyError(f"{listed(terms[constant])} is constant, so it has no effect to estimate.")
     factors[np.isinf(columns.sd)] = np.inf
     candidates = np.flatnonzero(factors < np.inf)
-    _check_room(n, len(interest), np.count_nonzero(factors == 0))
+    _check_room(n, len(interest), int((factors == 0).sum()))
     if len(candidates) + len(interest) < min(n - _FEWEST_SPARE_ROWS, _MOST_CHECKED):
         _check_identified(products.among(np.concatenate([candidates, interest])) / n, terms)
 

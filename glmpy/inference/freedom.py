@@ -94,20 +94,17 @@ def effective_df(fit: FittedPath) -> Floats:
         visit = partial(_hessian, fit.family, at, path.design, path.columns[used])
         return summed(data, visit) / fit.training.weight
 
-    used = np.ones(len(path.l1), bool)
-    whole = hessian(fit.training.null, used) if constant else None
-    if flat and whole is not None and len(independent(whole)) == len(whole):
-        return _free(fit).sum(axis=(0, 2)).astype(float)
-    traces = []
+    if constant:
+        whole = hessian(fit.training.null, np.ones(len(path.l1), bool))
+        if flat and len(independent(whole)) == len(whole):
+            return path.free.sum(axis=(0, 2)).astype(float)
+    traces = np.empty(len(fit.lambdas))
     for k, strength in enumerate(fit.lambdas):
-        used = used if constant else path.free[:, k].any(axis=1)
-        h = hessian(fit.path[[k]], used) if whole is None else whole
-        first = np.full((path.free.shape[2], 1), intercepts(fit) > 0)
-        moving = np.hstack([first, path.free[used, k].T])  # [output, 1 + column], as in a Hessian
-        penalized = (moving & (np.arange(moving.shape[1]) > 0))[moving]
-        h, bend = h[np.ix_(moving.ravel(), moving.ravel())], _bend(path, k, fit)
-        traces.append(_trace(h, penalized, strength * bend))
-    return np.maximum(np.array(traces, float) - intercepts(fit), 0)
+        used = np.logical_or(constant, path.free[:, k].any(axis=1))
+        own = whole if constant else hessian(fit.path[[k]], used)
+        penalty = strength * _bend(path, k, fit)
+        traces[k] = _trace(own, path.free[used, k], intercepts(fit) > 0, penalty)
+    return np.maximum(traces - intercepts(fit), 0)
 
 
 def _free(fit: FittedPath) -> Mask:
@@ -140,6 +137,7 @@ def _as_penalized(fit: FittedPath, data: Dataset | Stream) -> _Path:
     values = fit.path.beta / units / (1 if sample.y_scale is None else sample.y_scale)
     blocks = sample.block_of[stored] if sample.blocks else stored
     l1, l2 = sample.l1[blocks], sample.l2[blocks] / sample.ridge_divisor
+    l1 *= not fit.options.concave  # MCP and SCAD level off, so a selected group counts in full
     own = ~fit.spec.is_pooled[fit.path.columns]
     columns = _Columns(fit.path.columns, centre, scale)[own]
     return _Path(None, columns, *(each[own] for each in (values, _free(fit), l1, l2, blocks)))
@@ -159,7 +157,7 @@ def _narrowed(path: _Path, data: Dataset) -> _Path:
     sizes, axes = np.linalg.eigh(outer)
     z = np.hstack([axes * np.sqrt(sizes.clip(0)), path.columns[~penalized].read(data.design, rows)])
     index = np.arange(z.shape[1])
-    ones, l2 = np.ones((len(index), *path.values.shape[1:])), 1.0 * (index < len(rows))
+    ones, l2 = np.ones((len(index), *path.values.shape[1:])), (index < len(rows)).astype(float)
     columns = _Columns(index, np.zeros(len(index)), np.ones(len(index)))
     return _Path(Design(len(rows), [z]), columns, ones, ones > 0, l2, l2, index)
 
@@ -207,11 +205,13 @@ def _bend(path: _Path, k: int, fit: FittedPath) -> Floats:
     return fit.alpha * lasso + (1 - fit.alpha) * np.diag(path.l2[column])
 
 
-def _trace(hessian: Floats, penalized: Mask, bend: Floats) -> float:
-    """A direction in which neither the loss nor the penalty bends counts for nothing."""
-    penalty = np.zeros_like(hessian)
-    penalty[np.ix_(penalized, penalized)] = bend
-    kept = np.ix_(*[independent(hessian + penalty)] * 2)
+def _trace(hessian: Floats, free: Mask, intercept: bool, bend: Floats) -> float:
+    """Over free[column, output]. A direction in which nothing bends counts for nothing."""
+    moving = np.hstack([np.full((free.shape[1], 1), intercept), free.T])
+    hessian, penalized = hessian[moving.ravel()][:, moving.ravel()], moving.nonzero()[1] > 0
+    both = hessian.copy()
+    both[np.ix_(penalized, penalized)] += bend
+    kept = independent(both)
     if not bend.any():
-        return kept[0].size
-    return float(np.linalg.solve((hessian + penalty)[kept], hessian[kept]).trace())
+        return len(kept)
+    return float(np.linalg.solve(both[kept][:, kept], hessian[kept][:, kept]).trace())

@@ -141,3 +141,9 @@ def test_ridge_s_df_follows_from_how_its_coefficient_moves_with_lambda(family):
     fit = glmnet(x[:, 0], y, family=family, alpha=0, lambdas=[0.2001, 0.2, 0.1999], tol=1e-10)
     slope = np.log(fit.beta[0, 0] / fit.beta[0, 2]) / np.log(0.2001 / 0.1999)
     assert fit.criteria()["df"][1] == pytest.approx(1 + slope, abs=1e-4)
+
+
+def test_a_group_that_mcp_no_longer_shrinks_counts_in_full():
+    x, y = sparse_truth(200, 6)
+    fit = glmnet(x, y, penalty="mcp", group_terms=[0, 0, 0, 1, 1, 1], lambdas=[0.3])
+    assert fit.criteria()["df"].item() == 3

@@ -181,6 +181,7 @@ def test_a_term_that_varies_only_between_a_control_s_levels_is_named():
         ("y ~ .", {"level": 95}, "level must be between"),
         ("y ~ . + 0", {}, "needs an intercept"),
         ("y ~ d + fuse(x0, monotone='increasing')", {}, "cannot hold a fuse"),
+        ("y ~ d + pool(round(x0))", {}, "does not take pool"),
         ("cbind(y, x0) ~ .", {}, "one response"),
         ("I(0 * y) ~ .", {}, "response is constant"),
         ("y ~ . + I(2 * d)", {"of": ["d", "I(2 * d)"]}, "other columns of interest"),

@@ -22,6 +22,9 @@ QUICK = {"alpha": [0, 1], "nfolds": 4, "nlambda": 20}
         ("gaussian", 0, "1se", {"relax": True, "formula": "visits ~ age + income + years"}),
         ("poisson", 1, "sparsest", {"groups": np.arange(len(PEOPLE)) // 9}),
         (families.Tweedie(1.5), 1.5, "min", {}),
+        (families.Quantile(0.7, 0.5), 0, "min", {}),
+        ("gaussian", 0, "min", {"alpha": 1, "penalty": "mcp"}),
+        ("poisson", 1, "min", {"formula": "visits ~ fuse(age) + pool(family_size)"}),
     ],
 )
 def test_each_end_is_a_quantile_of_the_out_of_fold_pearson_residuals(family, power, s, options):
