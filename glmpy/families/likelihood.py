@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from glmpy.runtime.arrays import Floats
@@ -9,7 +11,7 @@ from glmpy.runtime.arrays import Floats
 _LEAST_THETA = 1e-6
 _AS_POISSON = 1e4  # theta over the mean count: the variance is then Poisson's to 0.01%
 _POWERS = 1.01, 1.99  # nearer 1 the density is a comb of spikes
-_POWER_ERROR = 1e-4
+_SEARCH = {"method": "bounded", "options": {"xatol": 1e-7}}
 _BINS = 256  # of log y, over which the density's constant is summed
 _LOG_DISPERSIONS = -12.0, 6.0  # about the mean deviance, which rare events make too small
 # The series is tabulated at these expected numbers of events. Above them Stirling's formula is
@@ -43,6 +45,7 @@ def likeliest_power(y: Floats, mu: Floats, w: Floats) -> float:
     With m = w y^(2 - power) / (dispersion (2 - power)), the log density is -w deviance /
     (2 dispersion), plus for y > 0 a function of m and the power, less log y.
     """
+    from scipy.interpolate import CubicSpline
     from scipy.optimize import minimize_scalar
 
     some = y > 0
@@ -55,17 +58,16 @@ def likeliest_power(y: Floats, mu: Floats, w: Floats) -> float:
         half_deviance = means @ (mu / a - y / b) + saturated.sum() / (a * b)
         usual = max(half_deviance / len(log_y), np.finfo(float).eps * saturated.mean())
         log_events, counts = _binned(np.log(saturated / (a * usual)))
-        remainders = _remainders(-a / b)
+        remainders = CubicSpline(_LOG_EVENTS, _remainders(-a / b))  # kinks would upset the search
 
         def cost(log_ratio: float) -> float:
             """At the dispersion usual / exp(log_ratio)."""
             peaks = _log_peaks(log_events + log_ratio, -a / b, remainders)
             return half_deviance / usual * np.exp(log_ratio) - counts @ peaks
 
-        return minimize_scalar(cost, bounds=_LOG_DISPERSIONS, method="bounded").fun
+        return minimize_scalar(cost, bounds=_LOG_DISPERSIONS, **_SEARCH).fun
 
-    options = {"xatol": _POWER_ERROR}
-    return float(minimize_scalar(profile, bounds=_POWERS, method="bounded", options=options).x)
+    return float(minimize_scalar(profile, bounds=_POWERS, **_SEARCH).x)
 
 
 def _binned(x: Floats) -> tuple[Floats, Floats]:
@@ -94,9 +96,9 @@ def _remainders(shape: float) -> Floats:
     return sums - (1 + shape) * np.exp(_LOG_EVENTS) - _stirling(_LOG_EVENTS, shape)
 
 
-def _log_peaks(log_events: Floats, shape: float, remainders: Floats) -> Floats:
+def _log_peaks(log_events: Floats, shape: float, remainders: Callable[[Floats], Floats]) -> Floats:
     """log(y f(y)) at mu = y."""
     below = np.minimum(log_events - _LOG_EVENTS[0], 0)
     above = np.maximum(log_events - _LOG_EVENTS[-1], 0)
-    remainder = np.interp(log_events, _LOG_EVENTS, remainders) * np.exp(-above)
+    remainder = remainders(log_events - below - above) * np.exp(-above)
     return _stirling(log_events, shape) + remainder + (shape + 0.5) * below
