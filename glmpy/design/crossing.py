@@ -62,7 +62,7 @@ class Crossing:
     @cached_property
     def _steps(self) -> list[tuple[int, Codes]]:
         """From the last factor to the first: its radix, and the keys that occur up to it."""
-        steps, found = [], 0
+        steps, found = [], np.zeros(self.width, np.intp)
         for places in self.places[::-1]:
             radix = int(places.max(initial=0)) + 2  # the last digit stands for all other codes
             keys, found = np.unique(found * radix + places, return_inverse=True)
@@ -93,7 +93,8 @@ class Crossing:
             row_of = np.full(len(distinct), -1)
             row_of[group[self.width :]] = rows
             cells = np.flatnonzero(row_of[group[: self.width]] >= 0)
-            shares = np.prod([averages[k][self.places[k, cells]] for k in np.flatnonzero(free)], 0)
+            lapsed = np.flatnonzero(free).tolist()
+            shares = np.prod([averages[k][self.places[k, cells]] for k in lapsed], 0)
             result += scipy.sparse.csr_array((shares, (row_of[group[cells]], cells)), shape)
         if self.weights is None:
             return result

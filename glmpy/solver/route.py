@@ -202,6 +202,9 @@ class Route(ABC):
         speed = sequence.diverging() if (status == NO_FINITE_FIT).any() else None
         if len(stored) > 1 and not self.problem.family.least_squares and np.any(free):
             free = np.broadcast_to(free, sequence.done)[sequence.done - len(status) :]
+            if sample.pooling is not None:  # their ridge keeps pooled levels from running away
+                loose = sample.pooling[stored] == 0
+                stored, values = stored[loose], values[loose]
             for fit in np.flatnonzero(free & (status == OK)):
                 if (found := self.diverging(sample, stored, values[:, fit], team)) is not None:
                     status[fit], speed = NO_FINITE_FIT, found

@@ -164,7 +164,7 @@ class TrainingSet:
         limits = self.limits or (None, None)
         floating = self.problem.family.response_kind == "classes" and not tied
         arguments: Any = *standardization, l1, l2, *limits, *(blocks or (None, None)), floating
-        return Penalty(self.problem.outputs, tied, *arguments, kind, self.pooling)
+        return Penalty(self.problem.outputs, tied, *arguments, kind=kind, pooling=self.pooling)
 
     def take_gradient(self, gradient: Floats) -> None:
         """From the gradient at the null fit: the size of tolerances, and lambda_max."""

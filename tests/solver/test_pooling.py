@@ -235,6 +235,18 @@ def test_levels_with_no_events_do_not_separate_an_unpenalized_fit():
         glmnet("event ~ leak + pool(h, sd=1)", frame, family="binomial", lambdas=[0])
 
 
+def test_a_level_of_extreme_rows_is_no_separation():
+    frame = D.with_columns(x=pl.when(g=1).then(pl.col("event") * 200 - 100).otherwise("x"))
+    fit = glmnet("event ~ x + pool(g)", frame, family="binomial", lambdas=[0])
+    assert fit.beta[1, 0] == pytest.approx(0, abs=1e-6)
+
+
+def test_limits_do_not_change_the_sd():
+    free, held = (glmnet("y ~ x + pool(g)", D, upper_limits=most) for most in (np.inf, 0.2))
+    assert held.pooled_sd == pytest.approx(free.pooled_sd, rel=1e-3)
+    assert held.beta.max() == pytest.approx(0.2)
+
+
 def test_a_dot_leaves_a_pooled_column_to_its_term():
     fit = glmnet("y ~ . + pool(k)", D.select("y", "x", pl.col("k").cast(str)), lambdas=[0])
     assert fit.feature_names == ["x", "pool(k)[1]", "pool(k)[2]", "pool(k)[3]"]

@@ -12,7 +12,7 @@ import numpy as np
 from glmpy.errors import GlmpyError
 from glmpy.matrix.design import Design
 from glmpy.model.coefficients import NOT_CONVERGED, OK, Coefficients
-from glmpy.penalty.spec import Pooling
+from glmpy.penalty.spec import PenaltySpec, Pooling
 from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats
 from glmpy.solver.pilot import Paths
@@ -66,7 +66,7 @@ def _measure(pilots: list[_Pilot], exactly: bool, design: Design | None, team: T
 
 
 class _Pilot:
-    """One training set's fit of all terms, under a ridge that no option of the penalty changes.
+    """One training set's fit of all terms, with no limits and under a ridge of its own.
 
     On wide data that starts as the usual pilot's. It is weaker where rows are ample, or once the
     coefficients call for that, lest what it holds back pass for noise or for the levels' effects.
@@ -82,7 +82,7 @@ class _Pilot:
         self.term = np.unique(spec.term_of[self.levels], return_inverse=True)[1]
         usable = (given(sample.scale) > 0) & (self.penalties.factors < np.inf)
         self.usable, self.penalized = usable[self.levels], usable & (self.penalties.factors > 0)
-        self.variances = self._first_variances(np.bincount(self.term, self.usable))
+        self.variances = self._first_variances(np.bincount(self.term, self.usable).astype(float))
         count = max(int(self.penalized.sum()), 1)
         # Weights count as rows, except where the columns could then fit the distinct rows exactly.
         self.shape = count / min(sample.weight, sample.rows * max(sample.rows / (2 * count), 1))
@@ -120,7 +120,7 @@ class _Pilot:
     def job(self, learns_ridge: bool) -> PathJob:
         sample, factors = self.sample, self.penalties.factors
         factors = np.where(self.penalized, sample.columns.given(sample.unit) ** 2, factors)
-        sample.penalize(replace(self.penalties, factors=factors, groups=None, pooling=self.pooling))
+        sample.penalize(PenaltySpec(factors, pooling=self.pooling))
         if learns_ridge and self.squares > 0:
             fitted = self.variances.phi * (1 - self._unfitted) * sample.problem.outputs
             self.ridge = min(fitted / (sample.stiffness * self.squares), self.tightest)

@@ -60,7 +60,7 @@ def _block_sums(
     requests: list[Request], block: Dataset, first_row: int, team: Team | None = None
 ) -> list[list[LevelSums]]:
     team, n_rows, pooled = team or Team(), block.design.n_rows, block.spec.is_pooled
-    number = np.cumsum(pooled)[:, None] - 1.0  # of each level, among those of all the terms
+    number = np.cumsum(pooled, dtype=np.float64)[:, None] - 1  # of each level, over all the terms
     columns = np.arange(len(pooled))
     codes = [
         block.design.link(columns[own], number[own], None, team)[0].round().astype(np.intp)
