@@ -203,7 +203,7 @@ def is_unordered(values: Any) -> bool:
     """Whether it is a pandas or Arrow categorical of text that does not claim to have an order."""
     if is_a(values, "pandas", "DataFrame") and values.shape[1] == 1:
         values = values.iloc[:, 0]
-    dtype = getattr(values, "dtype", getattr(values, "type", None))
+    dtype: Any = getattr(values, "dtype", getattr(values, "type", None))
     if getattr(dtype, "ordered", True):
         return False
     labels = getattr(dtype, "categories", None)

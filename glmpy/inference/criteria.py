@@ -31,11 +31,13 @@ class Criteria:
         misfit = _minus_twice_log_likelihood(fit, self.n)
         df = effective_df(fit)
         candidates = np.isfinite(fit.penalties.factors[~fit.spec.is_pooled]).sum()
-        bic = misfit + np.log(self.n) * (df + intercepts(fit))
+        cuts = fit.path.thresholds
+        parameters = df + (intercepts(fit) if cuts is None else cuts.shape[1])
+        bic = misfit + np.log(self.n) * parameters
         self.columns = {
             "lambda": fit.lambdas,
             "df": df,
-            "aic": misfit + 2 * (df + intercepts(fit)),
+            "aic": misfit + 2 * parameters,
             "bic": bic,
             "ebic": bic + 2 * np.log(max(candidates, 1)) * df,
         }

@@ -12,6 +12,7 @@ import numpy as np
 
 from glmpy.design import Dataset, Design, Response, Stream
 from glmpy.errors import GlmpyError
+from glmpy.families import Gaussian
 from glmpy.families.base import BaseFamily
 from glmpy.inference.refit import independent
 from glmpy.inference.rows import summed
@@ -64,7 +65,9 @@ class _Path:
 
 
 def intercepts(fit: FittedPath) -> int:
-    """How many of them can be told apart."""
+    """How many of them can be told apart. Ordinal thresholds move together as one."""
+    if fit.family.has_thresholds:
+        return 1
     outputs = fit.path.intercepts.shape[1] - fit.family.relative_outputs
     return outputs * (fit.spec.intercept and fit.family.has_intercept)
 
@@ -91,7 +94,9 @@ def effective_df(fit: FittedPath) -> Floats:
         )
 
     def hessian(at: Coefficients, used: Mask) -> Floats:
-        visit = partial(_hessian, fit.family, at, path.design, path.columns[used])
+        # Blocks of a stream do not share their thresholds, but a rank needs none.
+        family = Gaussian() if flat and fit.family.has_thresholds else fit.family
+        visit = partial(_hessian, family, at, path.design, path.columns[used])
         return summed(data, visit) / fit.training.weight
 
     if constant:
@@ -177,7 +182,10 @@ def _hessian(
         np.zeros((len(at.intercepts[0]), 1 + len(columns.index))),
     )
     total, strata = np.zeros((b.size, b.size)), block.response.strata
-    step = max(LINKS_AT_ONCE // b.shape[1] if family.rowwise else len(rows), 1)
+    step = max(
+        LINKS_AT_ONCE // b.shape[1] if family.rowwise and not family.has_thresholds else len(rows),
+        1,
+    )
     for some in (rows[first : first + step] for first in range(0, len(rows), step)):
         z, w = columns.read(design or block.design, some), block.weights[some]
         if family.least_squares:

@@ -118,7 +118,9 @@ def _searched(samples: Sequence[TrainingSet], beta: Floats, team: Team) -> Float
         stream = samples[0].problem.data
         assert isinstance(stream, Stream)
         cuts = np.array([searches[fit].cuts for fit in pending])
-        visit = partial(_slopes, [samples[fit].split for fit in pending], beta[pending], cuts)
+        visit = partial(
+            _slopes, [samples[fit].split for fit in pending.tolist()], beta[pending], cuts
+        )
         (slopes,) = one_pass(stream, visit, team).arrays
         powers = np.vander(_SHIFTS, increasing=True)
         series = np.linalg.solve(powers, slopes.swapaxes(1, 2)).swapaxes(1, 2)

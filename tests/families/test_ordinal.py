@@ -59,6 +59,7 @@ def test_an_unpenalized_fit_is_polrs(case, route):
     assert_allclose(fit.predict(D[:10], 0), case["probabilities"], atol=1e-6)
     assert_allclose((1 - fit.dev_ratio) * fit.null_deviance, case["deviance"])
     assert_allclose(fit.assess(D, 0)["deviance"] * D["w"].sum(), case["deviance"])
+    assert_allclose(fit.criteria()["aic"], case["deviance"] + 2 * len(coef))
 
 
 @settings(max_examples=25, derandomize=True, deadline=None)
