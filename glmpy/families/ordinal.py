@@ -54,10 +54,17 @@ class Ordinal(BaseFamily):
         return response.y.argmax(axis=1)
 
     def held_out_deviance(self, response: Response, w: Floats, eta: Floats) -> Floats:
-        ranks, rows, last = response.y.argmax(axis=1), np.arange(len(w)), eta.shape[1] - 1
-        over_floor = np.where(ranks > 0, eta[:, ranks, rows], np.inf)
-        over_ceiling = np.where(ranks < last, eta[:, np.minimum(ranks + 1, last), rows], -np.inf)
-        return -2 * np.log(np.maximum(_between(over_floor, over_ceiling), CLIP)) @ w
+        return -2 * np.log(np.maximum(_between(*_passing(response, eta)), CLIP)) @ w
+
+    def derivatives(
+        self, response: Response, eta: Floats, w: Floats
+    ) -> tuple[Floats, Floats, None]:
+        """Those of `Loss.derivatives`, but at a fit's own thresholds, so for any block of rows."""
+        from scipy.special import expit
+
+        over_floor, over_ceiling = _passing(response, eta[None])
+        under, over = expit(-over_floor), expit(over_ceiling)
+        return w * (over - under), w * (over * (1 - over) + under * (1 - under)), None
 
     def misclassified(self, y: Floats, eta: Floats) -> Floats:
         return (self.errors(y, eta)[:, 0] != 0).astype(float)
@@ -65,6 +72,13 @@ class Ordinal(BaseFamily):
     def errors(self, y: Floats, eta: Floats) -> Floats:
         """In ranks, of the most probable class."""
         return (self.mean(eta).argmax(axis=1) - y.argmax(axis=1))[:, None].astype(float)
+
+
+def _passing(response: Response, eta: Floats) -> tuple[Floats, Floats]:
+    """[fit, row]: the log odds of passing the thresholds below and above the row's own class."""
+    ranks, rows, last = response.y.argmax(axis=1), np.arange(eta.shape[2]), eta.shape[1] - 1
+    over_floor = np.where(ranks > 0, eta[:, ranks, rows], np.inf)
+    return over_floor, np.where(ranks < last, eta[:, np.minimum(ranks + 1, last), rows], -np.inf)
 
 
 def _between(over_floor: Floats, over_ceiling: Floats) -> Floats:

@@ -182,10 +182,8 @@ def _hessian(
         np.zeros((len(at.intercepts[0]), 1 + len(columns.index))),
     )
     total, strata = np.zeros((b.size, b.size)), block.response.strata
-    step = max(
-        LINKS_AT_ONCE // b.shape[1] if family.rowwise and not family.has_thresholds else len(rows),
-        1,
-    )
+    in_blocks = family.rowwise and not family.has_thresholds
+    step = max(LINKS_AT_ONCE // b.shape[1] if in_blocks else len(rows), 1)
     for some in (rows[first : first + step] for first in range(0, len(rows), step)):
         z, w = columns.read(design or block.design, some), block.weights[some]
         if family.least_squares:

@@ -179,6 +179,17 @@ def test_streamed_rows_give_the_fit_in_memory(monkeypatch):
         assert_allclose(found, expected, rtol=1e-5, atol=1e-7)
 
 
+def test_pooled_levels_have_one_sd_however_the_rows_come(monkeypatch):
+    monkeypatch.setattr("glmpy.design.stream._ROOM", 1000)
+    formula, frame = "y ~ x + pool(g)", D.sort("y")
+    streamed = ordinal(formula, frame.lazy(), memory_limit=30_000, lambdas=[0.01])
+    assert streamed.passes
+    assert streamed.pooled_sd == pytest.approx(ordinal(formula, frame).pooled_sd, rel=1e-3)
+    halves = D.with_columns(pl.col("y") > "Low")
+    binomial = glmnet(formula, halves, family="binomial")
+    assert ordinal(formula, halves).pooled_sd == pytest.approx(binomial.pooled_sd, rel=0.02)
+
+
 def test_the_order_comes_from_the_response():
     text = D.with_columns(pl.col("y").cast(pl.String))
     ordered = pd.Categorical(text["y"], LEVELS, ordered=True)

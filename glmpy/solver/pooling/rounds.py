@@ -20,6 +20,7 @@ from glmpy.solver.pooling.laplace import Curvature, Marginal
 from glmpy.solver.pooling.sums import LevelSums, Request, level_sums
 from glmpy.solver.pooling.variances import Variances
 from glmpy.solver.problem import PathJob, Problem
+from glmpy.solver.thresholds import with_thresholds
 from glmpy.solver.training_set import TrainingSet
 
 _MOST_ROUNDS = 100
@@ -53,16 +54,26 @@ def learn(samples: list[TrainingSet], design: Design | None, paths: Paths, team:
 def _measure(pilots: list[_Pilot], exactly: bool, design: Design | None, team: Team) -> None:
     """Give each one's variances the marginal likelihood near its fit."""
     problem = pilots[0].sample.problem
-    found = level_sums([pilot.request(pilot.fit) for pilot in pilots], problem.data, design, team)
+    found = _sums([(pilot, pilot.fit) for pilot in pilots], design, team)
     for pilot, (sums,) in zip(pilots, found, strict=True):
         pilot.variances.aim(pilot.marginal(sums))
     stale = [pilot for pilot in pilots if exactly and pilot.variances.is_stale]
     curvatures = [[p.variances.marginal.curvature] * p.variances.count for p in stale]
     if stale and not problem.family.least_squares:
-        found = level_sums([p.request(p.nudged_fits()) for p in stale], problem.data, design, team)
+        found = _sums([(pilot, pilot.nudged_fits()) for pilot in stale], design, team)
         curvatures = [list(map(p.curvature, own)) for p, own in zip(stale, found, strict=True)]
     for pilot, own in zip(stale, curvatures, strict=True):
         pilot.variances.correct(own, problem.options.memory_limit)
+
+
+def _sums(
+    runs: list[tuple[_Pilot, Coefficients]], design: Design | None, team: Team
+) -> list[list[LevelSums]]:
+    problem, fits = runs[0][0].sample.problem, [own for _, own in runs]
+    if problem.family.has_thresholds:
+        fits = with_thresholds([(own, pilot.sample) for pilot, own in runs], design, team)
+    requests = [pilot.request(own) for (pilot, _), own in zip(runs, fits, strict=True)]
+    return level_sums(requests, problem.data, design, team)
 
 
 class _Pilot:

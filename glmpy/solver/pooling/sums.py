@@ -11,6 +11,7 @@ import scipy.sparse
 
 from glmpy.design import Dataset, Stream
 from glmpy.families.base import BaseFamily
+from glmpy.families.ordinal import Ordinal
 from glmpy.frames.factors import cell_numbers
 from glmpy.matrix.design import Design
 from glmpy.model.coefficients import Coefficients
@@ -74,9 +75,13 @@ def _block_sums(
     for request in requests:
         entries = request.usable[levels].astype(np.float64), levels, starts
         indicators = scipy.sparse.csr_array(entries, (len(examples), len(request.usable)))
-        loss, w = request.family.loss(block.response, None), request.split.weights(block, first_row)
+        family, w = request.family, request.split.weights(block, first_row)
+        if isinstance(family, Ordinal):
+            derivatives: Any = partial(family.derivatives, block.response)
+        else:
+            derivatives = family.loss(block.response, None).derivatives
         links = request.fits.eta(block.design, block.offset, None, team)
-        rows = (loss.derivatives(eta, w) for eta in links)
+        rows = (derivatives(eta, w) for eta in links)
         found.append(
             [_summed(r / request.units[:, None], h, q, w, of_cell, indicators) for r, h, q in rows]
         )
