@@ -6,6 +6,7 @@ python -m benchmarks.pricing beMTPL97.parquet
 from __future__ import annotations
 
 import argparse
+import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -61,6 +62,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, help="take a sample of this size")
     parser.add_argument("--folds", type=int, default=5, help="each is held out in turn (5)")
     args = parser.parse_args()
+    warnings.filterwarnings("ignore", ".*levels that the fit never saw")  # plain factors meet some
     policies = pl.read_parquet(args.file)
     policies = policies.sample(args.rows or policies.height, shuffle=True, seed=0)
     fold, y = np.arange(policies.height) % args.folds, policies["nclaims"].to_numpy()

@@ -17,6 +17,7 @@ CLAIMS = {
     "tuning": lambda v: v["by_make"].best.cvm > 2 * v["cv"].best.cvm,
     "classification": lambda v: 0.05 < v["cv"].assess(v["test"])["class"].item() < 0.15,
     "counts": lambda v: v["dispersion"] > 5 and v["unshrunk"] < v["shrunk"],
+    "pricing": lambda v: v["deviance"]["fused"] < v["deviance"]["plain"] and 0.2 < v["sd"] < 0.3,
     "survival": lambda v: v["ranked"].best.cvm < v["ranked"].assess(v["patients"])["C"].item(),
     "formulas": lambda v: 0 < v["by_term"].fit.df[v["by_term"].choose("1se").index] < 63,
     "reading": lambda v: v["gap"] < 1e-9 and v["rates"][-1] > 2 * v["rates"][0],
