@@ -180,7 +180,7 @@ class Bands(Axis):
     band_of: Codes  # each bin's, or each level's
 
     @classmethod
-    def of_numbers(cls, steps: Steps, jumps: Mask, largest: float = np.inf) -> Bands:
+    def of_numbers(cls, steps: Steps, jumps: Mask, largest: float | Floats = np.inf) -> Bands:
         ends = ["-Inf", *np.array(steps.labels, object)[jumps], "Inf"]
         labels = [f"({low}, {high}]" for low, high in pairwise(ends)]
         x = np.append(np.array(steps.breaks)[jumps], largest)

@@ -36,6 +36,7 @@ def bend(route: Route, samples: Sequence[TrainingSet], team: Team) -> None:
         if isinstance(problem.data, Stream):
             totals = one_pass(problem.data, visit, team)
         else:
+            assert route.design is not None
             totals = visit(replace(problem.data, design=route.design), 0, team)
         curvatures = np.where(totals > 0, totals / [s.weight for s in samples], curvatures)
     for sample, curvature in zip(samples, curvatures, strict=True):
@@ -126,9 +127,8 @@ class _Search:
         if not flat[:, columns].all():  # for some classes only
             lower, upper = held.limits or (-np.inf, np.inf)
             held.limits = np.where(flat, lower, 0), np.where(flat, upper, 0)
-        ones = np.minimum(np.arange(route.columns.p, dtype=float), 1)
-        penalty, free = held.penalty_with(ones, ones, tied=False), np.ones((1, len(columns)), bool)
-        return route.refits(held, penalty, columns, free, Options.maxit)
+        free = np.ones((1, len(columns)), bool)
+        return route.refits(held, held.for_refits(), columns, free, Options.maxit)
 
     def take(self, speed: Floats | None) -> None:
         if speed is None:

@@ -34,9 +34,7 @@ def refits(
         unique = _full_rank(route, sample, stored, supports, team)
         if sample.pooling is not None:
             stored, supports = _with_levels(stored, supports, np.flatnonzero(sample.pooling))
-        ones = np.minimum(np.arange(route.columns.p, dtype=float), 1)
-        penalty = sample.penalty_with(ones, ones, tied=sample.problem.family.least_squares)
-        maxit = sample.problem.options.maxit
+        penalty, maxit = sample.for_refits(), sample.problem.options.maxit
         count = int(unique.sum() if route.side_by_side else unique.any())
         for some in np.split(supports[unique], count) if count else ():
             plans.append(route.refits(sample, penalty, stored, some, maxit))

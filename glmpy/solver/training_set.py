@@ -164,7 +164,13 @@ class TrainingSet:
         limits = self.limits or (None, None)
         floating = self.problem.family.response_kind == "classes" and not tied
         arguments: Any = *standardization, l1, l2, *limits, *(blocks or (None, None)), floating
-        return Penalty(self.problem.outputs, tied, *arguments, kind=kind, pooling=self.pooling)
+        arguments += kind, self.pooling
+        return Penalty(self.problem.outputs, tied, *arguments)
+
+    def for_refits(self) -> Penalty:
+        """One in which each column is a block, so that a refit can free any of them."""
+        ones = np.minimum(np.arange(self.columns.p, dtype=float), 1)
+        return self.penalty_with(ones, ones, tied=self.problem.family.least_squares)
 
     def take_gradient(self, gradient: Floats) -> None:
         """From the gradient at the null fit: the size of tolerances, and lambda_max."""

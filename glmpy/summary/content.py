@@ -230,12 +230,12 @@ def _bands(cv: Tuning) -> Iterator[Part]:
             yield Note(f"See effects() for the bands of {len(used) - done:,} more of the terms.")
             return
         (steps,), beta = term.steps, parts.coefficients[own]
-        jumps, mean = beta.any(axis=1), parts.means[spec.term_of[own.start]]
+        jumps, mean = np.asarray(beta.any(axis=1)), parts.means[spec.term_of[own.start]]
         bands = (Bands.of_levels if steps.factor else Bands.of_numbers)(steps, jumps)
         effects = np.cumsum([-mean, *beta[jumps]], axis=0)[:_TERMS].tolist()
         rows = [
             {"band": band, **dict(zip(keys, effect, strict=False))}
-            for band, effect in zip(bands.labels, effects, strict=False)
+            for band, effect in zip(bands.labels or (), effects, strict=False)
         ]
         lines += len(rows)
         yield SummaryTable(f"Bands of {term.name}", rows)
