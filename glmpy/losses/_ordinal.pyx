@@ -401,15 +401,17 @@ cdef class ThresholdSearch:
     cdef double[::1] memory
     cdef size classes, steps
 
-    def __init__(self, const double[:] weights, double mean, double variance):
-        """The classes' weights, and the moments of eta."""
+    def __init__(self, const double[:] weights, double level, const double[:] start):
+        """The classes' weights. It begins `level` above `start`, or else above the null fit's."""
         self.classes = weights.shape[0]
         self.memory = np.empty(self.classes * sizeof(Grade) // sizeof(double))
         self.scale.grade = <Grade*>&self.memory[0]
         for k in range(self.classes):
             self.scale.grade[k].weight = weights[k]
         keep_present(&self.scale, self.classes)
-        guess(&self.scale, mean, variance)
+        guess(&self.scale, level, 0)
+        for k in range(0 if start is None else self.scale.count - 1):
+            self.scale.grade[k].cut = level + start[self.scale.grade[k].number]
 
     @property
     def cuts(self):

@@ -16,7 +16,6 @@ from glmpy.design import Dataset, Response
 from glmpy.families import Binomial
 from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats
-from glmpy.solver.problem import Split
 from glmpy.solver.stream import Evaluation, StreamRoute, Sums, block_derivatives, one_pass
 from glmpy.solver.thresholds import searched
 from glmpy.solver.training_set import TrainingSet
@@ -27,11 +26,6 @@ _SLIGHT = 1e-6  # of its curvature, which the intercept keeps so that its steps 
 
 
 class OrdinalStreamRoute(StreamRoute):
-    def measure(self, split: Split, team: Team) -> TrainingSet:
-        sample = super().measure(split, team)
-        sample.data = self._centred(split).covariance[1:, 1:]  # to guess the thresholds from
-        return sample
-
     def derivatives(
         self, asked: Evaluation, samples: Sequence[TrainingSet], team: Team
     ) -> tuple[Floats, ...]:

@@ -68,14 +68,21 @@ def searched(samples: Sequence[TrainingSet], beta: Floats) -> Floats:
         series = np.linalg.solve(powers, slopes.swapaxes(1, 2)).swapaxes(1, 2)
         ended = [searches[f].advance(s, _REACH) for f, s in zip(pending, series, strict=True)]
         pending = pending[np.logical_not(ended)]
-    return np.array([search.cuts for search in searches])
+    cuts = np.array([search.cuts for search in searches])
+    for sample in set(samples):
+        own = np.array([s is sample for s in samples]) & ~np.isnan(cuts).any(axis=1)
+        sample.data = (beta[own], cuts[own]) if own.any() else None
+    return cuts
 
 
 def _begun(sample: TrainingSet, beta: Floats) -> ThresholdSearch:
-    offset = sample.sums[-1] / sample.weight
-    mean = beta @ (sample.mean + sample.columns.shift)[1:] + offset
-    variance = beta @ sample.data @ beta + sample.offset_size**2 - offset**2
-    return ThresholdSearch(sample.sums[:-1], mean, max(variance, 0))
+    """From the thresholds of the nearest fit in the set's last search, moved with the mean link."""
+    weights, mean = sample.sums[:-1], (sample.mean + sample.columns.shift)[1:]
+    if sample.data is None:
+        return ThresholdSearch(weights, beta @ mean + sample.sums[-1] / sample.weight, None)
+    betas, cuts = sample.data
+    nearest = (np.square(betas - beta) @ sample.variance[1:]).argmin()
+    return ThresholdSearch(weights, (beta - betas[nearest]) @ mean, cuts[nearest])
 
 
 def _slopes(
