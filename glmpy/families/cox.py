@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,7 +47,7 @@ class Cox(BaseFamily):
     measures = ("deviance", "C")
     has_intercept = rowwise = False
     has_baseline = discrete = True
-    heeds: ClassVar[tuple[str, ...]] = ("cox_ties",)
+    heeds = ("cox_ties",)
 
     @classmethod
     def named(cls, type_multinomial: str, cox_ties: str) -> Self:

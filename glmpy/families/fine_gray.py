@@ -44,7 +44,7 @@ class FineGray(Cox):
     cause: int | str = field()
     ties: Literal["efron", "breslow"] = field(default="efron", kw_only=True)
 
-    heeds = ()
+    heeds = ()  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
         if not isinstance(self.cause, str | Real):
