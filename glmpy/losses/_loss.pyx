@@ -14,6 +14,7 @@ from glmpy.runtime._kernels cimport (
     total,
     vector_exp,
     vector_log,
+    wide,
 )
 
 import numpy as np
@@ -21,6 +22,12 @@ import numpy as np
 cdef enum:
     CHUNK = 256
     EXP_RANGE = 700  # `vector_exp` clips its argument there
+
+
+cdef wide shifted(size n, double shift, const double* x, double* out) noexcept nogil:
+    cdef size i
+    for i in range(n):
+        out[i] = shift + (x[i] if x else 0)
 
 
 cdef class Loss:
@@ -58,9 +65,7 @@ cdef class Loss:
 
     cdef void start(self, size first, size count, size k, double b0, double* eta) noexcept nogil:
         """eta = b0 + offset, for output k."""
-        fill(count, b0, eta)
-        if self.offset != NULL:
-            axpy(count, 1, self.offset + k * self.n + first, eta)
+        shifted(count, b0, self.offset + k * self.n + first if self.offset else NULL, eta)
 
     def values(self, const double[:, :, ::1] eta, const double[::1] w, double[:, :, ::1] r=None):
         """The loss of each fit in eta[fit, output, row], offset included; its gradient into r."""
@@ -124,12 +129,24 @@ cdef struct Units:
 
 
 # out = w x, and 0 wherever w is: a held-out row may be outside the link's domain
-cdef hot weigh(size n, const double* w, const double* x, double* out) noexcept nogil:
+cdef wide weigh(size n, const double* w, const double* x, double* out) noexcept nogil:
     cdef double product
     cdef size i
     for i in range(n):
         product = w[i] * x[i]
         out[i] = product if w[i] > 0 else 0
+
+
+# The same for the gradient, and in place for the loss less its saturated value
+cdef wide weigh_units(
+    size n, const double* w, const double* saturated, Units* u, double* r
+) noexcept nogil:
+    cdef double loss, slope, weight
+    cdef size i
+    for i in range(n):
+        weight = w[i]
+        loss, slope = weight * (u.f[i] - saturated[i]), weight * u.d1[i]
+        u.f[i], r[i] = loss if weight > 0 else 0, slope if weight > 0 else 0
 
 
 cdef class UnitLoss(Loss):
@@ -152,17 +169,15 @@ cdef class UnitLoss(Loss):
             i *= CHUNK
             count = min(<size>CHUNK, rows.count - i)
             self.units(count, &self.y[rows.first + i], rows.eta + i, &u)
-            weigh(count, rows.w + i, u.d1, rows.r + i)
+            weigh_units(count, rows.w + i, &self.saturated[rows.first + i], &u, rows.r + i)
             if rows.h != NULL:
                 weigh(count, rows.w + i, u.d2, rows.h + i)
-            difference(count, u.f, &self.saturated[rows.first + i], u.d1)
-            weigh(count, rows.w + i, u.d1, u.f)
             result += total(count, u.f)
         return result
 
 
 # f = log(1 + exp(eta)) - y eta, from e = exp(-|eta|) so that neither tail cancels
-cdef hot logistic(size n, const double* y, const double* eta, Units* u) noexcept nogil:
+cdef wide logistic(size n, const double* y, const double* eta, Units* u) noexcept nogil:
     cdef double larger, smaller, side
     cdef size i
     for i in range(n):
@@ -237,7 +252,7 @@ cdef class Cloglog(UnitLoss):
 
 
 # f = exp(eta) - y eta
-cdef hot poisson(size n, const double* y, const double* eta, Units* u) noexcept nogil:
+cdef wide poisson(size n, const double* y, const double* eta, Units* u) noexcept nogil:
     cdef size i
     vector_exp(n, eta, u.d2)
     for i in range(n):
@@ -247,7 +262,7 @@ cdef hot poisson(size n, const double* y, const double* eta, Units* u) noexcept 
 
 # For V = mu^power and t = log mu: f = mu^(2 - power) / (2 - power) - y mu^(1 - power) / (1 - power)
 # and its derivatives in t, where mu^0 / 0 stands for t. Fisher's weight goes to `fisher`.
-cdef hot tweedie(
+cdef wide tweedie(
     size n, double power, const double* y, const double* t, Units* u, double* fisher
 ) noexcept nogil:
     cdef double a = 2 - power, b = 1 - power, second
@@ -266,7 +281,7 @@ cdef hot tweedie(
 
 
 # For V = mu + mu^2 / theta and t = log mu: f = (y + theta) log(1 + mu / theta) - y t
-cdef hot negative_binomial(
+cdef wide negative_binomial(
     size n, double theta, const double* y, const double* t, Units* u, double* fisher
 ) noexcept nogil:
     cdef double mu, inverse

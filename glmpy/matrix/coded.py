@@ -39,14 +39,19 @@ class Codes:
     def __getitem__(self, rows: Any) -> Codes:
         return Codes(self.codes[rows], self.width, self.steps)
 
+    def nonzero(self) -> tuple[Indices, NDArray[Any]]:
+        """The rows and columns of the ones, by row."""
+        if not self.steps:
+            rows = np.flatnonzero(self.codes >= 0)
+            return rows, self.codes[rows]
+        rows = np.repeat(np.arange(self.size), self.codes + 1)
+        return rows, np.arange(len(rows)) - (np.cumsum(self.codes + 1) - self.codes - 1)[rows]
+
     def tocsr(self) -> Any:
-        if self.steps:
-            return scipy.sparse.csr_array(self.toarray())
-        present = self.codes >= 0
-        starts = np.zeros(len(present) + 1, np.int32 if self.size < 2**31 else np.int64)
-        np.cumsum(present, out=starts[1:])
-        entries = np.ones(starts[-1]), self.codes[present], starts
-        return scipy.sparse.csr_array(entries, shape=self.shape)
+        rows, columns = self.nonzero()
+        starts = np.zeros(self.size + 1, np.int32 if len(rows) < 2**31 else np.int64)
+        np.cumsum(self.codes + 1 if self.steps else self.codes >= 0, out=starts[1:])
+        return scipy.sparse.csr_array((np.ones(len(rows)), columns, starts), shape=self.shape)
 
     def toarray(self) -> Floats:
         compare = np.less_equal if self.steps else np.equal

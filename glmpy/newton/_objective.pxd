@@ -30,6 +30,7 @@ cdef class Point(Owner):
     cdef void* model
     cdef DenseModel dense
     cdef double* hessian
+    cdef double* anchor  # an evaluation that later ones start from
     cdef HessianModel kept  # a model of another kind
     cdef size stamp
     cdef void unstandardize(self, double* b) noexcept nogil

@@ -3,27 +3,18 @@ from typing import Any
 
 from glmpy.losses._loss import Loss
 from glmpy.matrix._matrix import Matrix
+from glmpy.matrix.bundles import Bundled
 from glmpy.newton._objective import Objective
 from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats, Indices
 
 class RowObjective(Objective):
     def __init__(
-        self, x: Matrix, loss: Loss, w: Floats | None, fits: int, kins: int, team: Team
+        self, x: Matrix, bundled: Bundled | None, loss: Loss, w: Floats | None, fits: int, kins: int, team: Team
     ) -> None: ...
 
 class TableObjective(RowObjective):
-    def __init__(
-        self,
-        x: Matrix,
-        loss: Loss,
-        w: Floats | None,
-        fits: int,
-        kins: int,
-        team: Team,
-        tabulate: Callable[[Floats, Team], Any],
-        cost: float,
-    ) -> None: ...
+    def __init__(self, tabulate: Callable[[Floats, Team], Any], cost: float, *arguments: Any) -> None: ...
 
 class StreamObjective(Objective):
     def __init__(

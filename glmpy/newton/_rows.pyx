@@ -3,12 +3,15 @@
 from glmpy.losses._loss cimport Gauge, Loss, LossBuffers
 from glmpy.matrix._matrix cimport Matrix
 from glmpy.newton._objective cimport URGENT, Need, Objective, Point, rent_for
-from glmpy.newton._sums cimport RowSums
+from glmpy.newton._sums cimport BundledSums, RowSums
+from glmpy.penalty._penalty cimport BETA, GRADIENT
 from glmpy.quadratic._table cimport TableModel
-from glmpy.runtime._kernels cimport axpy, copy, size
+from glmpy.runtime._kernels cimport axpy, copy, difference, dot, size
 from glmpy.runtime._team cimport Team
 
 import numpy as np
+
+cdef double CANCELLED = 1e-3  # of the loss at an anchor: a smaller one needs a new anchor
 
 
 cdef class BatchObjective(Objective):
@@ -65,17 +68,19 @@ cdef class RowObjective(BatchObjective):
     that cannot get on with it computes its own.
     """
 
-    cdef RowSums sums
+    cdef RowSums sums, passes  # for Hessians, and for evaluations
     cdef const double[::1] w
     cdef double[:, :, ::1] hessians  # each kin's, and a spare
     cdef size[::1] stamps
     cdef double[::1] rent
     cdef double price
 
-    def __init__(self, Matrix x, Loss loss, const double[::1] w, size fits, size kins, Team team):
+    def __init__(self, Matrix x, bundled, Loss loss, const double[::1] w, size fits, size kins,
+                 Team team):
         BatchObjective.__init__(self, fits, loss.outputs, x.p, team)
         self.stamps = np.zeros(kins, dtype=np.intp)
         self.sums, self.w, self.rent = RowSums(x, loss, team), w, np.zeros(kins)
+        self.passes = self.sums if bundled is None else BundledSums(bundled, loss, team)
         self.quadratic = loss.quadratic
         self.make_room(fits, kins)
 
@@ -89,22 +94,23 @@ cdef class RowObjective(BatchObjective):
         """That of a Hessian in steps, given what it costs to adopt one and to descend on it."""
         cdef size n = self.sums.x.n, outputs = self.sums.loss.outputs
         cdef double dense = self.sums.x.n_dense, entries = self.sums.x.stored / <double>n - dense
-        cdef double step = (dense + 2 * entries) * (0.7 if fits > 3 else 1.5) + 12
+        cdef double row = 2.0 * self.passes.x.stored / n - self.passes.x.n_dense
+        cdef double step = row * (0.7 if fits > 3 else 1.5) + 12
         cdef double products = dense * (4 + dense / 8) + entries * (20 + 3 * entries + dense)
         self.price = (n * products * outputs * (outputs + 1) / 2 + adopting) / (
             n * step * outputs + descending
         )
 
     cdef int add_up(self, void** points, size count) except -1 nogil:
-        self.sums.make_room(count)
-        self.sums.gauged = False
+        self.passes.make_room(count)
+        self.passes.gauged = False
         for i in range(count):
-            self.sums.weights[i] = &(<Point>points[i]).w[0]
-            self.sums.functions[i] = <void*>(<Point>points[i]).function
-            self.sums.gauged |= (<Point>points[i]).gauged and not self.quadratic
-        self.sums.launch(&self.b[0, 0, 0], &self.losses[0], &self.gradients[0, 0, 0])
+            self.passes.weights[i] = &(<Point>points[i]).w[0]
+            self.passes.functions[i] = <void*>(<Point>points[i]).function
+            self.passes.gauged |= (<Point>points[i]).gauged and not self.quadratic
+        self.passes.launch(&self.b[0, 0, 0], &self.losses[0], &self.gradients[0, 0, 0])
         for i in range(count):
-            (<Point>points[i]).gauge = self.sums.gauges[i]
+            (<Point>points[i]).gauge = self.passes.gauges[i]
         return 0
 
     cdef bint prepare(self, Point point, Need need) except -1 nogil:
@@ -143,10 +149,25 @@ cdef class TableObjective(RowObjective):
     cdef object tabulate
     cdef list tables
     cdef double cost
+    cdef void** waiting
 
-    def __init__(self, Matrix x, Loss loss, w, size fits, size kins, Team team, tabulate, cost):
+    def __init__(self, tabulate, double cost, *arguments):
         self.tabulate, self.cost = tabulate, cost
-        RowObjective.__init__(self, x, loss, w, fits, kins, team)
+        RowObjective.__init__(self, *arguments)
+
+    cdef int evaluate(self, void** points, size count) except -1 nogil:
+        """Least squares needs the rows only until it has a table, or to the last digits."""
+        cdef size left = 0, i
+        self.reserve(&self.waiting, count, sizeof(void*))
+        for i in range(count):
+            if not (self.quadratic and moved_by_table(<Point>points[i])):
+                self.waiting[left] = points[i]
+                left += 1
+        if left:
+            BatchObjective.evaluate(self, self.waiting, left)
+        for i in range(left if self.quadratic else 0):
+            anchor(<Point>self.waiting[i])
+        return 0
 
     cdef int make_room(self, size fits, size kins) except -1:
         self.tables = [None] * (kins + 1)
@@ -164,6 +185,30 @@ cdef class TableObjective(RowObjective):
     cdef int hand_over(self, Point point, size place) except -1 nogil:
         with gil:
             return adopt_table(point, self.tables[place])
+
+
+cdef int anchor(Point point) except -1 nogil:
+    """Keep BETA, the gradient and the loss, as the rows gave them."""
+    cdef size m = point.ws.count
+    point.reserve(&point.anchor, 3 * m + 1, sizeof(double))
+    copy(m, point.ws.v[BETA], point.anchor)
+    copy(m, point.ws.v[GRADIENT], point.anchor + m)
+    point.anchor[3 * m] = point.loss
+    return 0
+
+
+cdef bint moved_by_table(Point point) noexcept nogil:
+    """Evaluate a quadratic loss from its anchor, unless that would lose too many digits."""
+    if point.kept is None or point.gauged:
+        return False
+    cdef size m = point.ws.count
+    cdef double* gradient = point.ws.v[GRADIENT]
+    cdef double* step = point.anchor + 2 * m
+    difference(m, point.ws.v[BETA], point.anchor, step)
+    point.kept.product(point.ws.every, m, step, gradient)
+    point.loss = point.anchor[3 * m] + dot(m, step, point.anchor + m) + dot(m, step, gradient) / 2
+    axpy(m, 1, point.anchor + m, gradient)
+    return point.loss > CANCELLED * point.anchor[3 * m]
 
 
 cdef int adopt_table(Point point, table) except -1:

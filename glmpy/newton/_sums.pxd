@@ -35,3 +35,8 @@ cdef class RowSums(Task):
     cdef int hessian(
         self, Loss loss, const double* b, const double* w, const double* own, double* out
     ) except -1 nogil
+
+
+cdef class BundledSums(RowSums):
+    cdef Matrix m
+    cdef double* work

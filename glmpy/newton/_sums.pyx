@@ -218,3 +218,30 @@ cdef class RowSums(Task):
         with nogil:
             self.hessian(function, &b[0, 0], &w[0], &own[0], &out[0, 0])
         return out.base
+
+
+cdef class BundledSums(RowSums):
+    """The same sums for X = ZM, from a pass over Z."""
+
+    def __init__(self, bundled, Loss loss, Team team):
+        RowSums.__init__(self, bundled.z, loss, team)
+        self.m = bundled.m
+
+    cdef int launch(self, const double* b, double* losses, double* gradients) except -1 nogil:
+        cdef size cells = self.m.n, p = self.m.p, width = self.width, k
+        self.reserve(&self.work, 2 * width * cells + self.m.table_size(width), sizeof(double))
+        cdef double* by_cell = self.work + width * cells
+        cdef double* table = by_cell + width * cells
+        fill(width * cells, 0, self.work)
+        self.m.spread(width, b, table)
+        self.m.times(0, cells, width, b, table, self.work, cells)
+        for k in range(width):
+            self.work[k * cells] = b[k * p]
+        RowSums.launch(self, self.work, losses, by_cell)
+        fill(width * p, 0, gradients)
+        fill(self.m.table_size(width), 0, table)
+        self.m.transpose_times(0, cells, width, by_cell, cells, gradients, table)
+        self.m.collect(width, table, gradients)
+        for k in range(width):
+            gradients[k * p] = by_cell[k * cells]
+        return 0

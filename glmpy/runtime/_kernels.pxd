@@ -1,5 +1,6 @@
 # Short loops that the compiler vectorizes. A function that returns `hot` is built twice on
-# x86-64 glibc, with and without AVX2, and the loader picks one. The compiler may not reorder
+# x86-64 glibc, with and without AVX2, and the loader picks one; a `wide` one, whose arithmetic
+# outweighs its loads, with AVX-512 too. The compiler may not reorder
 # additions, so sums are written over `lanes`, a few doubles side by side.
 
 from cython cimport floating
@@ -10,10 +11,13 @@ cdef extern from *:
     """
     #if defined(__x86_64__) && defined(__GLIBC__) && defined(__clang__) && __clang_major__ >= 14
     #define GLMPY_HOT __attribute__((target_clones("avx2", "default")))
+    #define GLMPY_WIDE __attribute__((target_clones("avx512f", "avx2", "default")))
     #elif defined(__x86_64__) && defined(__GLIBC__) && __GNUC__ >= 12
     #define GLMPY_HOT __attribute__((target_clones("arch=x86-64-v3", "default")))
+    #define GLMPY_WIDE __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
     #else
     #define GLMPY_HOT
+    #define GLMPY_WIDE
     #endif
     #ifdef __GNUC__
     typedef double glmpy_lanes __attribute__((vector_size(32), aligned(8), may_alias));
@@ -34,6 +38,7 @@ cdef extern from *:
     static const glmpy_singles glmpy_no_singles = {0};
     """
     ctypedef void hot "GLMPY_HOT void"
+    ctypedef void wide "GLMPY_WIDE void"
     ctypedef double lanes "glmpy_lanes"
     const lanes ZEROS "glmpy_zeros"
     const Py_ssize_t LANES "((Py_ssize_t)(sizeof(glmpy_lanes) / 8))"
@@ -126,7 +131,7 @@ cdef inline void finish_dots(Dots* d) noexcept nogil:
     d.waiting = 0
 
 
-cdef inline hot _largest(size n, const double* x, const double* y, double* out) noexcept nogil:
+cdef inline wide _largest(size n, const double* x, const double* y, double* out) noexcept nogil:
     # Non-negative doubles sort as their bits do, and a maximum of integers vectorizes.
     cdef int64_t top = 0
     cdef Bits bits
@@ -318,7 +323,7 @@ cdef inline void finish(Combination* c) noexcept nogil:
 
 # y = exp(x) to about one ulp, with x clamped so that y is positive and finite.
 # x = k log 2 + r with |r| <= log(2) / 2; exp(r) by its series; 2^k by its bits.
-cdef inline hot vector_exp(size n, const double* x, double* y) noexcept nogil:
+cdef inline wide vector_exp(size n, const double* x, double* y) noexcept nogil:
     cdef double rounder = 6755399441055744.0, v, k, r, r2, r4, low, middle, high
     cdef Bits bits
     cdef size i
@@ -340,7 +345,7 @@ cdef inline hot vector_exp(size n, const double* x, double* y) noexcept nogil:
 
 # y = log(x) for positive normal x. x = 2^k m with m within sqrt(2) of 1;
 # log m = 2 atanh(s) with s = (m - 1) / (m + 1), by its series.
-cdef inline hot vector_log(size n, const double* x, double* y) noexcept nogil:
+cdef inline wide vector_log(size n, const double* x, double* y) noexcept nogil:
     cdef double s, s2, s4, s8, series
     cdef Bits m, k
     cdef uint64_t exponent

@@ -11,6 +11,7 @@ from glmpy.losses._cox import CoxLoss
 from glmpy.losses._loss import Squared
 from glmpy.matrix._matrix import Matrix
 from glmpy.matrix._sketch import Sketch
+from glmpy.matrix.bundles import bundled
 from glmpy.matrix.design import Design
 from glmpy.matrix.layout import Layout, typical_rows
 from glmpy.matrix.table import Tabulator, outline
@@ -28,6 +29,7 @@ from glmpy.solver.separation import flat_direction
 from glmpy.solver.training_set import TrainingSet, far_from_zero
 
 _ROOM = 6e6  # numbers, for the fits that advance together
+_WORTH_BUNDLING = 4e5  # rows times fits
 _MOST_CHECKED = 2000  # coefficients, past which a Hessian's eigenvalues cost more than the fit
 
 
@@ -114,8 +116,13 @@ class PackedRoute(Route):
 class RowRoute(PackedRoute):
     """Tall problems: the fits of many folds and alphas share each pass over the rows."""
 
-    def __init__(self, problem: Problem, design: Design, w: Floats, team: Team) -> None:
+    def __init__(
+        self, problem: Problem, design: Design, w: Floats, fits: float, team: Team
+    ) -> None:
+        """About so many `fits` will be solved."""
         super().__init__(problem, design, w, team, by_row=True)
+        pays = fits >= 30 and fits * problem.outputs * design.n_rows >= _WORTH_BUNDLING
+        self.bundled = bundled(self.columns) if pays and not problem.family.least_squares else None
         self.w = w / w.sum()
         self.batch = int(np.clip(max(_ROOM, design.stored / 8) // self._numbers(), 1, 36))
 
@@ -129,16 +136,18 @@ class RowRoute(PackedRoute):
     ) -> tuple[Objective, list[Point]]:
         kins = numbered([plan.kin for plan in plans])
         w = plans[0].sample.w if len({plan.sample for plan in plans}) == 1 else self.w
-        shape = self.matrix, plans[0].sample.data, w, len(plans), max(kins) + 1, team
-        return RowObjective(*shape), _points(plans, kins)
+        shape = plans[0].sample.data, w, len(plans), max(kins) + 1, team
+        return RowObjective(self.matrix, self.bundled, *shape), _points(plans, kins)
 
 
 class TableRoute(RowRoute):
     """The same where Hessians are mostly zeros. Thin levels make each fold's its own."""
 
-    def __init__(self, problem: Problem, design: Design, w: Floats, team: Team) -> None:
+    def __init__(
+        self, problem: Problem, design: Design, w: Floats, fits: float, team: Team
+    ) -> None:
         head, self.cost = outline(design)
-        super().__init__(problem, design, w, team)
+        super().__init__(problem, design, w, fits, team)
         self.tabulate = Tabulator(self.columns, self.matrix, head)
 
     def _numbers(self) -> float:
@@ -149,8 +158,9 @@ class TableRoute(RowRoute):
     ) -> tuple[Objective, list[Point]]:
         quadratic = self.problem.family.least_squares
         kins = numbered([plan.sample for plan in plans]) if quadratic else range(len(plans))
-        shape = self.matrix, plans[0].sample.data, None, len(plans), max(kins) + 1, team
-        return TableObjective(*shape, self.tabulate, self.cost), _points(plans, kins)
+        shape = plans[0].sample.data, None, len(plans), max(kins) + 1, team
+        objective = TableObjective(self.tabulate, self.cost, self.matrix, self.bundled, *shape)
+        return objective, _points(plans, kins)
 
 
 def _points(plans: Sequence[SequenceRequest], kins: Sequence[int]) -> list[Point]:
