@@ -15,6 +15,7 @@ from glmpy.cv.folds import Folds
 from glmpy.cv.gross import gross_losses
 from glmpy.cv.scoring import Scored, Scorer
 from glmpy.cv.stopping import steps_to_stop, stopping_length
+from glmpy.design import Stream
 from glmpy.errors import GlmpyError
 from glmpy.model.coefficients import NO_FINITE_FIT, Coefficients, failure
 from glmpy.model.metrics import Measure
@@ -22,6 +23,7 @@ from glmpy.model.selection import Curve, select
 from glmpy.model.tuning import HeldOut, Tuning
 from glmpy.runtime.arrays import Floats
 from glmpy.runtime.parallel import Workers
+from glmpy.solver.choice import is_wide_stream
 from glmpy.solver.entry import Solver
 from glmpy.solver.paths import Attempt, Course, advance, require_some_fit, set_out
 from glmpy.solver.problem import ALL_ROWS, PathJob, Problem, Split
@@ -177,7 +179,7 @@ def tune(problem: Problem, folds: Folds, search: Search, workers: Workers) -> Tu
         advance(solver, {track.course: track.target for track in within})
         require_some_fit(courses)
         rounds = [(t, t.following_jobs() if t in within else t.further_jobs()) for t in live]
-        if scorer.needs_passes and problem.family.least_squares:
+        if scorer.needs_passes and problem.family.least_squares and not is_wide_stream(problem):
             # Solving is cheap and a pass is not, so score every lambda that might be asked for.
             rounds += [(t, t.further_jobs(t.room())) for t in within if t.room()]
         jobs = [job for _, some in rounds for job in some]
@@ -195,8 +197,9 @@ def _can_overfit(problem: Problem) -> bool:
     All p coefficients add about p / 2n to the held-out loss, and `cvsd` is seldom far under
     1 / sqrt(n).
     """
-    data = problem.dataset
-    return (4 * data.spec.n_columns * problem.outputs) ** 2 > len(data.weights)
+    data = problem.data
+    rows = data.nobs if isinstance(data, Stream) else len(data.weights)
+    return (4 * data.spec.n_columns * problem.outputs) ** 2 > rows
 
 
 def _result(problem: Problem, folds: Folds, search: Search, curves: dict[_Track, Curve]) -> Tuning:

@@ -43,10 +43,12 @@ from glmpy.runtime.size import NO_LIMIT, TooLargeError
 
 T = TypeVar("T")
 
-MOST_COLUMNS = 2000  # each pass sums matrices of columns by columns
+MOST_DENSE = 2000  # numbers in a row of the design; passes sum matrices of these by these
+MOST_COLUMNS = 100_000  # with coded and sparse ones, for each of which a fit keeps 60 numbers
 _ROOM = 3  # a fit in memory needs this many times its design
 _BLOCKS_IN_LIMIT = 16  # two are in flight, each is copied on its way, and Polars has buffers
 _NUMBERS_BESIDE = 32  # for each row of a design: its response, and each fold's weight and errors
+_ROWS_PER_COLUMN = 8
 _LARGEST_BLOCK = 2**27  # bytes
 _WAY_ROUND = "collect the data (or a sample of it), raising memory_limit if need be"
 
@@ -88,9 +90,13 @@ class Stream:
 
     def thinned(self, n_bytes: int) -> Dataset:
         """One pass: rows from all through the data, that take about this much memory at most."""
-        share = n_bytes / (8 * self.nobs * (self.spec.n_columns + _NUMBERS_BESIDE))
+        share = n_bytes / (8 * self.nobs * (row_width(self.spec) + _NUMBERS_BESIDE))
+        return self.sampled(partial(_always, share))
+
+    def sampled(self, chance: Callable[[Dataset], Any]) -> Dataset:
+        """One pass: each row of a block with its `chance`, by a rule that no seed decides."""
         deal = partial(self.dealer, {}) if self.dealer else None
-        visit = partial(_thinned, self.spec, self._arguments, deal, share)
+        visit = partial(_sampled, self.spec, self._arguments, deal, chance)
         (parts,) = self._source.run(BlockPass(visit, operator.add, self._block_rows))
         frames, foldids = zip(*parts, strict=True)
         self.passes += 1
@@ -134,19 +140,23 @@ def _visit(
     return [(fn(replace(block, foldid=foldid) if deal else block, first_row), block.design.n_rows)]
 
 
-def _thinned(
+def _always(share: float, block: Dataset) -> float:
+    return share
+
+
+def _sampled(
     spec: Spec,
     arguments: dict[str, Any],
     deal: Any,
-    share: float,
+    chance: Callable[[Dataset], Any],
     frame: pl.DataFrame,
     first_row: int,
 ) -> list[Any]:
-    """A share of a block's complete rows, with their folds."""
+    """Some of a block's complete rows, with their folds."""
 
     def picked(block: Dataset, first_row: int) -> list[Any]:
         rows = np.arange(frame.height) if block.kept is None else np.flatnonzero(block.kept)
-        chosen = evenly_spread(first_row + rows) < share
+        chosen = evenly_spread(first_row + rows) < chance(block)
         return [(frame[rows[chosen]], None if block.foldid is None else block.foldid[chosen])]
 
     return [some for some, _ in _visit(spec, arguments, deal, picked, frame, first_row)]
@@ -180,13 +190,10 @@ def open_stream(first: Any, second: Any, reading: Reading) -> Dataset | Stream:
     for node in plan.roles.offsets:
         scope.value(node)
 
-    def block_rows(width: int) -> int:
-        return max(1, n_bytes // (8 * max(width, len(columns))))
-
     width = sum(seen.width for seen in known if not isinstance(seen, Distinct))
     # A block may be read on a Dask worker, whose other cores have tasks of their own.
     visit = partial(_survey, plan, replace(reading, n_jobs=1))
-    job = BlockPass(visit, partial(_add, plan), block_rows(width))
+    job = BlockPass(visit, partial(_add, plan), max(1, n_bytes // (8 * max(width, len(columns)))))
     survey: _Survey = next(iter(source.run(job)), _Survey(0, 0, Counter(), Census.of_none(0)))
     n_input, nobs, dropped = survey.n_input, survey.nobs, dict(survey.dropped)
     check_rows_left(n_input, nobs, dropped, {}, reading.na_action == "raise")
@@ -198,9 +205,11 @@ def open_stream(first: Any, second: Any, reading: Reading) -> Dataset | Stream:
     baseline = plan.intercept or kind == "ordinal"
     pieces = settle(plan, survey.seen, survey.cells, scope.table, nobs, baseline)
     spec = make_spec(plan, reading, pieces, outcome, state, scope.table)
-    _check_width(spec.n_columns)
+    _check_width(spec.n_columns, row_width(spec))
     warn_of_dropped(n_input, nobs, dropped)
-    rows = block_rows(spec.n_columns + outcome.width)
+    rows = rows_in_block(spec, n_bytes, len(columns))
+    if isinstance(source, PolarsSource):
+        source.batch_rows = max(source.batch_rows, rows)
     census, arguments = survey.census, reading.per_row
     folds = Tally.total(census.tallies).labels if "foldid" in arguments else None
     return Stream(spec, n_input, nobs, dropped, folds, source, arguments, rows, surveyed=census)
@@ -236,10 +245,28 @@ def _check_streamable(plan: BoundFormula, reading: Reading) -> None:
                 f"With streamed data, {option} must name a column: an array cannot be matched to "
                 "the blocks of rows. Add it to the frame."
             )
-    _check_width(sum(term.width if isinstance(term, Run) else 1 for term in plan.terms))
+    least = sum(term.width if isinstance(term, Run) else 1 for term in plan.terms)
+    _check_width(least, least)
 
 
-def _check_width(n_columns: int) -> None:
+def row_width(spec: Spec) -> int:
+    """How many numbers a row of the design takes, a factor being one."""
+    return sum(piece.nonzeros for piece in spec.pieces)
+
+
+def rows_in_block(spec: Spec, n_bytes: int, n_variables: int) -> int:
+    """A block costs some work for each column, so many levels need many rows to spread it over."""
+    width = min(spec.n_columns, row_width(spec) + _NUMBERS_BESIDE)
+    least = _ROWS_PER_COLUMN * spec.n_columns if spec.n_columns > 2 * width else 1
+    return max(least, n_bytes // (8 * max(width + spec.outcome.width, n_variables)))
+
+
+def _check_width(n_columns: int, in_row: int = 1) -> None:
+    if in_row > MOST_DENSE:
+        raise GlmpyError(
+            f"The design has at least {in_row:,} columns, counting each factor as one, and at most "
+            f"{MOST_DENSE:,} can be streamed. Use fewer terms, or {_WAY_ROUND}."
+        )
     if n_columns > MOST_COLUMNS:
         raise GlmpyError(
             f"The design has at least {n_columns:,} columns, and at most {MOST_COLUMNS:,} can be "
@@ -336,7 +363,7 @@ def map_blocks(spec: Spec, lazy: Any, fn: Callable[[pl.DataFrame], NDArray[Any]]
             "Collect it first, with collect() or Dask's compute(), and predict on the result."
         )
     n_bytes = _LARGEST_BLOCK // 2
-    rows = max(1, n_bytes // (8 * max(len(columns), min(spec.n_columns, MOST_COLUMNS))))
+    rows = rows_in_block(spec, n_bytes, len(columns))
     source = open_source(lazy, columns, n_bytes, once=True)
     total = source.run(BlockPass(partial(_listed, fn), operator.add, rows))
     return np.concatenate(total[0]) if total else fn(empty.frame[columns])

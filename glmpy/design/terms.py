@@ -39,6 +39,10 @@ class Run:
         return len(self.names)
 
     @property
+    def nonzeros(self) -> int:
+        return self.width
+
+    @property
     def means_key(self) -> str:
         """Where a fit's state holds the values that fill the gaps."""
         return f"means from {self.names[0]}"
@@ -393,10 +397,14 @@ class Term:
         names = [np.array(variable.feature_names(), object)[places] for variable, places in pairs]
         return list(map(":".join, zip(*names, strict=True)))
 
-    def n_bytes(self, n_rows: int) -> int:
+    @property
+    def nonzeros(self) -> int:
+        """How many numbers each row stores."""
         alone = len(self.variables) == 1 and isinstance(self.variables[0], Steps)
-        nonzeros = 1 if alone else math.prod(v.nonzeros for v in self.variables)
-        return stored_bytes(n_rows, self.width, nonzeros)
+        return 1 if alone else math.prod(v.nonzeros for v in self.variables)
+
+    def n_bytes(self, n_rows: int) -> int:
+        return stored_bytes(n_rows, self.width, self.nonzeros)
 
     def mapping(self, scope: Scope) -> Any:
         """The term's own columns in terms of those that `blocks` gave."""

@@ -83,9 +83,12 @@ class PolarsSource:
         # Polars' own batches read ahead by a few row groups for each core, whatever their size.
         # Slices hold memory down, but are cheap only where the reader can skip to them.
         self.seeks = formats in (["parquet"], ["ipc"])
-        # The batches are small because Polars queues several of them.
-        self._batches = functools.partial(_batches, self.lazy, -(-self.batch_rows // 8))
         self.result = None if once or formats else QueryResult(self._batches)
+
+    @property
+    def _batches(self) -> Callable[[], Generator[pl.DataFrame]]:
+        """They are small because Polars queues several of them."""
+        return functools.partial(_batches, self.lazy, -(-self.batch_rows // 8))
 
     def collect(self, n_bytes: int) -> pl.DataFrame | None:
         """All rows, or None if they take more than `n_bytes`."""

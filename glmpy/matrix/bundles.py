@@ -54,8 +54,10 @@ def bundled(layout: Layout) -> Bundled | None:
     before = saved + _LOOKUP * len(bundles) + len(dense) + _LOSS
     if saved < _LEAST_SAVED * before:
         return None
-    thin = range(layout.edge, layout.edge + (0 if layout.sparse is None else layout.sparse.shape[1]))
-    if (sparse is None and not taken.issuperset(thin)):
+    thin = range(
+        layout.edge, layout.edge + (0 if layout.sparse is None else layout.sparse.shape[1])
+    )
+    if sparse is None and not taken.issuperset(thin):
         return None
     blocks = [layout.dense_columns(np.array(dense))] if dense else []
     coded = Coded(layout.n, [Codes(bundle.cells, len(bundle.first)) for bundle in bundles])

@@ -209,7 +209,9 @@ cdef class Newton(Owner):
             self.descent.mend(<HessianModel>self.point.model, MISSED)
             return self._propose()
         self.history.add_iterate()
-        if not self.objective.quadratic and self.history.mix():
+        # A quadratic's model is exact, unless it is the table of a sample.
+        cdef bint rough = not self.objective.quadratic or (<HessianModel>self.point.model).tabled
+        if rough and self.history.mix():
             self._trial = GUESS
             self.descent.start(<HessianModel>self.point.model, ORIGIN, ORIGIN_GRADIENT)
         else:

@@ -10,11 +10,20 @@ from glmpy.runtime.arrays import Floats, Indices
 
 class RowObjective(Objective):
     def __init__(
-        self, x: Matrix, bundled: Bundled | None, loss: Loss, w: Floats | None, fits: int, kins: int, team: Team
+        self,
+        x: Matrix,
+        bundled: Bundled | None,
+        loss: Loss,
+        w: Floats | None,
+        fits: int,
+        kins: int,
+        team: Team,
     ) -> None: ...
 
 class TableObjective(RowObjective):
-    def __init__(self, tabulate: Callable[[Floats, Team], Any], cost: float, *arguments: Any) -> None: ...
+    def __init__(
+        self, tabulate: Callable[[Floats, Team], Any], cost: float, *arguments: Any
+    ) -> None: ...
 
 class StreamObjective(Objective):
     def __init__(
@@ -24,4 +33,5 @@ class StreamObjective(Objective):
         outputs: int,
         p: int,
         team: Team,
+        models: Objective | None = None,
     ) -> None: ...

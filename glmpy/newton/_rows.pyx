@@ -115,7 +115,7 @@ cdef class RowObjective(BatchObjective):
 
     cdef bint prepare(self, Point point, Need need) except -1 nogil:
         cdef size kin = point.kin, source = kin
-        if need == URGENT and not self.quadratic:
+        if need == URGENT and not (self.quadratic and self.w is None):
             source = self.stamps.shape[0]
             self.compute(point, &point.w[0], source)
         else:
@@ -223,13 +223,17 @@ cdef class StreamObjective(BatchObjective):
 
     It returns the losses, the gradients, the gauges, and {fit: Hessian} for the fits that get a
     new one, which on the first pass must be all. A fit that is `alone` wants one of its own rows.
+    But given `models`, an objective over rows in memory, all Hessians come from that.
     """
 
     cdef object one_pass
+    cdef Objective models
 
-    def __init__(self, one_pass, size fits, size outputs, size p, Team team):
+    def __init__(self, one_pass, size fits, size outputs, size p, Team team,
+                 Objective models=None):
         BatchObjective.__init__(self, fits, outputs, p, team)
-        self.one_pass = one_pass
+        self.one_pass, self.models = one_pass, models
+        self.quadratic = models is not None and models.quadratic
 
     cdef int add_up(self, void** points, size count) except -1 nogil:
         with gil:
@@ -255,6 +259,8 @@ cdef class StreamObjective(BatchObjective):
         return 0
 
     cdef bint prepare(self, Point point, Need need) except -1 nogil:
+        if self.models is not None:
+            return self.models.prepare(point, need)
         cdef bint fresh = point.stamp
         point.alone |= need == URGENT
         point.stamp = False

@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from glmpy.design import Dataset, Spec, Stream, is_lazy
 from glmpy.design.plan import columns_of
+from glmpy.design.stream import rows_in_block
 from glmpy.errors import DataWarning, GlmpyError
 from glmpy.families import FAMILIES
 from glmpy.families.base import BaseFamily
@@ -347,6 +348,6 @@ def _stream(fit: FittedPath, lazy: Any) -> Stream:
     used = [*(spec.columns_used or ()), *spec.roles.columns(), *arguments.values()]
     columns = list(dict.fromkeys(used))
     source = open_source(lazy, columns, _BLOCK_BYTES, columns_of(spec.roles.response))
-    rows = max(1, _BLOCK_BYTES // (8 * max(spec.n_columns, len(columns))))
+    rows = rows_in_block(spec, _BLOCK_BYTES, len(columns))
     counts = training.n_input, training.nobs, training.dropped
     return Stream(spec, *counts, None, source, arguments, rows, passes=0)

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from glmpy.design.stream import MOST_DENSE, Stream, row_width
 from glmpy.matrix.coded import Codes
 from glmpy.matrix.content import SCATTERED
 from glmpy.matrix.design import Block, Design
@@ -16,6 +17,7 @@ RouteName = Literal["gram", "rows", "table", "columns"]
 _BLAS = 16  # multiply-adds inside BLAS for each element read
 _ALWAYS_SQUARE, _NEVER_SQUARE = 48, 2000  # coefficients in a GLM's dense Hessian
 _LEAST_TABLED = 200  # columns
+_USUAL_FOLDS = 10
 
 
 def cheapest_route(problem: Problem, design: Design, grams: int, fits: float) -> RouteName:
@@ -38,6 +40,22 @@ def cheapest_route(problem: Problem, design: Design, grams: int, fits: float) ->
         return "columns"
     building = grams * stored * (2 + stored / n / _BLAS)
     return "gram" if building < (3 * fits + 20) * outputs * stored else "columns"
+
+
+def cross_products_fit(problem: Problem, cells: int) -> bool:
+    """Whether a stream's do, with the copies that adding them up takes."""
+    order = problem.data.spec.n_columns + problem.outputs + 1
+    return 8 * 4 * order**2 * cells <= max(problem.options.memory_limit, 2**28)
+
+
+def is_wide_stream(problem: Problem) -> bool:
+    """Whether rows are streamed with no square matrix over their columns."""
+    p, family = problem.data.spec.n_columns, problem.family
+    if not isinstance(problem.data, Stream) or p > MOST_DENSE:
+        return isinstance(problem.data, Stream)
+    thin = p >= max(_LEAST_TABLED, SCATTERED * row_width(problem.data.spec))
+    suits = thin and problem.outputs == 1 and not family.has_thresholds
+    return suits and not (family.least_squares and cross_products_fit(problem, _USUAL_FOLDS))
 
 
 def _sweep_cost(block: Block) -> float:

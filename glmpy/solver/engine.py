@@ -17,7 +17,7 @@ from glmpy.model.coefficients import OK, Coefficients
 from glmpy.runtime._team import Team
 from glmpy.runtime.parallel import Workers
 from glmpy.solver import concave, relax, shapes
-from glmpy.solver.choice import cheapest_route
+from glmpy.solver.choice import cheapest_route, is_wide_stream
 from glmpy.solver.gram import GramRoute
 from glmpy.solver.ordinal_stream import OrdinalStreamRoute
 from glmpy.solver.passes import ColumnRoute, RowRoute, TableRoute
@@ -27,6 +27,7 @@ from glmpy.solver.route import Route
 from glmpy.solver.stream import StreamRoute, stream_route
 from glmpy.solver.thresholds import with_thresholds
 from glmpy.solver.training_set import TrainingSet
+from glmpy.solver.wide_stream import WideStreamRoute
 
 _SPARE_NUMBERS = 12e6  # what may be kept beside the design even when that is small
 _SHARE_HELD, _LEAST_HELD = 8, 2**25  # of memory_limit, and bytes: for a stream's rows in memory
@@ -95,7 +96,7 @@ class Engine:
         """The fewest lambdas that are worth a job of their own; infinite if each job is dear."""
         problem = self.problem
         if self.streamed:
-            return np.inf
+            return _RESTARTED if is_wide_stream(problem) else np.inf
         design = problem.dataset.design
         n, p = design.n_rows, design.n_columns + 1
         if self.name == "columns" and alpha == 0 and (problem.family.least_squares or 2 * n <= p):
@@ -141,6 +142,7 @@ class Engine:
         with self._lock:
             if self._route is None and self.streamed:
                 kind = OrdinalStreamRoute if self.problem.family.has_thresholds else StreamRoute
+                kind = WideStreamRoute if is_wide_stream(self.problem) else kind
                 self._route = stream_route(self._posed, self.partitions, kind, team)
             if self._route is None:
                 self._route = self._route_of(self.problem.dataset.design, ALL_ROWS, team)
@@ -150,14 +152,15 @@ class Engine:
         """One whose columns are stored to suit the split's training rows."""
         problem, data = self._posed, self.problem.dataset
         design, w = design.by_content, split.weights(data)
-        if self.name == "table":
-            return TableRoute(problem, design, w, team)
         if self.name == "gram":
             shared = split.partition is None
             partitions, weighs = self.partitions if shared else [], data.weighted or not shared
             return GramRoute.of_design(problem, design, partitions, w if weighs else None, team)
-        if self.name == "rows":
-            return RowRoute(problem, design, w, team)
+        if self.name != "columns":
+            kind = RowRoute if self.name == "rows" else TableRoute
+            return kind(
+                problem, design, w, self.fits * (1 if self.learns else len(self.splits)), team
+            )
         return ColumnRoute(problem, design, w, self.fits, team)
 
     def samples(self, splits: Sequence[Split], team: Team) -> list[tuple[Route, TrainingSet]]:

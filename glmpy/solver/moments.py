@@ -26,6 +26,11 @@ def recentred(sums: Floats, by: Floats) -> Floats:
     return sums
 
 
+def check_some_weight(weight: float) -> None:
+    if not weight:
+        raise GlmpyError("The folds need rows of positive weight to train on, and one has none.")
+
+
 @dataclass(frozen=True)
 class Centred:
     """The means are `origin + excess`, which would lose digits as one number."""
@@ -33,7 +38,7 @@ class Centred:
     weight: float
     origin: Floats
     excess: Floats
-    covariance: Floats
+    covariance: Any  # of many columns, only the diagonal
 
 
 @dataclass(frozen=True)
@@ -62,10 +67,7 @@ class CellSums:
     def pooled(self, chosen: NDArray[np.bool_]) -> Centred:
         """The moments of some cells together."""
         cells = np.flatnonzero(chosen & (self.sums[:, 0, 0] > 0))
-        if not len(cells):
-            raise GlmpyError(
-                "The folds need rows of positive weight to train on, and one has none."
-            )
+        check_some_weight(len(cells))
         weights = self.sums[cells, 0, 0]
         shares, origin = weights / weights.sum(), self.origins[cells[weights.argmax()]]
         with np.errstate(over="ignore", invalid="ignore"):

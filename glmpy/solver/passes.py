@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -158,9 +159,12 @@ class TableRoute(RowRoute):
     ) -> tuple[Objective, list[Point]]:
         quadratic = self.problem.family.least_squares
         kins = numbered([plan.sample for plan in plans]) if quadratic else range(len(plans))
-        shape = plans[0].sample.data, None, len(plans), max(kins) + 1, team
-        objective = TableObjective(self.tabulate, self.cost, self.matrix, self.bundled, *shape)
+        objective = self.tabled(plans[0].sample.data, None, len(plans), max(kins) + 1, team)
         return objective, _points(plans, kins)
+
+    def tabled(self, *arguments: Any) -> TableObjective:
+        """Given those of a `RowObjective` from the loss on."""
+        return TableObjective(self.tabulate, self.cost, self.matrix, self.bundled, *arguments)
 
 
 def _points(plans: Sequence[SequenceRequest], kins: Sequence[int]) -> list[Point]:

@@ -26,6 +26,7 @@ from glmpy.newton._sums import RowSums
 from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats, Indices
 from glmpy.runtime.parallel import one_blas_thread
+from glmpy.solver.choice import cross_products_fit
 from glmpy.solver.gram import GramRoute
 from glmpy.solver.moments import CellSums, Centred, RowReader, recentred
 from glmpy.solver.passes import offset_squares
@@ -71,18 +72,18 @@ class Sums:
 
 
 @dataclass(frozen=True)
-class _Moments:
-    """For each partition, its cells' cross products, their family's sums, their counts of rows
+class Moments:
+    """For each partition, its cells' sums of columns, their family's sums, their counts of rows
     with weight, and their offsets' squares.
     """
 
-    cells: list[CellSums]
+    cells: list[Any]  # as a route has `summed` them
     family_sums: Sums
     counts: Sums
     offsets: Sums
 
-    def __add__(self, other: _Moments) -> _Moments:
-        return _Moments(
+    def __add__(self, other: Moments) -> Moments:
+        return Moments(
             [a + b for a, b in zip(self.cells, other.cells, strict=True)],
             self.family_sums + other.family_sums,
             self.counts + other.counts,
@@ -106,24 +107,23 @@ def _in_user_order(layout: Layout, values: Floats, lead: int, axes: Sequence[int
 
 
 def _moments(
-    family: BaseFamily, partitions: Sequence[Partition], block: Dataset, first_row: int, team: Team
-) -> _Moments:
+    kind: type[StreamRoute],
+    family: BaseFamily,
+    partitions: Sequence[Partition],
+    block: Dataset,
+    first_row: int,
+    team: Team,
+) -> Moments:
     family.check(block.weighed_response)
-    n_rows, w = block.design.n_rows, block.weights
-    codes = [np.asarray(partition.of(block, first_row), np.intp) for partition in partitions]
-    pairs = list(zip(codes, (partition.cells for partition in partitions), strict=True))
-    typical = [typical_rows(n_rows, w, *pair) for pair in pairs if not block.design.is_dense]
-    reader = RowReader(block, block.design, list(chain(*typical)), family.least_squares)
-    in_order = partial(_in_user_order, reader.layout, lead=reader.lead)
-    cells, sums, counts, offsets = [], [], [], []
+    w, sums, counts, offsets = block.weights, [], [], []
+    pairs = [(np.asarray(p.of(block, first_row), np.intp), p.cells) for p in partitions]
     for cell, count in pairs:
-        found = reader.cell_sums(cell, count, team)
-        cells.append(CellSums(in_order(found.origins, axes=[1]), in_order(found.sums, axes=[1, 2])))
         counts.append(np.bincount(cell[w > 0], minlength=count))
         weights = [] if family.least_squares else [w * (cell == k) for k in range(count)]
         sums.append(np.array([family.sums(block.response, block.offset, v) for v in weights]))
         offsets.append(np.array([offset_squares(block.offset, v) for v in weights]))
-    return _Moments(cells, Sums(tuple(sums)), Sums(tuple(counts)), Sums(tuple(offsets)))
+    cells = kind.summed(block, pairs, family.least_squares, team)
+    return Moments(cells, Sums(tuple(sums)), Sums(tuple(counts)), Sums(tuple(offsets)))
 
 
 def _one_cell(block: Dataset, first_row: int) -> Indices:
@@ -133,31 +133,21 @@ def _one_cell(block: Dataset, first_row: int) -> Indices:
 def stream_route(
     problem: Problem, partitions: Sequence[Partition], kind: type[StreamRoute], team: Team
 ) -> Route:
-    """One pass for every cell's cross products, which is all that least squares needs."""
-    stream, outputs = problem.data, problem.outputs
+    """One pass for every cell's sums. Cross products are all that least squares needs."""
+    stream = problem.data
     assert isinstance(stream, Stream)
-    p = stream.spec.n_columns
-    if not problem.family.least_squares and p * outputs > _MOST_COEFFICIENTS:
-        raise GlmpyError(
-            f"{p:,} columns by {outputs} classes is more than the {_MOST_COEFFICIENTS:,} "
-            "coefficients that can be streamed. Use fewer terms, or collect the data."
-        )
     partitions = partitions or [Partition(1, _one_cell)]
-    needed = 8 * 4 * (p + outputs + 1) ** 2 * sum(partition.cells for partition in partitions)
-    if needed > max(problem.options.memory_limit, 2**28):
-        raise GlmpyError(
-            f"The folds' cross products would take {needed / 1e9:.1f} GB, which is past "
-            "memory_limit. Use fewer folds or columns."
-        )
-    moments = one_pass(stream, partial(_moments, problem.family, partitions), team)
-    if not problem.family.least_squares:
+    kind.check_room(problem, sum(partition.cells for partition in partitions))
+    moments = one_pass(stream, partial(_moments, kind, problem.family, partitions), team)
+    if not (problem.family.least_squares and kind is StreamRoute):
         return kind(problem, stream, partitions, moments, ALL_ROWS)
+    p = stream.spec.n_columns
     cells: dict[Partition | None, CellSums] = dict(zip(partitions, moments.cells, strict=True))
     rows = partial(_training, partitions=partitions, sums=moments.counts.arrays)
     return GramRoute(problem, None, Columns(p, None, np.zeros(p + 1)), cells, None, rows)
 
 
-class _Training(NamedTuple):
+class Trained(NamedTuple):
     """What a block needs to know of a training set."""
 
     split: Split
@@ -165,8 +155,12 @@ class _Training(NamedTuple):
     family: BaseFamily
     y_shift: Floats | None
 
+    @classmethod
+    def of(cls, sample: TrainingSet) -> Trained:
+        return cls(sample.split, sample.weight, sample.problem.family, sample.y_shift)
 
-def _losses(block: Dataset, training: Sequence[_Training]) -> list[Loss]:
+
+def _losses(block: Dataset, training: Sequence[Trained]) -> list[Loss]:
     family = training[0].family
     if all(own.family is family and own.y_shift is None for own in training):
         return [loss_on(block, family, None)] * len(training)
@@ -181,7 +175,7 @@ class Evaluation:
     """
 
     shift: Floats
-    training: Sequence[_Training]
+    training: Sequence[Trained]
     b: Floats
     samples: Indices
     curved: Sequence[tuple[int, bool]]
@@ -226,19 +220,50 @@ class StreamRoute(Route):
         problem: Problem,
         stream: Stream,
         partitions: Sequence[Partition],
-        moments: _Moments,
+        moments: Moments,
         split: Split,
     ) -> None:
         """The training rows of `split` decide the columns' shifts."""
         super().__init__(problem, None)
         self.stream, self.partitions, self.moments = stream, list(partitions), moments
-        found = self._centred(split)
+        self._arrange(split)
+
+    @staticmethod
+    def check_room(problem: Problem, cells: int) -> None:
+        p, outputs = problem.data.spec.n_columns, problem.outputs
+        if not problem.family.least_squares and p * outputs > _MOST_COEFFICIENTS:
+            raise GlmpyError(
+                f"{p:,} columns by {outputs} classes is more than the {_MOST_COEFFICIENTS:,} "
+                "coefficients that can be streamed. Use fewer terms, or collect the data."
+            )
+        if not cross_products_fit(problem, cells):
+            raise GlmpyError(
+                f"The cross products of {p:,} columns in {cells} folds would take more than "
+                "memory_limit. Use fewer folds or columns."
+            )
+
+    @staticmethod
+    def summed(
+        block: Dataset, cells: Sequence[tuple[Indices, int]], with_response: bool, team: Team
+    ) -> list[Any]:
+        """The cross products in each partition's cells, given each row's cell and their number."""
+        design, w = block.design, block.weights
+        typical = [typical_rows(design.n_rows, w, *pair) for pair in cells if not design.is_dense]
+        reader = RowReader(block, design, list(chain(*typical)), with_response)
+        in_order = partial(_in_user_order, reader.layout, lead=reader.lead)
+        found = (reader.cell_sums(cell, count, team) for cell, count in cells)
+        return [
+            CellSums(in_order(s.origins, axes=[1]), in_order(s.sums, axes=[1, 2])) for s in found
+        ]
+
+    def _arrange(self, split: Split) -> None:
+        problem, found = self.problem, self._centred(split)
         mean = found.origin + found.excess
         shift = np.where(
             np.abs(mean) > _NEAR * np.sqrt(found.covariance.diagonal().clip(0)), mean, 0
         )
-        self.columns = Columns(stream.spec.n_columns, None, shift)
-        self.weight = float(moments.cells[0].sums[:, 0, 0].sum())
+        self.columns = Columns(self.stream.spec.n_columns, None, shift)
+        self.weight = float(self.moments.cells[0].sums[:, 0, 0].sum())
         order = self.columns.p * problem.outputs
         room = max(problem.options.memory_limit // 3, 2**27)
         self.batch = max(int(room // (8 * (2.5 * order**2 + 80 * order))), 1)
@@ -249,8 +274,11 @@ class StreamRoute(Route):
     def _training(self, split: Split, by_partition: Sums) -> Floats:
         return _training(split, self.partitions, by_partition.arrays)
 
+    def _cells(self, split: Split) -> Any:
+        return self.moments.cells[self.partitions.index(split.partition) if split.partition else 0]
+
     def _centred(self, split: Split) -> Centred:
-        cells = self.moments.cells[self.partitions.index(split.partition) if split.partition else 0]
+        cells = self._cells(split)
         return cells.pooled(split.trains(np.arange(len(cells.sums))))
 
     def measure(self, split: Split, team: Team) -> TrainingSet:
@@ -259,8 +287,13 @@ class StreamRoute(Route):
         mean, variance = (found.origin - shift) + found.excess, found.covariance.diagonal().clip(0)
         sample = TrainingSet(self.problem, self.columns, split, found.weight, rows, mean, variance)
         sample.far = far_from_zero(mean, variance, mean + shift)
-        sample.offset_size = math.sqrt(self._training(split, self.moments.offsets) / found.weight)
-        return self.begin(sample, self._training(split, self.moments.family_sums))
+        self._start(sample)
+        return sample
+
+    def _start(self, sample: TrainingSet) -> None:
+        squares = self._training(sample.split, self.moments.offsets)
+        sample.offset_size = math.sqrt(squares / sample.weight)
+        self.begin(sample, self._training(sample.split, self.moments.family_sums))
 
     def cross_products(self, sample: TrainingSet, columns: Indices, team: Team) -> Floats:
         chosen = np.concatenate([[0], columns])
@@ -337,7 +370,7 @@ class _Passes:
 
     def __init__(self, route: StreamRoute, samples: list[TrainingSet], team: Team) -> None:
         self.route, self.team, self.count = route, team, 0
-        self.training = [_Training(s.split, s.weight, s.problem.family, s.y_shift) for s in samples]
+        self.training = list(map(Trained.of, samples))
         self.samples = samples
         self.size = np.concatenate([[1], samples[0].sd[1:]])
         self.last: dict[tuple[int, int], Floats] = {}

@@ -93,7 +93,8 @@ def test_what_cannot_be_streamed_is_refused_before_a_pass(frame, formula, kind, 
         )
 
 
-def test_the_survey_makes_the_checks_of_data_in_memory(frame):
+def test_the_survey_makes_the_checks_of_data_in_memory(frame, monkeypatch):
+    monkeypatch.setattr("glmpy.design.stream.MOST_COLUMNS", 2000)
     lazy = frame.with_columns(id=pl.format("p{}", pl.int_range(N))).lazy()
     reading = Reading("numeric", memory_limit=SMALL, na_action="raise")
     for formula, message in [

@@ -193,7 +193,7 @@ def test_fifty_thousand_levels_are_never_dense():
     codes = np.arange(200_000) % 50_000
     frame = pl.DataFrame({"y": codes, "g": "L" + pl.Series(codes).cast(pl.String).str.zfill(5)})
     (block,) = read("y ~ .", frame, memory_limit=20 * 10**6).design.blocks
-    assert_array_equal(block.indices, codes)
+    assert_array_equal(block.codes, codes)
 
 
 def test_designs_past_the_limit_are_refused_before_they_are_built():
