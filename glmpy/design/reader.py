@@ -19,7 +19,7 @@ from glmpy.design.plan import (
     plan_frame,
     plan_matrix,
 )
-from glmpy.design.records import Reading, Surv
+from glmpy.design.records import Reading, Response, Surv
 from glmpy.design.response import Outcome, RawResponse, no_order
 from glmpy.design.rows import CompleteRows, complete_rows
 from glmpy.design.settle import settle
@@ -30,16 +30,59 @@ from glmpy.errors import GlmpyError, NoFiniteFitError
 from glmpy.frames.convert import category_order, is_arrow, is_frame, is_unordered
 from glmpy.frames.missing import check_rows_left, warn_of_dropped
 from glmpy.frames.tables import MatrixTable, Numbered, Table
+from glmpy.matrix.design import Design
+from glmpy.runtime.arrays import is_float_matrix
 from glmpy.runtime.size import check_size
+
+_SMALL = 2**21  # bytes of X; beyond them, a look at each value costs more than the general way
 
 
 def read_data(first: Any, second: Any, reading: Reading) -> Dataset:
     """Read `(formula, frame)` or `(X, y)`."""
+    if (data := _as_they_are(first, second, reading)) is not None:
+        return data
     plan, table, arguments = _plan(first, second, reading)
     check_indexes(
         {"X": first, **arguments} if plan.formula is None else {"data": second, **arguments}
     )
     return read_plan(plan, table, arguments, reading, response_order(plan, second, reading))
+
+
+def _as_they_are(X: Any, y: Any, reading: Reading) -> Dataset | None:
+    """Small arrays with nothing to convert, drop or learn. The general way would cost a fit."""
+    if not is_float_matrix(X) or reading.response_kind != "numeric":
+        return None
+    if reading.per_row.keys() - {"weights"} or reading.na_action == "impute":
+        return None
+    if X.nbytes > min(reading.memory_limit, _SMALL):
+        return None
+    n_rows, weighted = len(X), reading.weights is not None
+    if not (_are_finite(y, n_rows) and np.isfinite(X).all()):
+        return None
+    if weighted and not (_are_finite(reading.weights, n_rows) and np.min(reading.weights) > 0):
+        return None
+    table = MatrixTable(X)
+    plan = plan_matrix(table, reading)
+    return Dataset(
+        spec=make_spec(plan, reading, tuple(plan.runs), Outcome("numeric", ("y",)), {}, table),
+        design=Design(n_rows, [X], reading.n_jobs),
+        response=Response(y.copy()),
+        weights=np.array(reading.weights) if weighted else np.ones(n_rows),
+        weighted=weighted,
+        offset=None,
+        foldid=None,
+        groups=None,
+        kept=None,
+        n_input=n_rows,
+        dropped={},
+        imputed={},
+        _table=table,
+    )
+
+
+def _are_finite(values: Any, n_rows: int) -> bool:
+    plain = type(values) is np.ndarray and values.dtype == float and values.shape == (n_rows,)
+    return plain and bool(np.isfinite(values).all())
 
 
 def response_order(plan: BoundFormula, source: Any, reading: Reading) -> list[Any] | None:

@@ -1,4 +1,4 @@
-"""Estimators in scikit-learn's style. They subclass its classes if it is installed."""
+"""scikit-learn estimators."""
 
 from glmpy.estimators.elastic_net import ElasticNet
 from glmpy.estimators.tuned import GlmnetClassifier, GlmnetRegressor

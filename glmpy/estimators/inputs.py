@@ -6,17 +6,23 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from sklearn.utils.validation import validate_data
 
 from glmpy.design.response import no_order
-from glmpy.errors import GlmpyError
-from glmpy.estimators.base import validate_data
+from glmpy.errors import GlmpyError, warn
 from glmpy.frames.convert import TEXT, category_order, is_unordered, to_columns
 from glmpy.frames.factors import Distinct
-from glmpy.runtime.arrays import Indices
+from glmpy.runtime.arrays import Floats, Indices, is_float_matrix
+
+_GRAM_ERROR = 1e-3  # of its size: far above float32's rounding error
 
 
 def matrix(estimator: Any, X: Any, *, reset: bool, finite: bool) -> Any:
     """X as an array or a sparse matrix of floats. Without `finite`, no pass is made over it."""
+    if reset and not finite and is_float_matrix(X):  # `validate_data` takes as long as a small fit
+        vars(estimator).pop("feature_names_in_", None)
+        estimator.n_features_in_ = X.shape[1]
+        return X
     return validate_data(
         estimator,
         X,
@@ -25,6 +31,24 @@ def matrix(estimator: Any, X: Any, *, reset: bool, finite: bool) -> Any:
         dtype=(np.float64, np.float32),
         ensure_all_finite=finite,
     )
+
+
+def check_gram(gram: Any, X: Any, weights: Floats, intercept: bool) -> None:
+    """`precompute` is not used, but one that is not X'WX shows that another fit was meant."""
+    if np.shape(gram) != (X.shape[1],) * 2:
+        raise GlmpyError(
+            f"precompute must be True, False or a Gram matrix of order {X.shape[1]}, got {gram!r}"
+        )
+    gram, weights = np.asarray(gram), weights / weights.mean()
+    if intercept and not np.allclose(weights @ X / len(weights), 0):
+        warn(
+            "Gram matrix was provided but X was centered to fit intercept: recomputing Gram matrix."
+        )
+        return
+    probe = np.linspace(1, 2, X.shape[1])
+    error = np.abs(gram @ probe - (weights * (X @ probe)) @ X)
+    if not (error <= _GRAM_ERROR * np.abs(gram) @ probe).all():
+        raise GlmpyError("The Gram matrix in precompute did not pass validation: it is not X'WX.")
 
 
 def target(estimator: Any, y: ArrayLike | None) -> NDArray[Any]:

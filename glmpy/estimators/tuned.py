@@ -14,20 +14,14 @@ import polars as pl
 import scipy.sparse
 import scipy.special
 from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from glmpy.api import cv_glmnet
 from glmpy.calls import CVCall, Grouping, Rule
 from glmpy.errors import GlmpyError
 from glmpy.estimators import inputs
-from glmpy.estimators.base import (
-    BaseEstimator,
-    ClassifierMixin,
-    RegressorMixin,
-    check_classification_targets,
-    check_is_fitted,
-    column_or_1d,
-    validate_data,
-)
 from glmpy.families import resolve
 from glmpy.families.base import BaseFamily
 from glmpy.formula.binding import variables_in

@@ -41,6 +41,14 @@ class Links:
 
 
 @dataclass(frozen=True, eq=False)
+class Audit:
+    """What a run of fits cost, and where it ended."""
+
+    sweeps: int
+    gradient: Floats  # of the loss at the last fit: [output, column], for standardized columns
+
+
+@dataclass(frozen=True, eq=False)
 class Coefficients:
     """Only the `columns` that some fit uses are stored. `cause` explains the first failure.
 
@@ -59,6 +67,14 @@ class Coefficients:
     links: Links | None = None
     bottom: float = np.inf
     thresholds: Floats | None = None  # [fit, threshold]
+    audit: Audit | None = None  # if the job asked for one
+
+    @classmethod
+    def guess(cls, beta: Floats, intercept: float) -> Coefficients:
+        """One fit of one output, to start from."""
+        unknown, status = np.full(1, np.nan), np.full(1, OK, np.int8)
+        values = beta[:, None, None], np.full((1, 1), intercept)
+        return cls(np.arange(len(beta)), *values, unknown, unknown, status)
 
     @classmethod
     def failed(cls, fits: int, outputs: int, status: int, cause: str) -> Coefficients:

@@ -16,6 +16,7 @@ class Ending:
 
 class Sequence:
     done: int
+    sweeps: int
     objective: Objective
     def results(
         self, order: Indices | None = None

@@ -49,7 +49,7 @@ cdef class Sequence(Owner):
     cdef Point point
     cdef WorkingSet ws
     cdef Newton newton
-    cdef readonly size done
+    cdef readonly size done, sweeps
     cdef bint paused
     cdef size planned, slots, logged, room, nonzero
     cdef size first  # of the fits whose coefficients are logged
@@ -121,6 +121,7 @@ cdef class Sequence(Owner):
         if status == NO_FINITE_FIT:
             self.note_divergence()
         self.done += 1
+        self.sweeps += self.newton._sweeps
         self.objective.team.fits_done += 1
         return 0
 
@@ -405,6 +406,8 @@ cdef class Path(Sequence):
         The norm of several gradients is steadier, and gets no allowance.
         """
         cdef double lam = self.next_lambda(self.done), ahead
+        cdef bint may_stay = lam >= AT_TOP * self.lambda_max and lam > 0
+        may_stay |= self.done == 0 and lam == self.current  # the start may be the solution
         if self.pauses and lam < self.current < INFINITY:
             self.spacing = lam / self.current
         self.current = lam
@@ -413,13 +416,15 @@ cdef class Path(Sequence):
             self.newton.screen.cutoff = self.alpha * max(
                 ahead - self.ws.scalar * (lam - ahead) / 2, LEAST_CUTOFF * ahead
             )
-        self.newton.restart(lam, self.alpha, lam >= AT_TOP * self.lambda_max and lam > 0)
+        self.newton.restart(lam, self.alpha, may_stay)
 
     cdef bint advance(self) except -1 nogil:
         cdef int status = self.move_on() if self.paused else self.newton.advance()
         self.paused = False
         while status == OK:
-            if self.current == self.lambdas[self.done] and self.finished():
+            if self.current != self.lambdas[self.done]:
+                self.sweeps += self.newton._sweeps  # a stepping stone is not recorded
+            elif self.finished():
                 self.paused = True
                 return False
             status = self.move_on()

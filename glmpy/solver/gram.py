@@ -77,7 +77,8 @@ class GramRoute(Route):
         sample = TrainingSet(
             self.problem, self.columns, split, moments.weight, rows, mean, x_variance
         )
-        sample.far = far_from_zero(moments.excess[k + 1 :], variance[k + 1 :], mean[1:])
+        if split.partition is not None:  # the shifts were chosen to suit all rows
+            sample.far = far_from_zero(moments.excess[k + 1 :], variance[k + 1 :], mean[1:])
         y_shift, y_scale = sample.scale_response(y_mean, variance[1 : k + 1])
         sample.standardize()
         gram, xy = moments.covariance[k:, k:], moments.covariance[1 : k + 1, k:]
@@ -90,6 +91,19 @@ class GramRoute(Route):
         gram[0, 0] = 1
         sample.data = gram, xy, float((yy / y_scale**2).sum())
         return sample
+
+    def fit_nulls(self, samples: list[TrainingSet], team: Team) -> None:
+        """If every column is penalized, the null fit is 0, as the response has been centred."""
+        others = []
+        for sample in samples:
+            if not sample.l1[1:].all():
+                others.append(sample)
+                continue
+            _, xy, yy = sample.data
+            sample.null, sample.null_loss = np.zeros(xy.shape), yy / 2
+            sample.take_gradient(-xy * (sample.usable_scale > 0))
+        if others:
+            super().fit_nulls(others, team)
 
     def objective(
         self, plans: Sequence[SequenceRequest], team: Team

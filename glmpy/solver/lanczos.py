@@ -7,10 +7,12 @@ residual is a known multiple of the next basis vector, whether or not the basis 
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from glmpy.matrix.layout import Layout
-from glmpy.model.coefficients import Coefficients
+from glmpy.model.coefficients import Audit, Coefficients
 from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats
 from glmpy.solver.problem import PathJob
@@ -26,16 +28,21 @@ class _Krylov:
     def __init__(self, sample: TrainingSet, layout: Layout, shifts: Floats) -> None:
         assert sample.w is not None
         self.layout, self.w, self.centre, self.shifts = layout, sample.w, sample.centre, shifts
+        self.loss = sample.data
         self.roots, self.weight = np.sqrt(sample.column_l2), sample.ridge_scale
-        r = np.empty((1, sample.problem.outputs, layout.n))
-        sample.data.values(np.zeros_like(r), self.w, r)
-        self.following = self._back(-r[0])
+        self.following = -self.gradient(np.zeros((sample.problem.outputs, layout.n)))
         self.basis: list[Floats] = []
         self.links: list[Floats] = []  # A times the basis
         self.diagonal: list[Floats] = []
         self.norms: list[Floats] = []
         # [lambda, output]: the last pivots of the tridiagonal systems, and those multiples
         self.pivot, self.multiple = np.full((1, 1), np.inf), np.ones((1, 1))
+
+    def gradient(self, eta: Floats) -> Floats:
+        """The loss's, with respect to t."""
+        r = np.empty((1, *eta.shape))
+        self.loss.values(eta[None], self.w, r)
+        return self._back(r[0])
 
     def _back(self, r: Floats) -> Floats:
         products = self.layout.products(r)
@@ -111,5 +118,8 @@ def _fits(
     b[0] = -np.tensordot(sample.centre[1:], b[1:], 1)
     records = loss[kept], kkt[kept], np.zeros(b.shape[1], np.int8)
     fits = sample.to_user((np.arange(len(b)), b, *records), False)
+    if job.audited:
+        gradient = space.layout.given(space.gradient(eta[end - 1]) * space.roots)
+        fits = replace(fits, audit=Audit(len(space.basis), gradient))
     team.fits_done += end
     return sample.with_links(fits, eta[:end]) if job.links_suffice else fits

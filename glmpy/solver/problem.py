@@ -108,4 +108,5 @@ class PathJob:
     links_suffice: bool = False  # so a route may give `Links` for all but the last fit
     earlier: int = 0  # lambdas of the same grid that other jobs have solved, the last being `start`
     partial: bool = False  # the grid goes on after these lambdas, unless it ends early among them
+    audited: bool = False  # see `Audit`
     bookmark: Bookmark | None = None  # where the path pauses, and if it is there, resumes from

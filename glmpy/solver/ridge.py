@@ -31,6 +31,8 @@ def pays(job: PathJob, sample: TrainingSet, x: Matrix) -> bool:
     """Whether AA' and its factors cost less than about ten passes over X for each lambda."""
     if sample.pooling is not None:  # here, every ridge scales with lambda
         return False
+    if job.audited:  # and the gradient is in other coordinates
+        return False
     passes = (20 + 10 * len(job.lambdas)) * sample.problem.outputs * x.stored
     wide = 2 * x.n <= x.p and x.n <= _MOST_ROWS
     return wide and x.n * x.p * (10 + x.n / 16 + len(job.lambdas) / 2) + x.n**3 < passes

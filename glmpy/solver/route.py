@@ -13,7 +13,7 @@ import numpy as np
 from glmpy.errors import NoFiniteFitError
 from glmpy.matrix.design import Design
 from glmpy.matrix.layout import Columns
-from glmpy.model.coefficients import NO_FINITE_FIT, NOT_CONVERGED, OK, Coefficients
+from glmpy.model.coefficients import NO_FINITE_FIT, NOT_CONVERGED, OK, Audit, Coefficients
 from glmpy.model.options import Options
 from glmpy.newton import _path
 from glmpy.newton._objective import Objective, Point
@@ -222,6 +222,9 @@ class Route(ABC):
         done = sequence.done
         results, speed = self.results(sample, sequence, job.lambdas[:done] == 0, team)
         fits = sample.to_user(results, job.lambdas[done - len(results[-1]) : done] == 0)
+        if job.audited:
+            gradient = self.columns.given(sequence.gradient())
+            fits = replace(fits, audit=Audit(sequence.sweeps, gradient))
         if not (done and fits.status[-1]):
             if needs_bottom(job, fits) and (not job.partial or ends_early(job, sample, fits)):
                 gain = sequence.headroom(by_chance(fits.loss[-1], sample.rows, sample.separable))
@@ -232,7 +235,7 @@ class Route(ABC):
         rest = Coefficients.failed(
             len(job.lambdas) - done, self.problem.outputs, fits.status[-1], ""
         )
-        return replace(Coefficients.joined([fits, rest]), cause=cause)
+        return replace(Coefficients.joined([fits, rest]), cause=cause, audit=fits.audit)
 
     def cause(self, sample: TrainingSet, speed: Floats | None, status: int, subject: str) -> str:
         if status == NOT_CONVERGED or speed is None:
