@@ -25,7 +25,7 @@ from glmpy.results.tuned import CVGlmnetFit
 if TYPE_CHECKING:
     from glmpy.estimators import ElasticNet, GlmnetClassifier, GlmnetRegressor
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "CVGlmnetFit",
