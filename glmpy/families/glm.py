@@ -166,8 +166,9 @@ class CompiledFamily(Family):
     @property
     def _unchanged(self) -> bool:
         """Whether its mathematics is that of the class that gave it its compiled loss."""
-        cls = type(self)
-        author = next(base for base in cls.__mro__ if "_compiled" in vars(base))
+        cls = author = type(self)
+        if "_compiled" not in vars(cls):
+            author = next(base for base in cls.__mro__ if "_compiled" in vars(base))
         return vars(self).keys().isdisjoint(_MATHEMATICS) and (
             cls is author or all(getattr(cls, f) is getattr(author, f) for f in _MATHEMATICS)
         )
