@@ -8,6 +8,7 @@ that face alternate with them.
 from libc.math cimport INFINITY, fabs, pow, sqrt
 
 from glmpy.runtime._kernels cimport axpy, carry_on, copy, difference, dot, hot, largest, unlikely
+from glmpy.quadratic._classes cimport ClassModel, class_move, class_slope
 from glmpy.quadratic._hessian cimport DenseModel, ImplicitModel, Lane, close_lane, implicit_add
 from glmpy.quadratic._hessian cimport implicit_slope, lane_add, lane_slope, open_lane
 from glmpy.penalty._penalty cimport BETA, CURVATURE, L1, L2, LOWER, RESIDUAL, STRICTNESS, UPPER
@@ -37,6 +38,7 @@ ctypedef fused Hessian:
     ImplicitModel
     RoundedModel
     TableModel
+    ClassModel
     LanePointer
 
 
@@ -52,6 +54,8 @@ cdef inline double slope_of(Hessian m, size c) noexcept nogil:
         return rounded_slope(m, c)
     elif Hessian is TableModel:
         return table_slope(m, m.state, c)
+    elif Hessian is ClassModel:
+        return class_slope(m, m.state, c)
     else:
         return lane_slope(m, c, column_dot(m.n, m.quad, &m.column[c], m.state))
 
@@ -66,6 +70,8 @@ cdef inline void move(Hessian m, size c, double delta) noexcept nogil:
         rounded_move(m, c, delta)
     elif Hessian is TableModel:
         table_move(m, m.state, c, delta)
+    elif Hessian is ClassModel:
+        class_move(m, m.state, c, delta)
     else:
         lane_add(m, c, delta)
 
@@ -110,6 +116,8 @@ cdef hot sweep(Descent self, HessianModel model, double negligible, double* wors
     cdef Lane lane
     if model.tabled:
         worst[0] = update_each(self, model, <TableModel>model, negligible)
+    elif model.by_class:
+        worst[0] = update_each(self, model, <ClassModel>model, negligible)
     elif model.explicit:
         worst[0] = update_each(self, model, <DenseModel>model, negligible)
     elif model.rounded:

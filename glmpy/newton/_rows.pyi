@@ -8,6 +8,8 @@ from glmpy.newton._objective import Objective
 from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats, Indices
 
+LARGEST_HESSIAN: int
+
 class RowObjective(Objective):
     def __init__(
         self,
@@ -19,6 +21,8 @@ class RowObjective(Objective):
         kins: int,
         team: Team,
     ) -> None: ...
+
+class ClassObjective(RowObjective): ...
 
 class TableObjective(RowObjective):
     def __init__(

@@ -2,14 +2,20 @@
 
 from glmpy.losses._loss cimport Gauge, Loss, LossBuffers
 from glmpy.matrix._matrix cimport Matrix
-from glmpy.newton._objective cimport URGENT, Need, Objective, Point, rent_for
+from glmpy.newton._objective cimport FIRST_STEP, LATER_STEP, URGENT, Need, Objective, Point
+from glmpy.newton._objective cimport rent_for
 from glmpy.newton._sums cimport BundledSums, RowSums
 from glmpy.penalty._penalty cimport BETA, GRADIENT
+from glmpy.quadratic._classes cimport ClassModel, factor_blocks, factors_size
 from glmpy.quadratic._table cimport TableModel
 from glmpy.runtime._kernels cimport axpy, copy, difference, dot, size
 from glmpy.runtime._team cimport Team
 
 import numpy as np
+
+LARGEST_HESSIAN = 2000  # coefficients
+cdef double RENEWALS = 0.05  # of a whole Hessian, for each fit
+cdef double RECENT = 4  # lambdas, over which wasted steps are remembered
 
 cdef double CANCELLED = 1e-3  # of the loss at an anchor: a smaller one needs a new anchor
 
@@ -87,19 +93,18 @@ cdef class RowObjective(BatchObjective):
     cdef int make_room(self, size fits, size kins) except -1:
         cdef size outputs = self.sums.loss.outputs, order = outputs * self.sums.x.p
         self.hessians = np.empty((kins + 1, order, order))
-        self.set_price(fits, 20.0 * order * order * fits / kins, 10.0 * order * order)
+        self.set_price(fits, outputs * (outputs + 1) // 2, 20.0 * order * order * fits / kins,
+                       10.0 * order * order)
         return 0
 
-    cdef void set_price(self, size fits, double adopting, double descending) noexcept:
-        """That of a Hessian in steps, given what it costs to adopt one and to descend on it."""
+    cdef void set_price(self, size fits, size blocks, double adopting, double descending) noexcept:
+        """That of a Hessian's blocks in steps, given the costs of adopting and of descending."""
         cdef size n = self.sums.x.n, outputs = self.sums.loss.outputs
         cdef double dense = self.sums.x.n_dense, entries = self.sums.x.stored / <double>n - dense
         cdef double row = 2.0 * self.passes.x.stored / n - self.passes.x.n_dense
         cdef double step = row * (0.7 if fits > 3 else 1.5) + 12
         cdef double products = dense * (4 + dense / 8) + entries * (20 + 3 * entries + dense)
-        self.price = (n * products * outputs * (outputs + 1) / 2 + adopting) / (
-            n * step * outputs + descending
-        )
+        self.price = (n * products * blocks + adopting) / (n * step * outputs + descending)
 
     cdef int add_up(self, void** points, size count) except -1 nogil:
         self.passes.make_room(count)
@@ -140,6 +145,64 @@ cdef class RowObjective(BatchObjective):
         return self.adopt(point, &self.hessians[place, 0, 0])
 
 
+cdef class ClassObjective(RowObjective):
+    """The same for many classes, with a block of the Hessian for each and not for each pair.
+
+    Near separation that takes more steps. Once they cost more than the `whole` Hessian would, and
+    if there is room for it, that takes over.
+    """
+
+    cdef size fits
+    cdef bint whole
+    cdef double waste, premium  # in steps: lately, in all; what the whole would add to each fit
+
+    cdef int make_room(self, size fits, size kins) except -1:
+        cdef size p = self.sums.x.p, classes = self.sums.loss.outputs
+        cdef double order = classes * p, length = factors_size(p, classes)
+        cdef double step = classes * (self.sums.x.stored + 12.0 * self.sums.x.n)
+        self.hessians = np.empty((kins + 1, 1, <size>length))
+        self.set_price(fits, classes, length * (p / 8.0 + 4.0 * fits / kins), 10 * length)
+        self.premium = RENEWALS * self.price * (classes + 1) / 2 + 4 * order * order / step
+        self.fits, self.premium = fits, self.premium if order <= LARGEST_HESSIAN else np.inf
+        return 0
+
+    cdef bint prepare(self, Point point, Need need) except -1 nogil:
+        if need == FIRST_STEP:
+            self.waste *= 1 - 1 / (RECENT * self.fits)
+            point.alone = False
+        elif need == URGENT and not point.alone:  # so dear a Hessian waits for a second request
+            point.alone, need = True, LATER_STEP
+        self.waste += (need >= LATER_STEP) + (need == URGENT) * self.price
+        if not self.whole and self.waste > RECENT * self.fits * self.premium:
+            with gil:
+                RowObjective.make_room(self, self.fits, self.stamps.shape[0])
+            self.whole = True
+            self.rent[:] = self.price
+        return RowObjective.prepare(self, point, need)
+
+    cdef int compute(self, Point point, const double* w, size place) except -1 nogil:
+        if self.whole:
+            return RowObjective.compute(self, point, w, place)
+        cdef size p = self.sums.x.p, n = self.sums.x.n, k
+        cdef double* factors = &self.hessians[place, 0, 0]
+        cdef LossBuffers rows
+        point.unstandardize(&self.b[0, 0, 0])
+        self.sums.curve(point.function, &self.b[0, 0, 0], w, &point.w[0], &rows)
+        for k in range(self.sums.loss.outputs):
+            self.sums.gram.of_rows(self.team, rows.h + k * n, factors + k * p * p)
+        factor_blocks(p, self.sums.loss.outputs, factors)
+        return 0
+
+    cdef int hand_over(self, Point point, size place) except -1 nogil:
+        if self.whole:
+            return RowObjective.hand_over(self, point, place)
+        if point.kept is None:
+            with gil:
+                point.kept = ClassModel(point.ws)
+        point.model = <void*>point.kept
+        return (<ClassModel>point.kept).use(&self.hessians[place, 0, 0])
+
+
 cdef class TableObjective(RowObjective):
     """The same for one output, with Hessians that `tabulate(curvatures, team)` gives as tables.
 
@@ -171,7 +234,7 @@ cdef class TableObjective(RowObjective):
 
     cdef int make_room(self, size fits, size kins) except -1:
         self.tables = [None] * (kins + 1)
-        self.set_price(fits, 20 * self.cost + 2e6, 10 * self.cost)
+        self.set_price(fits, 1, 20 * self.cost + 2e6, 10 * self.cost)
         return 0
 
     cdef int compute(self, Point point, const double* w, size place) except -1 nogil:

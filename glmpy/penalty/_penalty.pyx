@@ -373,10 +373,16 @@ cdef class WorkingSet(Owner):
         cdef size outputs = self.penalty.outputs, count = self.group[lane[0]].count, c, i, k, at
         cdef double* x = self.v[BETA]
         cdef double low = -INFINITY, high = INFINITY, share = 1, value
-        cdef size below
+        cdef size below, above = 0
         cdef double* shift = self._work
         if count > 1 and outputs > 2:
             return False
+        below = 0
+        for k in range(outputs if count == 1 else 0):
+            below += x[self.group[lane[k]].first] < 0
+            above += x[self.group[lane[k]].first] > 0
+        if count == 1 and max(below, above) < outputs // 2:
+            return False  # both middle classes are at 0
         fill(count, 0, shift)
         for k in range(outputs):
             axpy(count, 1.0 / outputs, x + self.group[lane[k]].first, shift)

@@ -10,6 +10,7 @@ cdef class HessianModel(Owner):
     cdef WorkingSet ws
     cdef bint explicit   # `entry` works, and the state holds the slopes
     cdef bint tabled     # explicit, but not dense
+    cdef bint by_class   # explicit, in a block for each class
     cdef bint rounded    # to float32
     cdef bint tells_curvature  # in `step`
     cdef double work     # the cost of a product with every coordinate
@@ -66,7 +67,7 @@ cdef class ImplicitModel(AppliedModel):
     cdef double* _corner
     cdef double* _cross
     cdef bint _sums_first(self, size count) noexcept nogil
-    cdef const double* _pair(self, size k, size t) noexcept nogil
+    cdef void _couple(self) noexcept nogil
 
 
 # (x - a)'W(y - b), from the sums x'Wy, x'W1, y'W1 and 1'W1

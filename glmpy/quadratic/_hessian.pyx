@@ -5,9 +5,14 @@ A model tracks H d for a displacement d that changes one coordinate at a time.
 
 from libc.math cimport fabs
 
+from glmpy.runtime._blas cimport gemm
 from glmpy.runtime._kernels cimport Combination, add_term, axpy, begin, carry_on, copy, dot, fill
 from glmpy.runtime._kernels cimport finish, hot, multiply, total, weighted_axpy, weighted_dot
-from glmpy.quadratic._subset cimport Column, column_dot, column_moments
+from glmpy.quadratic._subset cimport Column, column_moments, column_weighted_dot, lane_length
+from glmpy.quadratic._subset cimport lane_stride
+
+cdef enum:
+    PANEL = 16  # columns in one product with all classes
 
 cdef size LARGEST_FACTOR = 3000  # rows: 72 MB
 cdef double CANCELLED = 1e-14  # of a sum of squares: the least that centring can be said to leave
@@ -92,10 +97,12 @@ cdef class DenseModel(HessianModel):
         self, double* state, const size* coordinates, size count, const double* v
     ) noexcept nogil:
         cdef Combination sum
+        cdef size stride = lane_stride(self.ws, coordinates, count) if self._lanes > 1 else 1
         cdef size lane, i, c
         for lane in range(self._lanes):
             begin(&sum, self._slots, state + lane * self._slots)
-            for i in range(count):
+            for i in range(lane_length(count, lane, stride)):
+                i = i * stride + lane % stride
                 c = coordinates[i]
                 if v[i] != 0 and self._place[c] - self.slot[c] == lane * self._slots:
                     add_term(&sum, v[i], self._h + self.slot[c] * self._ld)
@@ -180,15 +187,9 @@ cdef class ImplicitModel(AppliedModel):
         self._sums = (self._outputs + coupled) * x.n
         self.reserve(&self._h, self._outputs * x.n, sizeof(double))
         self.reserve(&self._q, 2 * self._outputs * x.n if coupled else 0, sizeof(double))
-        self.reserve(&self._weights, x.n, sizeof(double))
+        self.reserve(&self._weights, PANEL * (x.n + self._outputs) if coupled else x.n,
+                     sizeof(double))
         self.reserve(&self._corner, self._outputs * self._outputs, sizeof(double))
-
-    cdef const double* _pair(self, size k, size t) noexcept nogil:
-        """The rows' weights between two outputs; they enter negated unless k == t."""
-        if k == t:
-            return self._h + k * self.x.n
-        multiply(self.x.n, self._q + k * self.x.n, self._q + t * self.x.n, self._weights)
-        return self._weights
 
     cdef int weigh(self, const LossBuffers* rows) except -1 nogil:
         cdef size n = self.x.n, outputs = self._outputs, i, k, t
@@ -199,32 +200,49 @@ cdef class ImplicitModel(AppliedModel):
         for i in range(n * outputs if self._coupled else 0):
             self._q[i], self._q[n * outputs + i] = q[i], h[i] + q[i] * q[i]
         fill(outputs * outputs, 0, self._corner)
+        if self._coupled:
+            gemm(b"TN", outputs, outputs, n, q, n, q, n, 0, self._corner, outputs)
         for k in range(outputs):
             for t in range(outputs):
-                if k == t or self._coupled:
-                    self._corner[k * outputs + t] = total(n, self._pair(k, t)) * (
-                        1 if k == t else -1
-                    )
+                self._corner[k * outputs + t] *= -1
+            self._corner[k * (outputs + 1)] = total(n, h + k * n)
         return 0
 
     cdef int extend(self) except -1 nogil:
-        cdef size outputs = self._outputs, count = self.x.count, c, k, t
-        cdef const Column* z
+        cdef size outputs = self._outputs
         self.work = 2 * self.x.stored
         self._resize(self._sums + 2 * outputs)
         self.reserve(&self._cross, self.ws.capacity * outputs, sizeof(double))
         learn_diagonal(self)
-        for k in range(outputs if self._coupled else 0):
-            for t in range(k):
-                self._pair(k, t)
-                for c in range(self._known, count):
-                    z = &self.x.column[c]
-                    if z.output == k or z.output == t:
-                        self._cross[c * outputs + k + t - z.output] = -column_dot(
-                            self.x.n, self.x.quad, z, self._weights
-                        )
-        self._known = count
+        if self._coupled:
+            self._couple()
+        self._known = self.x.count
         return 0
+
+    cdef void _couple(self) noexcept nogil:
+        """Each new coordinate's product with the other classes' intercepts: -x'(q_k q_t)."""
+        cdef size n = self.x.n, outputs = self._outputs, width = 0, c, i, t
+        cdef size waiting[PANEL]
+        cdef double* sums = self._weights + PANEL * n
+        cdef const Column* z
+        for c in range(self._known, self.x.count):
+            z = &self.x.column[c]
+            if z.dense != NULL:
+                multiply(n, z.dense, self._q + z.output * n, self._weights + width * n)
+                waiting[width] = c
+                width += 1
+            for t in range(outputs if z.dense == NULL else 0):
+                if t != z.output:
+                    self._cross[c * outputs + t] = -column_weighted_dot(
+                        n, self.x.quad, z, self._q + z.output * n, self._q + t * n
+                    )
+            if width == PANEL or width and c + 1 == self.x.count:
+                gemm(b"TN", outputs, width, n, self._q, n, self._weights, n, 0, sums, outputs)
+                for i in range(width):
+                    for t in range(outputs):
+                        if t != self.ws.output[waiting[i]]:
+                            self._cross[waiting[i] * outputs + t] = -sums[i * outputs + t]
+                width = 0
 
     cdef void load(self, const double* r) noexcept nogil:
         cdef size n = self.x.n, k

@@ -6,6 +6,7 @@ A model only proposes a point. The gradient there, and so the KKT check, come fr
 from libc.math cimport sqrt
 from libc.string cimport memset
 
+from glmpy.quadratic._subset cimport lane_length, lane_stride
 from glmpy.runtime._kernels cimport axpy, carry_on, fill, hot, largest
 from glmpy.losses._loss cimport LossBuffers
 from glmpy.penalty._penalty cimport STRICTNESS, UNIT, length
@@ -56,6 +57,7 @@ cdef hot add_moves(
 ) noexcept nogil:
     """`along` gets v'Hv."""
     cdef size n = m.n, first = 0, end = m._outputs, width, i, k
+    cdef size stride = lane_stride(m.ws, coordinates, count)
     cdef const size* output = m.ws.output
     cdef const RoundedColumn* term
     cdef const float* start
@@ -70,7 +72,8 @@ cdef hot add_moves(
         width, start, h, out = 0, NULL, m.h + k * n, state + k * n
         if m._coupled:
             h, out = NULL, m._sum + k * n
-        for i in range(count):
+        for i in range(lane_length(count, k, stride)):
+            i = i * stride + k % stride
             if output[coordinates[i]] != k or v[i] == 0:
                 continue
             if width == 4:

@@ -124,3 +124,18 @@ cdef inline void column_moments(
             first += t
             second += t * (<const lanes*>quad[i].value)[k]
     out[0], out[1] = across(first), across(second)
+
+
+# The distance between one output's coordinates in a list: 1 unless the outputs take turns
+cdef inline size lane_stride(WorkingSet ws, const size* coordinates, size count) noexcept nogil:
+    cdef size outputs = ws.penalty.outputs, turn = 0, i
+    for i in range(count if outputs > 1 else 0):
+        if ws.output[coordinates[i]] != turn:
+            return 1
+        turn = turn + 1 if turn + 1 < outputs else 0
+    return outputs
+
+
+# How many places of that list to look at for an output. Place i is i stride + output % stride.
+cdef inline size lane_length(size count, size output, size stride) noexcept nogil:
+    return count if stride == 1 else (count - output + stride - 1) // stride

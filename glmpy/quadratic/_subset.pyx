@@ -53,8 +53,8 @@ cdef hot take_dots(
 
 
 cdef hot add_columns(
-    Subset s, const size* coordinates, size count, const double* a, size output, double* v,
-    bint centred
+    Subset s, const size* coordinates, size count, const double* a, size output, size stride,
+    double* v, bint centred
 ) noexcept nogil:
     cdef const Column* column = s.column
     cdef const Quad* quad = s.quad
@@ -63,7 +63,8 @@ cdef hot add_columns(
     cdef size i, k, e
     cdef Combination sum
     begin(&sum, s.n, v)
-    for i in range(count):
+    for i in range(lane_length(count, output, stride)):
+        i = i * stride + output % stride
         if a[i] == 0:
             continue
         z = &column[coordinates[i]]
@@ -163,6 +164,6 @@ cdef class Subset(Owner):
         self, const size* coordinates, size count, const double* a, double* v, bint centred
     ) noexcept nogil:
         """v[output] += sum a_i scale_i x_i, with x `centred` or not."""
-        cdef size k
+        cdef size stride = lane_stride(self.ws, coordinates, count), k
         for k in range(self.ws.penalty.outputs):
-            add_columns(self, coordinates, count, a, k, v + k * self.n, centred)
+            add_columns(self, coordinates, count, a, k, stride, v + k * self.n, centred)

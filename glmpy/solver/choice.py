@@ -11,11 +11,15 @@ from glmpy.matrix.coded import Codes
 from glmpy.matrix.content import SCATTERED
 from glmpy.matrix.design import Block, Design
 from glmpy.matrix.table import outline
+from glmpy.newton._rows import LARGEST_HESSIAN
 from glmpy.solver.problem import Problem
 
 RouteName = Literal["gram", "rows", "table", "columns"]
 _BLAS = 16  # multiply-adds inside BLAS for each element read
-_ALWAYS_SQUARE, _NEVER_SQUARE = 48, 2000  # coefficients in a GLM's dense Hessian
+_ALWAYS_SQUARE = 48  # coefficients in a GLM's dense Hessian
+_FEWEST_CLASSES, _FEWEST_BY_CLASS = 5, 150  # and coefficients; with fewer, the whole is as quick
+_MOST_IN_BLOCKS = 2e6  # entries
+_TIGHT = 1e-7  # a tolerance
 _LEAST_TABLED = 200  # columns
 _USUAL_FOLDS = 10
 
@@ -34,7 +38,8 @@ def cheapest_route(problem: Problem, design: Design, grams: int, fits: float) ->
     if not problem.family.least_squares:
         # Without a stored Hessian, coupled classes are several times slower.
         order, tall = p * outputs, (3 if outputs == 1 else 1.5) * p * p <= through
-        square = order <= _ALWAYS_SQUARE or (order <= _NEVER_SQUARE and tall)
+        fits_in = order <= LARGEST_HESSIAN or by_class(problem, p)
+        square = order <= _ALWAYS_SQUARE or (fits_in and tall)
         return "rows" if square else "columns"
     if p > 64 and (p > n or p * p > min(2 * through, max(4e6, stored / 4))):
         return "columns"
@@ -56,6 +61,19 @@ def is_wide_stream(problem: Problem) -> bool:
     thin = p >= max(_LEAST_TABLED, SCATTERED * row_width(problem.data.spec))
     suits = thin and problem.outputs == 1 and not family.has_thresholds
     return suits and not (family.least_squares and cross_products_fit(problem, _USUAL_FOLDS))
+
+
+def by_class(problem: Problem, p: int) -> bool:
+    """Whether the rows route starts with a Hessian's block for each class, over p columns."""
+    order, options = p * problem.outputs, problem.options
+    if problem.family.response_kind != "classes" or problem.outputs < _FEWEST_CLASSES:
+        return False
+    if order <= LARGEST_HESSIAN:
+        return order >= _FEWEST_BY_CLASS
+    # The whole cannot take over, and fits with no penalty or a tight tolerance may need it.
+    free = options.relax or not problem.penalties.factors.all()
+    free |= options.lambdas is not None and not options.lambdas.all()
+    return order * p <= _MOST_IN_BLOCKS and options.tol >= _TIGHT and not free
 
 
 def _sweep_cost(block: Block) -> float:

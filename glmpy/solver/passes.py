@@ -19,10 +19,11 @@ from glmpy.matrix.table import Tabulator, outline
 from glmpy.model.coefficients import Coefficients
 from glmpy.newton._columns import ColumnObjective
 from glmpy.newton._objective import Objective, Point
-from glmpy.newton._rows import RowObjective, TableObjective
+from glmpy.newton._rows import LARGEST_HESSIAN, ClassObjective, RowObjective, TableObjective
 from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats, Indices
 from glmpy.solver import lanczos, ridge
+from glmpy.solver.choice import by_class
 from glmpy.solver.moments import less_offset, recentred
 from glmpy.solver.problem import PathJob, Problem, Split
 from glmpy.solver.route import Route, SequenceRequest, needs_bottom, numbered
@@ -130,7 +131,10 @@ class RowRoute(PackedRoute):
     def _numbers(self) -> float:
         """That each fit holds."""
         rowwise = self.problem.family.least_squares or self.loss.rowwise
-        return 2.5 * (self.matrix.p * self.problem.outputs) ** 2 + 2 * self.matrix.n * (not rowwise)
+        order = self.matrix.p * self.problem.outputs
+        if order > LARGEST_HESSIAN and by_class(self.problem, self.matrix.p):
+            return (4 * self.matrix.p + 70) * order
+        return 2.5 * order**2 + 2 * self.matrix.n * (not rowwise)
 
     def objective(
         self, plans: Sequence[SequenceRequest], team: Team
@@ -138,7 +142,8 @@ class RowRoute(PackedRoute):
         kins = numbered([plan.kin for plan in plans])
         w = plans[0].sample.w if len({plan.sample for plan in plans}) == 1 else self.w
         shape = plans[0].sample.data, w, len(plans), max(kins) + 1, team
-        return RowObjective(self.matrix, self.bundled, *shape), _points(plans, kins)
+        kind = ClassObjective if by_class(self.problem, self.matrix.p) else RowObjective
+        return kind(self.matrix, self.bundled, *shape), _points(plans, kins)
 
 
 class TableRoute(RowRoute):
