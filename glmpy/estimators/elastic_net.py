@@ -126,7 +126,7 @@ class ElasticNet(RegressorMixin, BaseEstimator):
             rows = replace(data, response=Response(targets[k])) if k else data
             problem = Problem(rows, Gaussian(), options, penalties)
             fit, sweeps[k], gradient = least_squares.solve(problem, job)
-            coef[k, fit.columns], intercept[k] = fit.beta[:, 0, 0], fit.intercepts[0, 0]
+            coef[k][fit.columns], intercept[k] = fit.beta[:, 0, 0], fit.intercepts[0, 0]
             gaps[k] = least_squares.duality_gap(
                 coef[k], fit.loss[0], gradient, l1, l2, self.positive
             )

@@ -215,7 +215,7 @@ class Engine:
     def tasks(self, jobs: Sequence[PathJob], workers: Workers) -> tuple[list[list[PathJob]], float]:
         """Jobs in groups that each run on one thread, and the work in all of them."""
         work = self.work(sum(len(job.lambdas) for job in jobs))
-        if self.streamed:
+        if self.streamed or len(jobs) == 1:
             return [list(jobs)], work
         resumed: dict[Any, list[PathJob]] = {}
         for job in jobs:

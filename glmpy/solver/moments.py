@@ -40,6 +40,16 @@ class Centred:
     excess: Floats
     covariance: Any  # of many columns, only the diagonal
 
+    @classmethod
+    def of(cls, origin: Floats, sums: Floats) -> Centred:
+        """Of one cell."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            covariance = sums / sums[0, 0]
+            excess, squares = covariance[0].copy(), np.minimum(covariance.diagonal(), 1e300)
+            covariance -= excess[:, None] * excess
+        excess[0] = 0
+        return cls(float(sums[0, 0]), origin, excess, _cleared(covariance, squares))
+
 
 @dataclass(frozen=True)
 class CellSums:
@@ -68,6 +78,8 @@ class CellSums:
         """The moments of some cells together."""
         cells = np.flatnonzero(chosen & (self.sums[:, 0, 0] > 0))
         check_some_weight(len(cells))
+        if len(cells) == 1:
+            return Centred.of(self.origins[cells[0]], self.sums[cells[0]])
         weights = self.sums[cells, 0, 0]
         shares, origin = weights / weights.sum(), self.origins[cells[weights.argmax()]]
         with np.errstate(over="ignore", invalid="ignore"):
@@ -82,10 +94,15 @@ class CellSums:
             squares = np.minimum(covariance.diagonal(), 1e300)
             gaps = np.concatenate([means - excess, within])
             covariance += (gaps.T * np.concatenate([shares, -shares])) @ gaps
-        constant = covariance.diagonal() <= _CANCELLED * squares
-        constant[0] = True
-        covariance[constant] = covariance[:, constant] = 0
-        return Centred(float(weights.sum()), origin, excess, covariance)
+        return Centred(float(weights.sum()), origin, excess, _cleared(covariance, squares))
+
+
+def _cleared(covariance: Floats, squares: Floats) -> Floats:
+    """With zeros for the constant columns."""
+    covariance[0] = covariance[:, 0] = 0
+    for j in (covariance.diagonal() <= _CANCELLED * squares).nonzero()[0][1:]:
+        covariance[j] = covariance[:, j] = 0
+    return covariance
 
 
 def less_offset(data: Dataset) -> Floats:

@@ -40,8 +40,10 @@ class Freedom:
 
 def referenced(fits: Coefficients, lambdas: Floats, sample: TrainingSet) -> Coefficients:
     """`with_references` for fits at the first of `lambdas`, made from this sample."""
-    problem, given = sample.problem, sample.columns.given
-    spec, at_zero = problem.data.spec, lambdas[: len(fits)] == 0
+    spec, given = sample.problem.data.spec, sample.columns.given
+    if not spec.by_name:  # a matrix has no factors
+        return fits
+    at_zero = lambdas[: len(fits)] == 0
     unpenalized = (given(sample.column_l2) == 0) & ~spec.is_pooled
     if fits.links is not None or not (at_zero.any() or unpenalized.any()):
         return fits

@@ -99,8 +99,9 @@ class TrainingSet:
             name = self.names(np.flatnonzero(~np.isfinite(size)))
             raise GlmpyError(f"The values of {name} are too large to square in float64. Rescale.")
         varies = (size > 0) & self.visible
-        divisor = self._divisors(size) if problem.options.standardize else 1.0
-        self.scale = varies / np.where(varies, divisor, 1)
+        self.scale = varies.astype(float)
+        if problem.options.standardize:
+            self.scale /= np.where(varies, self._divisors(size), 1)
         self.unit = np.where(varies, size * self.scale, 1)
         self.scale[0] = problem.intercept
 
@@ -116,7 +117,8 @@ class TrainingSet:
     def penalize(self, penalties: PenaltySpec) -> None:
         self.penalties = penalties
         factors = self.columns.stored(penalties.factors, 0)
-        self.usable_scale = np.where(factors < np.inf, self.scale, 0)
+        kept = factors < np.inf
+        self.usable_scale = self.scale * kept
         self.pooling = self._pool(penalties.pooling) if self.problem.data.spec.pooled else None
         self.limits: tuple[Floats, ...] = ()
         if penalties.lower is not None and penalties.upper is not None:
@@ -126,7 +128,7 @@ class TrainingSet:
             self.limits = tuple(self.columns.stored(*limit) / per_unit for limit in (lower, upper))
         if penalties.groups is None:
             self.blocks: tuple[Indices, ...] = ()
-            self.l1 = self.l2 = np.where(factors < np.inf, factors, 1)
+            self.l1 = self.l2 = np.where(kept, factors, 1)
         else:
             self._group(penalties.groups, penalties.factors)
         l2, tied = self.l2 / self.ridge_divisor, self.problem.family.tied
