@@ -112,7 +112,7 @@ def plogis(x: Expr) -> Expr:
 
 
 def normal(z: Expr) -> Expr:
-    """The normal distribution function, for engines that have none.
+    """The normal distribution function, which most engines lack.
 
     Its tail over its density is smooth in t = 1 / (|z| + scale), and is interpolated there.
     """

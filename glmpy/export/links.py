@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glmpy.errors import GlmpyError
-from glmpy.export.functions import exp, expm1, plogis, power
-from glmpy.export.tree import Expr, call, case, chain, constant, is_defined, where
+from glmpy.export.functions import exp, expm1, normal, plogis, power
+from glmpy.export.tree import Expr, case, chain, constant, is_defined, where
 from glmpy.families import Binomial, Family
 from glmpy.families.base import BaseFamily
 from glmpy.families.cox import Cox
@@ -33,7 +33,7 @@ def _power_link(family: PowerLink, eta: Expr) -> list[Expr]:
 def _binomial(family: Binomial, eta: Expr) -> list[Expr]:
     if family.link == "cloglog":
         return [0.0 - expm1(-exp(eta))]
-    return [plogis(eta) if family.link == "logit" else call("normal", eta)]
+    return [plogis(eta) if family.link == "logit" else normal(eta)]
 
 
 def _softmax(family: Multinomial, *etas: Expr) -> list[Expr]:

@@ -56,7 +56,6 @@ _SPELLINGS: dict[str, Callable[..., pl.Expr]] = {
     **{"is null": pl.Expr.is_null, "case": _case, "join": _folded(operator.add), "any": _any},
     **{"least": pl.min_horizontal, "greatest": pl.max_horizontal},
     **{"ln": pl.Expr.log, "power": pl.Expr.pow, "atan2": pl.arctan2},
-    "normal": lambda z: (z * -math.sqrt(0.5)).erfc() * 0.5,
     "text": lambda x: x.cast(pl.String),
     "whole": lambda x: x + pl.lit(0, pl.Int128),  # which, unlike a cast, keeps a fraction
     "parse": lambda x: x.str.strip_chars().cast(pl.Float64, strict=False),

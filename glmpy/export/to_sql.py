@@ -10,7 +10,6 @@ from typing import Any
 
 from glmpy.errors import GlmpyError, warn
 from glmpy.export.dialects import Dialect
-from glmpy.export.functions import normal
 from glmpy.export.tree import OTHER, Cells, Expr, Key, walk
 from glmpy.frames.text import listed
 
@@ -57,10 +56,6 @@ class _Writer:
             case "named":
                 self.bindings.append(self.dialect.spellings["binding"].format(node.value, *args))
                 return self.dialect.spellings["bound"].format(node.value)
-            case "normal":
-                return self.written(normal(Expr("written", value=args[0])))
-            case "written":
-                return str(node.value)
             case "code":  # a table names the levels themselves
                 return args[0]
             case op if op in _INFIX:

@@ -68,7 +68,10 @@ class GramRoute(Route):
 
     def measure(self, split: Split, team: Team) -> TrainingSet:
         moments, k = self._moments(split, team), self.problem.outputs
-        means, variance = moments.origin + moments.excess, np.maximum(moments.covariance.diagonal(), 0)
+        means, variance = (
+            moments.origin + moments.excess,
+            np.maximum(moments.covariance.diagonal(), 0),
+        )
         y_mean = means[1 : k + 1]
         # From here on the last response's row and column stand for the intercept.
         mean, x_variance = means[k:].copy(), variance[k:].copy()
