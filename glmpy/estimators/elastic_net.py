@@ -10,7 +10,7 @@ import scipy.sparse
 from numpy.typing import ArrayLike, NDArray
 from sklearn import get_config
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils import metadata_routing
+from sklearn.utils import assert_all_finite, metadata_routing
 from sklearn.utils.validation import check_is_fitted
 
 from glmpy.design import Dataset, Reading, Response, read_data
@@ -22,6 +22,8 @@ from glmpy.model.options import Options
 from glmpy.penalty.spec import PenaltySpec
 from glmpy.runtime.checks import choice, flag, fraction, number, whole
 from glmpy.solver.problem import ALL_ROWS, PathJob, Problem
+
+_SOONER_DENSE = 20_000  # cells: sorting out so few sparse ones takes longer than fitting them
 
 
 @dataclass(eq=False, repr=False)
@@ -152,11 +154,13 @@ class ElasticNet(RegressorMixin, BaseEstimator):
     def _read(self, X: Any, y: NDArray[Any], sample_weight: ArrayLike | None) -> Dataset:
         weights = inputs.weights(sample_weight, X.shape[0])
         reading = Reading("numeric", bool(self.fit_intercept), weights, na_action="raise")
+        if scipy.sparse.issparse(X) and X.shape[0] * X.shape[1] <= _SOONER_DENSE:
+            X = X.toarray()
         try:
             return read_data(X, y, reading)
         except GlmpyError:
             # Reading finds a NaN in passing, but its advice is about options that are not here.
-            inputs.matrix(self, X, reset=True, finite=True)
+            assert_all_finite(X, input_name="X")
             raise
 
     def _jobs(self, targets: int, width: int) -> list[PathJob]:

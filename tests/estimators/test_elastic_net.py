@@ -19,7 +19,7 @@ def data(n=60, p=8):
     return X, X[:, :3] @ [2, -1, 0.5] + 4 + rng.normal(size=n), rng.uniform(0, 2, n)
 
 
-@pytest.mark.parametrize("shape", [(60, 8), (30, 90)])
+@pytest.mark.parametrize("shape", [(60, 8), (30, 90), (300, 70)])
 @pytest.mark.parametrize("kind", [np.asarray, scipy.sparse.csr_array])
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("mix", [0.3, 1])
@@ -128,7 +128,7 @@ def test_the_gap_is_primal_less_dual(shape, kind, alpha, mix, flags):
     assert model.dual_gap_ == pytest.approx(gap, rel=1e-5, abs=1e-11)
 
 
-@pytest.mark.parametrize("shape", [(60, 8), (30, 90)])
+@pytest.mark.parametrize("shape", [(60, 8), (30, 900)])
 @pytest.mark.parametrize("kind", [np.asarray, scipy.sparse.csc_array])
 def test_a_warm_start_saves_sweeps_and_changes_no_answer(shape, kind):
     X, y, _ = data(*shape)
