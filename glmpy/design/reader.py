@@ -56,10 +56,11 @@ def _as_they_are(X: Any, y: Any, reading: Reading) -> Dataset | None:
         return None
     if X.nbytes > min(reading.memory_limit, _SMALL):
         return None
-    n_rows, weighted = len(X), reading.weights is not None
+    weights: Any = reading.weights
+    n_rows, weighted = len(X), weights is not None
     if not (_are_finite(y, n_rows) and np.isfinite(X).all()):
         return None
-    if weighted and not (_are_finite(reading.weights, n_rows) and np.min(reading.weights) > 0):
+    if weighted and not (_are_finite(weights, n_rows) and weights.min() > 0):
         return None
     table = MatrixTable(X)
     plan = plan_matrix(table, reading)
@@ -67,7 +68,7 @@ def _as_they_are(X: Any, y: Any, reading: Reading) -> Dataset | None:
         spec=make_spec(plan, reading, tuple(plan.runs), Outcome("numeric", ("y",)), {}, table),
         design=Design(n_rows, [X], reading.n_jobs),
         response=Response(y.copy()),
-        weights=np.array(reading.weights) if weighted else np.ones(n_rows),
+        weights=weights.copy() if weighted else np.ones(n_rows),
         weighted=weighted,
         offset=None,
         foldid=None,
