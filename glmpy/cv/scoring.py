@@ -17,6 +17,7 @@ from glmpy.model.metrics import Measure
 from glmpy.model.training import Training
 from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats
+from glmpy.solver.choice import is_wide_stream
 from glmpy.solver.concave import can_run_away
 from glmpy.solver.engine import Solved
 from glmpy.solver.gram import GramRoute
@@ -48,7 +49,8 @@ class Scorer:
     @property
     def needs_passes(self) -> bool:
         streamed = isinstance(self.problem.data, Stream)
-        return streamed and not self.measure.is_squared_error(self.problem.family)
+        squared = self.measure.is_squared_error(self.problem.family)
+        return streamed and (is_wide_stream(self.problem) or not squared)
 
     def eased(self, job: PathJob) -> PathJob:
         """The job, allowed to give only its links if those are enough to score it."""

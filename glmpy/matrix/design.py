@@ -32,13 +32,9 @@ def checksum(n_rows: int, blocks: Sequence[Block], n_jobs: int | None = 1) -> Fl
         # Tiles of it, on a ramp so that they differ.
         firsts, within = np.arange(0, n_rows, len(probe)), np.arange(len(probe))
         probe = (firsts[:, None] / (n_rows - 1) + (probe + within / (n_rows - 1))).ravel()[:n_rows]
-    probe *= 1 / probe.sum()
     design = Design(n_rows, blocks)
-    sums = np.empty(design.n_columns)
     with team_for(design.stored, n_jobs) as team:
-        for storage, columns in design.parts:
-            sums[columns] = storage.means(probe, team)
-    return sums
+        return design.means(probe, team)
 
 
 class Design:
@@ -107,6 +103,13 @@ class Design:
             if len(used := np.flatnonzero(place[own] >= 0)):
                 eta += storage.eta(used, b[place[own[used]]], rows, team)
         return eta
+
+    def means(self, w: Floats, team: Team) -> Floats:
+        """Of the columns, under weights of any positive total."""
+        w, means = w * (1 / w.sum()), np.empty(self.n_columns)
+        for storage, columns in self.parts:
+            means[columns] = storage.means(w, team)
+        return means
 
     def take(self, rows: Indices) -> Design:
         """The design of some rows."""

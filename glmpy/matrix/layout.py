@@ -190,13 +190,16 @@ class Layout(Columns):
             return self.blocks[0][:, first - 1 : stop - 1]
         return self.dense_columns(np.arange(first, stop))
 
-    def dense_columns(self, stored: Indices) -> Floats:
-        """A copy of some stored columns other than the intercept."""
-        x, dense = np.empty((self.n, len(stored)), order="F"), stored < self.edge
+    def dense_columns(self, stored: Indices, rows: Indices | None = None) -> Floats:
+        """A copy of some stored columns other than the intercept, in all rows or in some."""
+        dense = stored < self.edge
+        x = np.empty((self.n if rows is None else len(rows), len(stored)), order="F")
         if dense.any():
-            x[:, dense] = self.blocks[0][:, stored[dense] - 1]
+            some = slice(None) if rows is None else rows[:, None]
+            x[:, dense] = self.blocks[0][some, stored[dense] - 1]
         if not dense.all():
-            x[:, ~dense] = self.csc[:, stored[~dense] - self.edge].toarray()
+            thin = self.csc if rows is None else joined([block[rows] for block in self._thin])
+            x[:, ~dense] = thin[:, stored[~dense] - self.edge].toarray()
         return x
 
     def link(self, b: Floats) -> Floats:

@@ -20,6 +20,7 @@ cdef class TableModel(HessianModel):
     cdef const int32_t* _index
     cdef const double* _value
     cdef Coordinate* _coordinate
+    cdef double* _tail  # scratch
     cdef int use(self, table) except -1
     cdef double _raw(self, size a, size b) noexcept nogil
 

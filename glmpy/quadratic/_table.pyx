@@ -8,7 +8,8 @@ intercept is the empty column at the place of that zero, with a centre of -1.
 from libc.math cimport fabs
 
 from glmpy.penalty._penalty cimport WorkingSet
-from glmpy.runtime._kernels cimport Combination, add_term, begin, finish, hot
+from glmpy.runtime._kernels cimport LANES, ZEROS, Combination, across, add_term, begin, fill
+from glmpy.runtime._kernels cimport finish, hot, lanes, pick
 
 cdef double CANCELLED = 1e-14  # of a sum of squares: the least that centring can be said to leave
 cdef size LARGEST_FACTOR = 400  # rows, since each of many fits side by side may keep one
@@ -16,8 +17,10 @@ cdef double SCATTERED = 5  # the cost of an entry of the tail, in entries of the
 
 
 cdef hot add_columns(
-    TableModel m, double* state, const size* coordinates, size count, const double* v
+    TableModel m, double* state, const size* coordinates, size count, const double* v,
+    double* tail
 ) noexcept nogil:
+    """Given `tail`, it leaves out the products within the tail, and puts their weights there."""
     cdef const Coordinate* z
     cdef Combination wide, head
     cdef double u
@@ -34,9 +37,29 @@ cdef hot add_columns(
             add_term(&wide, u, m._wide + z.place * m._order)
         elif z.place < m._order:
             add_term(&head, u, m._head + z.place * m._depth)
-            add_tail(m, state, z.place, u)
+            if tail == NULL:
+                add_tail(m, state, z.place, u)
+            else:
+                tail[z.place - m._depth] = u
     finish(&wide)
     finish(&head)
+
+
+# Those products, which take half as long to gather as to scatter
+cdef hot gather_tail(TableModel m, const double* tail, double* state) noexcept nogil:
+    cdef const int32_t* index = m._index
+    cdef const double* value = m._value
+    cdef size e, end, j
+    cdef lanes sums
+    cdef double rest
+    for j in range(m._order - m._depth):
+        e, end, sums, rest = m._start[j], m._start[j + 1], ZEROS, 0
+        while e + LANES <= end:
+            sums += (<const lanes*>(value + e))[0] * pick(tail, index + e)
+            e += LANES
+        for e in range(e, end):
+            rest += value[e] * tail[index[e]]
+        state[m._depth + j] += across(sums) + rest
 
 
 cdef class TableModel(HessianModel):
@@ -58,6 +81,7 @@ cdef class TableModel(HessianModel):
         self._order, self._depth = head.shape[0], head.shape[1]
         self.work = 2 * self._order * self._depth + SCATTERED * (value.shape[0] + 8 * self._order)
         self._resize(self._order + 2)
+        self.reserve(&self._tail, self._order, sizeof(double))
         self.reserve(&self._coordinate, self.ws.capacity, sizeof(Coordinate))
         for c in range(self.ws.count):
             z, j = &self._coordinate[c], self.ws.column[c]
@@ -93,7 +117,15 @@ cdef class TableModel(HessianModel):
     cdef void add(
         self, double* state, const size* coordinates, size count, const double* v
     ) noexcept nogil:
-        add_columns(self, state, coordinates, count, v)
+        cdef size moved = 0, i
+        for i in range(count):
+            moved += v[i] != 0
+        if 2 * moved < self._order:
+            add_columns(self, state, coordinates, count, v, NULL)
+            return
+        fill(self._order - self._depth, 0, self._tail)
+        add_columns(self, state, coordinates, count, v, self._tail)
+        gather_tail(self, self._tail, state)
 
     cdef void read(
         self, const double* state, const size* coordinates, size count, double* out

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -141,6 +140,8 @@ class RowRoute(PackedRoute):
     ) -> tuple[Objective, list[Point]]:
         kins = numbered([plan.kin for plan in plans])
         w = plans[0].sample.w if len({plan.sample for plan in plans}) == 1 else self.w
+        if self.problem.options.concave:  # its steps choose among minima, so they are its own
+            kins, w = list(range(len(plans))), None
         shape = plans[0].sample.data, w, len(plans), max(kins) + 1, team
         kind = ClassObjective if by_class(self.problem, self.matrix.p) else RowObjective
         return kind(self.matrix, self.bundled, *shape), _points(plans, kins)
@@ -164,12 +165,9 @@ class TableRoute(RowRoute):
     ) -> tuple[Objective, list[Point]]:
         quadratic = self.problem.family.least_squares
         kins = numbered([plan.sample for plan in plans]) if quadratic else range(len(plans))
-        objective = self.tabled(plans[0].sample.data, None, len(plans), max(kins) + 1, team)
+        shape = plans[0].sample.data, None, len(plans), max(kins) + 1, team
+        objective = TableObjective(self.tabulate, self.cost, self.matrix, self.bundled, *shape)
         return objective, _points(plans, kins)
-
-    def tabled(self, *arguments: Any) -> TableObjective:
-        """Given those of a `RowObjective` from the loss on."""
-        return TableObjective(self.tabulate, self.cost, self.matrix, self.bundled, *arguments)
 
 
 def _points(plans: Sequence[SequenceRequest], kins: Sequence[int]) -> list[Point]:

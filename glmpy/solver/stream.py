@@ -37,7 +37,6 @@ from glmpy.solver.training_set import TrainingSet, far_from_zero
 T = TypeVar("T")
 _MOST_COEFFICIENTS = 4000
 _FITS_AT_ONCE = 48
-_LAMBDAS_IN_KIN = 4
 _NEAR = 10  # standard deviations from 0, within which a column needs no shift
 
 
@@ -214,6 +213,7 @@ class StreamRoute(Route):
     """GLMs. Every lambda is a sequence of its own, so that all of them share each pass."""
 
     side_by_side = True
+    lambdas_in_kin = 4
 
     def __init__(
         self,
@@ -331,7 +331,7 @@ class StreamRoute(Route):
         ]
         steps.sort(key=lambda step: (step[2].alpha, step[1]))  # kins stay within a batch
         plans = [
-            self.path(step, samples[number], (step.alpha, index // _LAMBDAS_IN_KIN))
+            self.path(step, samples[number], (step.alpha, index // self.lambdas_in_kin))
             for number, index, step in steps
         ]
         runs: list[list[Coefficients]] = [[] for _ in jobs]

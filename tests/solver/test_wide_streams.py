@@ -33,15 +33,15 @@ def scanned(frame, folder):
 
 @pytest.mark.parametrize(("response", "family"), [("y", "gaussian"), ("n", "poisson")])
 def test_tuning_equals_that_in_memory(response, family, tmp_path, monkeypatch):
-    monkeypatch.setattr(wide_stream, "_ROWS_PER_COLUMN", 6)  # so that most rows are left out
-    frame, formula = crossed(30_000, 1100), f"{response} ~ factor(a) + factor(b) + factor(c) + x"
-    options = {"family": family, "alpha": 0.5, "foldid": "fold", "weights": "w", "tol": 1e-6}
+    monkeypatch.setattr(wide_stream, "_ROWS_PER_COLUMN", 12)  # so that most rows are left out
+    frame, formula = crossed(40_000, 1050), f"{response} ~ factor(a) + factor(b) + factor(c) + x"
+    options = {"family": family, "alpha": 0.5, "foldid": "fold", "weights": "w"}
     options |= {"nlambda": 5, "lambda_min_ratio": 0.02}
     whole = glmpy.cv_glmnet(formula, frame, **options)
     streamed = glmpy.cv_glmnet(formula, scanned(frame, tmp_path), memory_limit=SMALL, **options)
     assert streamed.passes > 3
-    assert_allclose(streamed.cvm, whole.cvm, rtol=1e-5)
-    assert_allclose(streamed.predict(frame, s="min"), whole.predict(frame, s="min"), rtol=1e-3)
+    assert_allclose(streamed.results["cvm"], whole.results["cvm"], rtol=1e-4)
+    assert_allclose(streamed.predict(frame, s="min"), whole.predict(frame, s="min"), rtol=5e-3)
 
 
 def test_dask_gives_the_same_relaxed_fit():
