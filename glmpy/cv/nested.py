@@ -58,12 +58,9 @@ class _Procedure:
     def outer_fold(
         self, split: Split, team: Team, workers: Workers | None = None
     ) -> tuple[dict[str, Any], OuterFold | None]:
-        data = self.problem.dataset
-        weights = split.weights(data)
-        design = data.design_for(weights > 0)
-        inner = replace(
-            self.problem, data=replace(data, design=design, weights=weights, weighted=True)
-        )
+        inner = self.problem.relearnt(split)
+        data, design = inner.dataset, inner.dataset.design
+        inner = replace(inner, data=replace(data, weights=split.weights(data), weighted=True))
         try:
             cv = tune(
                 inner, self.inner_folds(inner), self.search, workers or Workers(1, local=True)

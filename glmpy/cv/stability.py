@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,10 +15,12 @@ from glmpy.model.coefficients import Coefficients, failure
 from glmpy.model.path import FittedPath
 from glmpy.model.tuning import terms_used
 from glmpy.penalty.spec import PenaltySpec
+from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats, Mask
 from glmpy.runtime.checks import number, whole
 from glmpy.runtime.parallel import Workers
-from glmpy.solver.entry import Solver, coefficients
+from glmpy.solver.engine import Solved
+from glmpy.solver.entry import Solver
 from glmpy.solver.lambdas import model_at
 from glmpy.solver.problem import Partition, PathJob, Problem, Split
 
@@ -66,18 +69,33 @@ def selection_frequencies(
     frame: dict[str, pl.Series | np.ndarray] = {
         "term": pl.Series(fit.spec.term_names, dtype=pl.String),
         "frequency": frequency,
-        "selected": _share_using(fit.spec, model_at(fit, s, 1.0).fits) > 0,
+        "selected": _uses(fit.spec, model_at(fit, s, 1.0).fits),
         **({} if bound is None else {"stable": frequency >= STABLE}),
     }
     order = np.argsort(-frequency, kind="stable")  # Polars' sort can hang in a forked process
     return pl.DataFrame({name: values[order] for name, values in frame.items()})
 
 
-def _share_using(spec: Spec, fits: Coefficients) -> Floats:
-    """For each term, the share of the fits that use it."""
-    shares, (terms, used) = np.zeros(len(spec.term_names)), terms_used(spec, fits)
-    shares[terms] = used.mean(axis=1)
-    return shares
+def _uses(spec: Spec, fit: Coefficients) -> Mask:
+    """For each term, whether one fit uses it."""
+    terms, used = terms_used(spec, fit)
+    return np.isin(np.arange(len(spec.term_names)), terms[used[:, 0]])
+
+
+def _by_term(paths: Iterator[Solved], team: Team) -> list[Coefficients]:
+    """Each path with a column for each term, which holds its largest effect for one sd.
+
+    Halves have their terms in common, but not the columns of a step function.
+    """
+    found = []
+    for solved in paths:
+        fits, sample = solved.fits, solved.sample
+        terms, place = np.unique(sample.problem.data.spec.term_of[fits.columns], False, True)
+        sd = np.sqrt(sample.columns.given(sample.variance))[fits.columns]
+        sizes = np.zeros((len(terms), *fits.beta.shape[1:]))
+        np.maximum.at(sizes, place, np.abs(fits.beta) * np.where(sd > 0, sd, 1)[:, None, None])
+        found.append(replace(fits, columns=terms, beta=sizes))
+    return found
 
 
 @dataclass(frozen=True)
@@ -88,8 +106,10 @@ class _Halves:
 
     def frequency(self, strength: float) -> Floats:
         """How often each term is selected at one lambda."""
-        paths = self._paths(np.array([strength]), _COLD_START)
-        return _share_using(self.fit.spec, Coefficients.joined(paths))
+        fits = Coefficients.joined(self._paths(np.array([strength]), _COLD_START))
+        shares = np.zeros(len(self.fit.spec.term_names))
+        shares[fits.columns] = fits.used.mean(axis=1)
+        return shares
 
     def bounded(self, bound: Bound) -> Floats:
         """How often each term is among the first q to enter. Unpenalized ones need no place."""
@@ -118,10 +138,7 @@ class _Halves:
 
     def _first(self, path: Coefficients, competing: Mask, q: int) -> Mask:
         """Of the terms that enter at the same lambda, the larger effects go first."""
-        terms, place = np.unique(self.fit.spec.term_of[path.columns], return_inverse=True)
-        per_sd = np.abs(path.beta).max(axis=2) * self.fit.training.sd[path.columns, None]
-        sizes = np.zeros((len(terms), len(path) + 1))
-        np.maximum.at(sizes[:, :-1], place, per_sd)
+        terms, sizes = path.columns, np.pad(path.beta.max(axis=2), [(0, 0), (0, 1)])
         step = (sizes > 0).argmax(axis=1)
         order = np.lexsort([-sizes[np.arange(len(terms)), step], step])
         entered = terms[order[sizes[order].any(axis=1)]]
@@ -132,9 +149,9 @@ class _Halves:
     def _paths(
         self, lambdas: Floats, effort: float, dfmax: int | None = None
     ) -> list[Coefficients]:
-        """Each half's, up to its first failure. A half with no fit at all is left out."""
+        """Each half's by term, up to its first failure. A half with no fit at all is left out."""
         jobs = [PathJob(split, self.fit.alpha, lambdas, dfmax=dfmax) for split in self.splits]
-        paths = self.solver.solve(jobs, coefficients, effort)
+        paths = self.solver.solve(jobs, _by_term, effort)
         failed = [path for path in paths if path.status[:1].any()]
         if len(failed) == len(paths):
             status = max(path.status[0] for path in failed)

@@ -62,16 +62,19 @@ class Source:
     parts: list[Design]  # one for each piece
     learnt: set[str]
 
-    def rebuilt(self, pieces: Sequence[Piece], scope: Scope) -> Design:
-        """The design with the state that `scope` learns. Pieces that learn nothing are reused."""
+    def rebuilt(self, pieces: Sequence[Piece], scope: Scope) -> tuple[tuple[Piece, ...], Design]:
+        """The pieces and design as `scope` learns them. Those that learn nothing are reused."""
+        relearnt: list[Piece] = []
         blocks: list[Block] = []
         for piece, part in zip(pieces, self.parts, strict=True):
             if isinstance(piece, Run):
                 stale = scope.impute and piece.names[0] in self.learnt
             else:
                 stale = not self.learnt.isdisjoint(piece.columns())
-            blocks += piece.blocks(scope) if stale else part.blocks
-        return join(self.table.n_rows, blocks)
+            has_breaks = stale and isinstance(piece, Term) and piece.steps
+            relearnt.append(piece.relearnt(scope) if has_breaks else piece)
+            blocks += relearnt[-1].blocks(scope) if stale else part.blocks
+        return tuple(relearnt), join(self.table.n_rows, blocks)
 
 
 def tamed(

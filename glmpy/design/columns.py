@@ -72,6 +72,15 @@ class Columns:
         """The columns of each term that holds a fuse()."""
         return [(own, term) for own, term in self._terms if term.steps]
 
+    def counterparts_in(self, other: Columns) -> Codes:
+        """For each column, the one like it among columns that differ only in their breaks."""
+        found, start = [np.empty(0, np.intp)], 0
+        for own, theirs in zip(self.pieces, other.pieces, strict=True):
+            both = isinstance(own, Term) and isinstance(theirs, Term)
+            found.append(start + (own.counterparts_in(theirs) if both else np.arange(own.width)))
+            start += theirs.width
+        return np.concatenate(found)
+
     @cached_property
     def pooled(self) -> list[tuple[slice, Term]]:
         """The columns of each call of pool()."""

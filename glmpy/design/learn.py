@@ -28,6 +28,8 @@ def observe(node: Node, scope: Scope) -> Seen:
     if node.calls("fuse"):
         seen = observe(node.args[0], scope)
         if isinstance(seen, Distinct):
+            if scope.weights is not None:  # a fold steps only between the levels that it has
+                scope.learnt.update(node.columns())
             return seen
         return Steps(node, tuple(breaks_of(scope, node).tolist()))
     if node.kind == "column":

@@ -330,15 +330,21 @@ class Dataset:
         return Response(self.response.y[self.weights > 0])
 
     def design_for(self, train: Mask) -> Design:
-        """The design of all rows, with its state learnt from the `train` rows alone."""
+        return self.relearnt(train).design
+
+    def relearnt(self, train: Mask) -> Dataset:
+        """All rows, with the design's state and breaks learnt from the `train` rows alone."""
         source, spec = self._source, self.spec
         if source is None:
-            return self.design
+            return self
         weights = self.weights * train
         check_weights(weights.sum())
         scope = Scope(source.table, spec.roles.functions, {}, weights, spec.impute)
         scope.fitted = spec.state
-        return tamed(source.rebuilt(spec.pieces, scope), self.response.y, None, self.weights)[0]
+        pieces, design = source.rebuilt(spec.pieces, scope)
+        design = tamed(design, self.response.y, None, self.weights)[0]
+        spec = replace(spec, pieces=pieces) if spec.fused else spec
+        return replace(self, spec=spec, design=design)
 
 
 def check_weights(total: float) -> None:

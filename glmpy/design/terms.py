@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any
 
@@ -14,7 +14,7 @@ import scipy.sparse
 from glmpy.design.cells import Cells, stored, stored_bytes
 from glmpy.design.crossing import Crossing
 from glmpy.errors import GlmpyError
-from glmpy.formula.breaks import breaks_of, exactly
+from glmpy.formula.breaks import breaks_of
 from glmpy.formula.evaluate import Scope
 from glmpy.formula.grouping import SIGNS, is_pooled, written
 from glmpy.formula.syntax import Node
@@ -262,11 +262,27 @@ class Steps:
         return np.vstack([known, *[average] * placeless, np.zeros(self.width)])
 
     def bins(self, scope: Scope) -> Codes:
-        """For numbers, how many breaks lie below each row. A fold learns breaks of its own."""
-        x, breaks = scope.numbers(self.node.args[0]), np.array(self.breaks)
-        if scope.weights is not None and not scope.first:
-            breaks = exactly(self.width, breaks_of(scope, self.node), x[scope.weights > 0])
-        return np.searchsorted(breaks, x)
+        """For numbers, how many breaks lie below each row."""
+        return np.searchsorted(self.breaks, scope.numbers(self.node.args[0]))
+
+    def relearnt(self, scope: Scope) -> Steps:
+        """With the breaks that the scope's training rows give, however many they are."""
+        if self.factor is None:
+            return replace(self, breaks=tuple(breaks_of(scope, self.node).tolist()))
+        levels = self.factor.levels
+        weights = np.bincount(self.factor.codes(scope), scope.weights, len(levels))
+        places = np.flatnonzero(weights[: len(levels.present)]).tolist()
+        if not places:
+            return self
+        factor = replace(self.factor, weights=tuple(weights.tolist()))
+        return replace(self, breaks=tuple(places[:-1] or places), factor=factor)
+
+    def counterparts_in(self, other: Steps) -> Codes:
+        """For each break, the other's in its place; or if their numbers differ, the nearest."""
+        if self.width == other.width:
+            return np.arange(self.width)
+        theirs = np.array(other.breaks)
+        return np.searchsorted(theirs[:-1] / 2 + theirs[1:] / 2, self.breaks)
 
     def cells(self, scope: Scope) -> Cells:
         if self.factor is None:
@@ -388,6 +404,19 @@ class Term:
     @property
     def steps(self) -> list[Steps]:
         return [variable for variable in self.variables if isinstance(variable, Steps)]
+
+    def relearnt(self, scope: Scope) -> Term:
+        own = (v.relearnt(scope) if isinstance(v, Steps) else v for v in self.variables)
+        return replace(self, variables=tuple(own))
+
+    def counterparts_in(self, other: Term) -> Codes:
+        """For each column, the one like it in the same term with other breaks."""
+        places = [
+            own.counterparts_in(theirs) if isinstance(own, Steps) else np.arange(own.width)
+            for own, theirs in zip(self.axes, other.axes, strict=True)
+        ]
+        widths = [axis.width for axis in other.axes]
+        return np.ravel_multi_index(np.ix_(*places), widths, order="F").ravel("F")
 
     def columns(self) -> list[str]:
         return [name for variable in self.variables for name in variable.node.columns()]

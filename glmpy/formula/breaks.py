@@ -36,6 +36,8 @@ def breaks_of(scope: Scope, node: Node) -> Floats:
 def _learnt(x: Floats, bins: int) -> Floats:
     ordered = np.sort(x)
     distinct = ordered[np.r_[True, ordered[1:] > ordered[:-1]]]
+    if len(distinct) == 1:  # in a fold, which then has a step that none of its rows takes
+        return distinct
     if len(distinct) <= bins:
         return distinct[:-1] / 2 + distinct[1:] / 2
     quantiles = np.unique(np.quantile(ordered, np.arange(1, bins) / bins))
@@ -52,13 +54,3 @@ def _given(breaks: Any, may_tie: bool) -> Floats:
     if (gaps < 0 if may_tie else gaps <= 0).any():
         raise ValueError(f"breaks must increase, but are {listed(breaks.tolist())}")
     return np.unique(breaks)
-
-
-def exactly(count: int, breaks: Floats, x: Floats) -> Floats:
-    """A fold's breaks, for the `count` columns of the whole fit. `x` holds its training values.
-
-    Spare columns get a break that nothing exceeds. Spare breaks go, those of the least band first.
-    """
-    sizes = np.bincount(np.searchsorted(breaks, x), minlength=len(breaks) + 1)[:-1]
-    kept = np.sort(breaks[np.argsort(-sizes, kind="stable")[:count]])
-    return np.pad(kept, (0, count - len(kept)), constant_values=np.inf)

@@ -65,6 +65,7 @@ class PenaltySpec:
     adaptive: bool = False
     learnt: bool = False  # whether `factors` came from one training set in that way
     pooling: Pooling | None = None  # once it is learnt; pooled levels have the factor 0
+    grouped_terms: Sequence[int] = ()  # those that are groups, even if of one column
 
     @classmethod
     def of(cls, spec: Spec, options: PenaltyOptions) -> Self:
@@ -75,9 +76,8 @@ class PenaltySpec:
         rule = options.exclude if callable(options.exclude) else None
         if rule is None:
             factors = _without(spec, factors, options.exclude)
-        return cls(
-            factors, lower, upper, _groups(spec, options.group_terms), rule, options.adaptive
-        )
+        groups, terms = _groups(spec, options.group_terms)
+        return cls(factors, lower, upper, groups, rule, options.adaptive, grouped_terms=terms)
 
     def excluding(self, data: Dataset, design: Design, w: Floats, memory_limit: int) -> Self:
         """With the columns excluded that `exclude` names, given only the rows that have weight."""
@@ -270,13 +270,17 @@ def _chosen(spec: Spec, selection: Any) -> Indices:
     )
 
 
-def _groups(spec: Spec, group_terms: Any) -> Indices | None:
+def _groups(spec: Spec, group_terms: Any) -> tuple[Indices | None, Sequence[int]]:
+    """Each column's group, unless all stand alone; and the terms that are groups."""
+    terms: Sequence[int] = ()
     if isinstance(group_terms, bool | np.bool_):
         if group_terms and not spec.by_name:
             raise GlmpyError("A matrix has no terms: give group_terms a label for each column.")
-        groups = spec.term_of if group_terms else None
+        groups, terms = (spec.term_of, range(len(spec.term_names))) if group_terms else (None, ())
     elif spec.by_name and _names_terms(spec, group_terms):
-        groups = _of_named_terms(spec, list(group_terms))
+        terms = _named_terms(spec, list(group_terms))
+        continues = np.isin(spec.term_of, terms) & (np.diff(spec.term_of, prepend=-1) == 0)
+        groups = np.cumsum(~continues) - 1
     else:
         labels = _labels(_in_design_order(spec, group_terms))
         if labels is None or len(labels) != spec.n_columns:
@@ -288,7 +292,8 @@ def _groups(spec: Spec, group_terms: Any) -> Indices | None:
     if groups is not None and spec.pooled:  # each pooled level stands alone
         apart = np.where(spec.is_pooled, len(groups) + np.arange(len(groups)), groups)
         groups = label_codes(apart)[1]
-    return None if groups is None or groups.max(initial=-1) + 1 == len(groups) else groups
+    alone = groups is None or groups.max(initial=-1) + 1 == len(groups)
+    return None if alone else groups, terms
 
 
 def _names_terms(spec: Spec, value: Any) -> bool:
@@ -297,17 +302,16 @@ def _names_terms(spec: Spec, value: Any) -> bool:
     return listed and len(value) != spec.n_columns and all(isinstance(v, str) for v in value)
 
 
-def _of_named_terms(spec: Spec, names: list[str]) -> Indices:
-    """A group for each of these terms, or each that uses these variables, and each other column."""
-    grouped = np.zeros(spec.n_columns, bool)
+def _named_terms(spec: Spec, names: list[str]) -> list[int]:
+    """The places of these terms, and of those that use these variables."""
+    found: set[int] = set()
     for name, (columns, _) in zip(names, columns_named(spec, "group_terms", names), strict=True):
         terms = spec.term_of[columns]
         if np.isin(spec.term_of, terms).sum() > len(columns):
             term = spec.term_names[terms[0]]
             raise GlmpyError(f"group_terms names {name!r}, which is one column of {term!r}.")
-        grouped[columns] = True
-    continues = grouped & (np.diff(spec.term_of, prepend=-1) == 0)
-    return np.cumsum(~continues) - 1
+        found.update(terms.tolist())
+    return sorted(found)
 
 
 def _labels(values: Any) -> pl.Series | None:

@@ -12,7 +12,6 @@ import numpy as np
 
 from glmpy.design import Stream
 from glmpy.errors import GlmpyError
-from glmpy.matrix.design import Design
 from glmpy.model.coefficients import OK, Coefficients
 from glmpy.runtime._team import Team
 from glmpy.runtime.parallel import Workers
@@ -145,13 +144,13 @@ class Engine:
                 kind = WideStreamRoute if is_wide_stream(self.problem) else kind
                 self._route = stream_route(self._posed, self.partitions, kind, team)
             if self._route is None:
-                self._route = self._route_of(self.problem.dataset.design, ALL_ROWS, team)
+                self._route = self._route_of(self._posed, ALL_ROWS, team)
             return self._route
 
-    def _route_of(self, design: Design, split: Split, team: Team) -> Route:
+    def _route_of(self, problem: Problem, split: Split, team: Team) -> Route:
         """One whose columns are stored to suit the split's training rows."""
-        problem, data = self._posed, self.problem.dataset
-        design, w = design.by_content, split.weights(data)
+        data = problem.dataset
+        design, w = data.design.by_content, split.weights(data)
         if self.name == "gram":
             shared = split.partition is None
             partitions, weighs = self.partitions if shared else [], data.weighted or not shared
@@ -194,7 +193,7 @@ class Engine:
     def _measured(self, split: Split, team: Team) -> tuple[Route, TrainingSet]:
         """On the shared route, unless the split has its own design or lies far from the others."""
         if split.partition is not None and self.learns:
-            route = self._route_of(self._design_for(split), split, team)
+            route = self._route_of(self._relearnt(split), split, team)
             return route, route.measure(split, team)
         route = self.route(team)
         sample = route.measure(split, team)
@@ -203,12 +202,12 @@ class Engine:
         if route.design is None:
             route = route.around(split)
         else:
-            route = self._route_of(route.design, split, team)
+            route = self._route_of(self._posed, split, team)
         return route, route.measure(split, team)
 
-    def _design_for(self, split: Split) -> Design:
+    def _relearnt(self, split: Split) -> Problem:
         try:
-            return self.problem.dataset.design_for(split.weights(self.problem.dataset) > 0)
+            return self._posed.relearnt(split)
         except GlmpyError as error:
             raise type(error)(f"In the training rows of fold {split.label!r}: {error}") from None
 

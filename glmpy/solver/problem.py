@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from glmpy.families.base import BaseFamily
 from glmpy.losses._loss import Loss
 from glmpy.model.coefficients import Coefficients
 from glmpy.model.options import Options
+from glmpy.penalty.carried import carried
 from glmpy.penalty.spec import PenaltySpec
 from glmpy.runtime.arrays import Floats, Indices
 from glmpy.solver.bookmark import Bookmark
@@ -44,6 +45,14 @@ class Problem:
     def intercept(self) -> bool:
         """Whether the solver has one. One that changes no prediction still helps Newton's model."""
         return self.data.spec.intercept or not self.family.has_intercept
+
+    def relearnt(self, split: Split) -> Problem:
+        """With the design that the split's training rows give, whose columns may be its own."""
+        whole = self.dataset
+        data = whole.relearnt(split.weights(whole) > 0)
+        if data.spec is whole.spec:
+            return replace(self, data=data)
+        return replace(self, data=data, penalties=carried(self.penalties, whole.spec, data.spec))
 
 
 def loss_on(data: Dataset, family: BaseFamily, y_shift: Floats | None) -> Loss:

@@ -101,6 +101,47 @@ def test_each_fold_learns_its_own_breaks(frame, term):
     assert cv.results["cvm"][0] == pytest.approx(np.mean(losses), rel=1e-7)
 
 
+@pytest.fixture(scope="module")
+def uneven(frame):
+    """All rows give `rare` one break, fold 0 alone holds a level, and folds 0 and 1 some values."""
+    row = np.arange(frame.height)
+    rare = np.where(row < 12, row // 2 * 4 + row % 2 + 1, 0) * (row % 4 < 2)
+    size = frame["size"].clone().scatter([0, 4, 8], "unused")
+    return frame.with_columns(rare=rare, size=size, y=frame["y"] + rare / 4)
+
+
+@pytest.mark.parametrize("term", ["fuse(rare, 4)", "fuse(rare, 9):g", "fuse(size)"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"group_terms": True},
+        {"penalty_factor": {"z": 5}, "exclude": "k", "lower_limits": {"z": 0}},
+        {"adaptive": True, "penalty": "mcp"},
+    ],
+)
+def test_a_fold_is_fitted_as_its_rows_alone_whatever_its_breaks(uneven, term, options):
+    formula, options = f"y ~ {term} + z + k", {"lambdas": [0.003], "alpha": 0.5, **options, **TIGHT}
+    cv = cv_glmnet(formula, uneven, foldid="fold", **options)
+    nested = glmpy.nested_cv_glmnet(formula, uneven, foldid="fold", **options)
+    losses, widths = [], {len(glmnet(formula, uneven, **options).feature_names)}
+    for fold in range(4):
+        train, test = uneven.filter(pl.col("fold") != fold), uneven.filter(pl.col("fold") == fold)
+        fit = glmnet(formula, train, **options)
+        losses.append(np.mean((fit.predict(test, s=0.003) - test["y"].to_numpy()) ** 2))
+        widths.add(len(fit.feature_names))
+    assert len(widths) > 1
+    assert cv.results["cvm"][0] == pytest.approx(np.mean(losses), rel=1e-7)
+    np.testing.assert_allclose(nested.results["loss"], losses, rtol=1e-7)
+
+
+def test_halves_and_intervals_bear_folds_with_other_breaks(uneven):
+    cv = cv_glmnet("y ~ fuse(rare, 4, monotone='increasing') + z", uneven, foldid="fold", alpha=1)
+    assert dict(cv.stability().select("term", "frequency").rows())["z"] == 1
+    bounds = cv.predict_interval(uneven)
+    assert 0.85 < uneven["y"].is_between(bounds["lower"], bounds["upper"]).mean() < 0.95
+
+
 def test_an_interaction_with_a_factor_has_steps_for_each_level(frame):
     fit = glmnet("y ~ fuse(x, breaks=c(0, 1)):g", frame, lambdas=[0.01], **TIGHT)
     own = steps(frame["x"], [0, 1]) * 2
