@@ -190,10 +190,10 @@ class Levels:
             return np.array(list(map(code_of.get, labels.to_list(), repeat(UNSEEN))), np.intp)
         if type(labels.dtype) in TEXT:
             found = labels.cast(pl.String).cast(self._enum, strict=False).to_physical()
-            codes = found.fill_null(strategy="zero").to_numpy().astype(np.intp)
-            if found.null_count():
-                codes[null_rows(found)] = UNSEEN
-                codes[null_rows(labels)] = code_of[None]
+            if not found.null_count():
+                return found.to_numpy().astype(np.intp)
+            codes = found.cast(pl.Int64).fill_null(UNSEEN).to_numpy().astype(np.intp)
+            codes[null_rows(labels)] = code_of[None]
             return codes
         distinct, places = label_codes(exact_values(labels))
         present = np.array([code_of.get(v, UNSEEN) for v in distinct.tolist()], np.intp)[places]

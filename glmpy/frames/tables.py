@@ -125,14 +125,15 @@ class FrameTable:
     def _at_once(self, names: Sequence[str]) -> Block:
         if len(names) < _MOST * self.frame.width:
             return FrameTable(self.frame[list(names)], self.n_rows)._at_once(names)
-        if not self.special and self.has(names[0]):
+        # Whole numbers would first be widened to the widest type in the frame.
+        if not self.special and self.series(names[0]).dtype.is_float():
             start = self.columns.index(names[0])
             if self.columns[start : start + len(names)] == names:
                 return self._whole[:, start : start + len(names)]
+        if self.special.keys().isdisjoint(names):
+            return self.frame[list(names)].to_numpy(order="fortran")
         plain = [name for name in names if name not in self.special]
         numbers = self.frame[plain].to_numpy(order="fortran")
-        if len(plain) == len(names):
-            return numbers
         apart = np.array([name in self.special for name in names])
         block = np.empty((self.n_rows, len(names)), order="F")
         block[:, ~apart] = numbers.reshape(self.n_rows, len(plain))

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from itertools import islice
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from itertools import filterfalse, islice
 from typing import Any
 
 import polars as pl
@@ -15,7 +16,7 @@ from glmpy.errors import GlmpyError, suggestion, warn
 
 NAME = r"\.*[^\W\d][\w.]*"  # a name that needs no backticks in a formula
 
-_MISSING_WORDS = ["", "na", "n/a", "#n/a", "nan", "null", "<na>", "-", "--", ".", "?"]
+_MISSING_WORDS = {"", "na", "n/a", "#n/a", "nan", "null", "<na>", "-", "--", ".", "?"}
 _CURRENCY = r"[$€£¥]"
 _NUMBER = (
     rf"^\(?[-+\u2212]?\s*{_CURRENCY}?\s*[-+]?(\d[\d,.'\u2019\s]*|[.,]\d+)(e[-+]?\d+)?"
@@ -26,11 +27,13 @@ _DATE = (
     r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})"
     rf"|\d\d?[-. ]*{_MONTH}[-, ]*\d{{2,4}}|{_MONTH} \d\d?(st|nd|rd|th)?,? \d{{4}})([ t]\d.*)?$"
 )
+_LETTER = r"[^\W\d_\xb2\xb3\xb9\xbc-\xbe]"  # less the powers and fractions that \w takes in
 _MEASUREMENT = (
-    r"^[-+\u2212<>~]?\s*(?:\d[\d,.]*|[.,]\d+)\s*([\p{L}°/'\"][\p{L}°/^²³23.%'\" ]{0,11})$"
+    r"^[-+\u2212<>~]?\s*(?:\d[\d,.]*|[.,]\d+)\s*"
+    rf"((?:{_LETTER}|[°/'\"])(?:{_LETTER}|[°/^²³23.%'\" ]){{0,11}})$"
 )
 _MAY_BE_UNPARSED = re.compile(rf"(?i)\W*(\d|{_MONTH} \d)")  # how all of those begin
-_ORDINALS = ["st", "nd", "rd", "th"]
+_ORDINALS = {"st", "nd", "rd", "th"}
 _MOSTLY = 0.8  # of the distinct values; the rest may be notes and markers
 _MANY = 10  # this many distinct values of one shape are no coincidence
 
@@ -66,37 +69,44 @@ def unknown_column(name: str, names: Sequence[str], top: pl.DataFrame | None = N
     return message + (suggestion(name, names) or f" Its columns are {listed(names)}.")
 
 
-def _unparsed(name: str, values: pl.Series, n_rows: int = 0) -> str | None:
+def _folded(text: str) -> str:
+    return text.strip().lower()
+
+
+def _mostly(words: list[str], matches: Callable[[str], Any]) -> bool:
+    """Whether enough of them match. It stops at the first miss too many."""
+    spare = max(len(words) - max(_MANY, math.ceil(_MOSTLY * len(words))), 0)
+    return bool(words) and next(islice(filterfalse(matches, words), spare, None), None) is None
+
+
+def _unparsed(name: str, values: Sequence[str], n_rows: int = 0) -> str | None:
     """What is wrong if these distinct strings are really numbers or dates, with the fix."""
-    folded = values.str.strip_chars().str.to_lowercase()
-    is_marker = folded.is_in(_MISSING_WORDS)
-    n_words = len(values) - int(is_marker.sum())
+    words = [word for word in map(_folded, values) if word not in _MISSING_WORDS]
 
-    def mostly(matches: pl.Series) -> bool:
-        count = int(matches.sum())
-        return count == n_words > 0 or count >= max(_MANY, _MOSTLY * n_words)
+    def example(matches: Callable[[str], Any]) -> str:
+        return next(value for value in values if matches(_folded(value)))
 
-    is_date = folded.str.contains(_DATE)
-    if mostly(is_date):
+    if _mostly(words, is_date := re.compile(_DATE).match):
         return (
-            f"{name!r} holds dates as text, such as {values.filter(is_date)[0]!r}. Parse them with "
+            f"{name!r} holds dates as text, such as {example(is_date)!r}. Parse them with "
             f"pl.col({name!r}).str.to_date(format) or pl.read_csv(..., try_parse_dates=True)"
         )
     # A few labels that recur, such as doses, are a factor.
-    if n_words >= _MANY and n_words > min(2 * _MANY, n_rows / 3):
-        units = folded.str.extract(_MEASUREMENT)
-        usual = units.drop_nulls().alias("unit").value_counts(sort=True)["unit"][:2].to_list()
-        measured = units.is_in([unit for unit in usual if unit not in _ORDINALS]).fill_null(False)
-        if mostly(measured):
+    many = len(words) >= _MANY and len(words) > min(2 * _MANY, n_rows / 3)
+    if many and _mostly(words, measurement := re.compile(_MEASUREMENT).match):
+        units = {word: found[1] for word in words if (found := measurement(word))}
+        usual = {unit for unit, _ in Counter(units.values()).most_common(2)} - _ORDINALS
+        if _mostly(words, measured := lambda word: units.get(word) in usual):
             return (
-                f"{name!r} holds numbers as text, with a unit, such as "
-                f"{values.filter(measured)[0]!r}. If the unit is always the same, remove it with "
+                f"{name!r} holds numbers as text, with a unit, such as {example(measured)!r}. "
+                "If the unit is always the same, remove it with "
                 f"pl.col({name!r}).str.extract(r'(-?[\\d.,]+)'), then cast"
             )
-    is_number = folded.str.contains(_NUMBER)
-    if not mostly(is_number):
+    if not _mostly(words, re.compile(_NUMBER).match):
         return None
-    offending = values.filter(values.cast(pl.Float64, strict=False).is_null())
+    series = pl.Series(values, dtype=pl.String)
+    numbers = series.cast(pl.Float64, strict=False)
+    offending = series.filter(numbers.is_null()) if numbers.null_count() else ()
     value = offending[0] if len(offending) else values[0]
     column, bare = f"pl.col({name!r})", value.strip()
     if not len(offending):
@@ -122,7 +132,7 @@ def _unparsed(name: str, values: pl.Series, n_rows: int = 0) -> str | None:
 
 def not_numbers(name: str, series: pl.Series) -> GlmpyError:
     """The error for text where numbers are needed."""
-    values = series.drop_nulls().cast(pl.String).unique(maintain_order=True)
+    values = series.drop_nulls().cast(pl.String).unique(maintain_order=True).to_list()
     cause = _unparsed(name, values)
     return GlmpyError(f"{cause or f'{name!r} must be numbers, but holds {listed(values, 4)}'}.")
 
@@ -131,12 +141,12 @@ def check_not_unparsed(name: str, levels: Sequence[str], n_rows: int) -> None:
     """Refuse a String column that should have been read as numbers or dates."""
     if not any(map(_MAY_BE_UNPARSED.match, levels)):
         return
-    values = pl.Series(levels, dtype=pl.String)
-    if not (cause := _unparsed(name, values, n_rows)):
+    if not (cause := _unparsed(name, levels, n_rows)):
         return
     message = f"{cause}. To use it as a factor, write factor({quote(name)})."
     # Plain whole numbers that recur may be codes, made text on purpose.
-    if values.str.contains(r"^-?\d+$").all() and len(levels) <= max(2 * _MANY, n_rows / 10):
+    whole = all(level.removeprefix("-").isdecimal() for level in levels)
+    if whole and len(levels) <= max(2 * _MANY, n_rows / 10):
         warn(f"{cause}. It is used as a factor; write factor({quote(name)}) to confirm that.")
     else:
         raise GlmpyError(message)
@@ -153,14 +163,15 @@ def check_not_id(name: str, n_levels: int, n_rows: int) -> None:
 
 def near_duplicates(name: str, levels: Iterable[Any]) -> str | None:
     """A sentence on the levels that differ only by case or spaces, if there are any."""
-    spellings = defaultdict(list)
-    for level in levels:
-        if isinstance(level, str):
-            plain = unicodedata.normalize("NFKC", level).casefold()
-            spellings["".join(plain.split()).strip("\0\u200b\ufeff").rstrip(".")].append(level)
-    alike = [level for group in spellings.values() if len(group) > 1 for level in group]
-    if not alike:
+    texts = [level for level in levels if isinstance(level, str)]
+    plain = [unicodedata.normalize("NFKC", text).casefold() for text in texts]
+    keys = ["".join(text.split()).strip("\0\u200b\ufeff").rstrip(".") for text in plain]
+    if len(set(keys)) == len(keys):
         return None
+    spellings = defaultdict(list)
+    for key, text in zip(keys, texts, strict=True):
+        spellings[key].append(text)
+    alike = [text for group in spellings.values() if len(group) > 1 for text in group]
     return (
         f"{name!r} has levels that differ only by case, spaces or encoding: {listed(alike)}. Merge "
         f"them with pl.col({name!r}).str.normalize('NFKC').str.strip_chars(' .')"
@@ -172,7 +183,7 @@ def warn_of_odd_levels(name: str, levels: Sequence[Any]) -> None:
     """Warn of levels that look like slips of spelling, or like missing values."""
     if message := near_duplicates(name, levels):
         warn(message)
-    markers = [v for v in levels if isinstance(v, str) and v.strip().lower() in _MISSING_WORDS]
+    markers = [v for v in levels if isinstance(v, str) and _folded(v) in _MISSING_WORDS]
     if markers:
         warn(
             f"{name!r} has {listed(markers)} as a level. If that means missing, read the file "

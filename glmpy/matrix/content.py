@@ -34,9 +34,8 @@ def compacted(n_rows: int, blocks: Sequence[Block]) -> tuple[list[Block], Indice
         if len(full):
             kept.append((block[:, full] if len(sparse) else block, places[full]))
         step = max(_AT_ONCE // n_rows, 1)
-        for start in range(0, len(sparse), step):
-            some = sparse[start : start + step]
-            thin.append((_sparse(block, some), places[some]))
+        runs = np.split(sparse, np.searchsorted(sparse, range(step, len(cost), step)))
+        thin += [(_sparse(block, some), places[some]) for some in runs if len(some)]
     joined = scipy.sparse.hstack([block for block, _ in thin], format="csc")
     order = np.concatenate([places for _, places in kept + thin])
     return [*(block for block, _ in kept), joined], order
@@ -48,13 +47,14 @@ def _costs(block: Block, probed: Indices) -> Block:
         return np.ones(block.shape[1])
     if block[probed[:4]].all():
         return np.ones(block.shape[1])
-    return np.minimum(SCATTERED * (block[probed] != 0).mean(axis=0), 1)
+    sample = block if len(block) < 2 * len(probed) else block[probed]  # which is a copy
+    return np.minimum(SCATTERED / len(sample) * (sample != 0).sum(axis=0, dtype=np.int16), 1)
 
 
 def _sparse(block: Block, columns: Indices) -> Block:
-    values = block.T[columns]
-    at = np.flatnonzero(values != 0)
+    """Columns that ascend. They are compared where they lie, which spares a copy."""
+    at = np.flatnonzero((block.T[columns[0] : columns[-1] + 1] != 0)[columns - columns[0]])
     starts = np.searchsorted(at, np.arange(len(columns) + 1) * len(block))
     rows = at - np.repeat(np.arange(len(columns)) * len(block), np.diff(starts))
-    entries = values.ravel()[at].astype(np.float64), rows, starts
+    entries = block[rows, np.repeat(columns, np.diff(starts))].astype(np.float64), rows, starts
     return scipy.sparse.csc_array(entries, shape=(len(block), len(columns)))
