@@ -9,12 +9,12 @@ import numpy as np
 import scipy.sparse
 
 from glmpy.design.cells import join
-from glmpy.design.terms import Piece, Run, Term
+from glmpy.design.terms import Numbers, Piece, Run, Term
 from glmpy.errors import GlmpyError
 from glmpy.formula.evaluate import Scope
 from glmpy.frames.tables import Table
 from glmpy.matrix.coded import Codes
-from glmpy.matrix.design import Block, Design, Mapped
+from glmpy.matrix.design import Block, Design, Mapped, checksums
 from glmpy.runtime.arrays import Floats
 
 _WILD = 1e100  # a product of larger numbers can overflow, and infinity times no weight is NaN
@@ -29,12 +29,13 @@ def build(
         part = ready.get(piece.names[0]) if isinstance(piece, Run) else None
         if part is None or part.n_columns != piece.width:  # a Boolean may have been taken out
             part = Design(n_rows, piece.blocks(scope), n_jobs)
-        if isinstance(piece, Term) and not np.isfinite(part.checksum).all():
+        numeric = isinstance(piece, Term) and any(isinstance(v, Numbers) for v in piece.variables)
+        if numeric and not np.isfinite(part.checksum).all():
             raise GlmpyError(f"{piece.name} is too large for float64. Rescale its columns.")
         parts.append(part)
     design = join(n_rows, [block for part in parts for block in part.blocks])
-    if parts and len(design.blocks) == sum(len(part.blocks) for part in parts):
-        design.checksum = np.concatenate([part.checksum for part in parts])  # spares a pass
+    if scope.first and parts and len(design.blocks) == sum(len(part.blocks) for part in parts):
+        design.checksum = np.concatenate(checksums(parts))  # spares a pass over the runs
     return _averaged(design, pieces, scope), parts
 
 

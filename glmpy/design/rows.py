@@ -20,7 +20,7 @@ from glmpy.frames.convert import TEXT, is_a, to_columns, to_floats
 from glmpy.frames.factors import exact_values
 from glmpy.frames.missing import InfinityError, finite_in, missing_cells, missing_in
 from glmpy.frames.tables import Table
-from glmpy.matrix.design import Design
+from glmpy.matrix.design import Design, checksums
 from glmpy.runtime.arrays import Floats, Mask
 
 Given = dict[str, list[pl.Series]]  # the columns of each per-row argument
@@ -138,6 +138,7 @@ def _complete(
             if (absent := missing_in(series)) is not None:
                 note(series.name, np.flatnonzero(absent), spared)
     ready = {run.names[0]: Design(table.n_rows, table.blocks(run.names), n_jobs) for run in runs}
+    checksums(list(ready.values()))
     for run in runs:
         for name, rows in missing_cells(ready[run.names[0]], run.names):
             note(name, rows, impute)

@@ -13,6 +13,7 @@ from glmpy.matrix.blocks import Block, Storage
 from glmpy.matrix.coded import Coded
 from glmpy.matrix.content import compacted
 from glmpy.matrix.dense import Dense
+from glmpy.matrix.outline import Outline, outline
 from glmpy.matrix.sparse import Sparse
 from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats, Indices
@@ -35,6 +36,16 @@ def checksum(n_rows: int, blocks: Sequence[Block], n_jobs: int | None = 1) -> Fl
     design = Design(n_rows, blocks)
     with team_for(design.stored, n_jobs) as team:
         return design.means(probe, team)
+
+
+def checksums(designs: Sequence[Design]) -> list[Floats]:
+    """Of several designs on the same rows. Those that have none yet get theirs in one pass."""
+    if new := [design for design in designs if "checksum" not in vars(design)]:
+        blocks = [block for design in new for block in design.blocks]
+        sums = checksum(new[0].n_rows, blocks, new[0].n_jobs)
+        for design in new:
+            design.checksum, sums = sums[: design.n_columns], sums[design.n_columns :]
+    return [design.checksum for design in designs]
 
 
 class Design:
@@ -69,10 +80,18 @@ class Design:
     def is_dense(self) -> bool:
         return all(isinstance(block, Dense.holds) for block in self.blocks)
 
+    @property
+    def _places(self) -> Indices:
+        return np.arange(self.n_columns) if self.order is None else self.order
+
+    @cached_property
+    def outline(self) -> Outline:
+        return outline(self.n_rows, self.blocks, self._places)
+
     @cached_property
     def parts(self) -> list[tuple[Storage, Indices]]:
         """The blocks of each kind that there is, and the design's column for each of theirs."""
-        columns = np.arange(self.n_columns) if self.order is None else self.order
+        columns = self._places
         if self.is_dense:
             return [(Dense(self.n_rows, self.blocks), columns)]
         widths, parts = [block.shape[1] for block in self.blocks], []

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -16,17 +16,9 @@ from numpy.typing import NDArray
 
 from glmpy.matrix._gram import Gram
 from glmpy.matrix._matrix import Matrix
-from glmpy.matrix.coded import Coded
-from glmpy.matrix.dense import Dense
-from glmpy.matrix.design import Design
 from glmpy.matrix.layout import Layout
-from glmpy.matrix.sparse import joined
 from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats, Indices
-
-_SCATTERED = 5  # the cost of an entry of the tail, in entries of the head
-_SAMPLED = 4000  # rows, which tell well enough how often columns occur
-_FINER = 1.2  # the ratio between the sizes of head that are tried
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,41 +35,6 @@ class Table:
 
     def __add__(self, other: Table) -> Table:
         return Table(self.place, self.head + other.head, self.tail + other.tail)
-
-
-class Outline(NamedTuple):
-    """Which of the user's columns are in the head, and the cost of a product with the table."""
-
-    head: NDArray[np.bool_]
-    cost: float
-
-
-def outline(design: Design) -> Outline:
-    """The cheapest whose tail is the rarest columns. Dense columns and steps are in the head."""
-    n, p = design.n_rows, design.n_columns
-    sample = design.take(np.arange(0, n, max(n // _SAMPLED, 1)))
-    blocks, columns, head = [], [np.empty(0, np.intp)], np.ones(p, bool)
-    for storage, own in sample.parts:
-        edges = np.cumsum([block.shape[1] for block in storage.blocks])
-        for block, some in zip(storage.blocks, np.split(own, edges), strict=False):
-            if not (isinstance(storage, Dense) or (isinstance(storage, Coded) and block.steps)):
-                blocks.append(block)
-                columns.append(some)
-    if not blocks:
-        return Outline(head, float(p * p))
-    x = joined(blocks).tocsr()
-    order = np.argsort(np.bincount(x.indices, minlength=x.shape[1]), kind="stable")
-    rank, rows = np.argsort(order)[x.indices], np.repeat(np.arange(x.shape[0]), np.diff(x.indptr))
-
-    def cost(tail: int) -> float:
-        entries = np.bincount(rows[rank < tail])
-        pairs = min(entries @ (entries - 1) * (n / x.shape[0]), tail * tail)
-        return float(p * p - tail * tail + _SCATTERED * (tail + pairs))
-
-    heads = np.unique(np.int_(_FINER ** np.arange(np.log(len(order) + 1) / np.log(_FINER))) - 1)
-    tail = min([0, *(len(order) - heads).tolist()], key=cost)
-    head[np.concatenate(columns)[order[:tail]]] = False
-    return Outline(head, cost(tail))
 
 
 class Tabulator:

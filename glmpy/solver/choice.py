@@ -10,7 +10,6 @@ from glmpy.design.stream import MOST_DENSE, Stream, row_width
 from glmpy.matrix.coded import Codes
 from glmpy.matrix.content import SCATTERED
 from glmpy.matrix.design import Block, Design
-from glmpy.matrix.table import outline
 from glmpy.newton._rows import LARGEST_HESSIAN
 from glmpy.solver.problem import Problem
 
@@ -33,7 +32,7 @@ def cheapest_route(problem: Problem, design: Design, grams: int, fits: float) ->
     n, p, outputs = design.n_rows, design.n_columns + 1, problem.outputs
     stored, through = design.stored + n, n + sum(map(_sweep_cost, design.blocks))
     tabled = p >= _LEAST_TABLED and outputs == 1 and not (design.is_dense or problem.is_cox)
-    if tabled and outline(design).cost <= min(p * p / 2, through):
+    if tabled and design.outline.cost <= min(p * p / 2, through):
         return "table"
     if not problem.family.least_squares:
         # Without a stored Hessian, coupled classes are several times slower.

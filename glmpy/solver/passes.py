@@ -14,7 +14,7 @@ from glmpy.matrix._sketch import Sketch
 from glmpy.matrix.bundles import bundled
 from glmpy.matrix.design import Design
 from glmpy.matrix.layout import Layout, typical_rows
-from glmpy.matrix.table import Tabulator, outline
+from glmpy.matrix.table import Tabulator
 from glmpy.model.coefficients import Coefficients
 from glmpy.newton._columns import ColumnObjective
 from glmpy.newton._objective import Objective, Point
@@ -153,7 +153,7 @@ class TableRoute(RowRoute):
     def __init__(
         self, problem: Problem, design: Design, w: Floats, fits: float, team: Team
     ) -> None:
-        head, self.cost = outline(design)
+        head, self.cost = design.outline
         super().__init__(problem, design, w, fits, team)
         self.tabulate = Tabulator(self.columns, self.matrix, head)
 
