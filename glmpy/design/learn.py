@@ -15,7 +15,7 @@ from glmpy.formula.functions import is_text
 from glmpy.formula.grouping import FACTORS
 from glmpy.formula.syntax import Node
 from glmpy.frames.convert import TEXT
-from glmpy.frames.factors import Distinct, Levels
+from glmpy.frames.factors import Distinct, Levels, condensed
 from glmpy.frames.text import check_not_id, check_not_unparsed, warn_of_odd_levels
 from glmpy.runtime.arrays import Floats
 
@@ -24,7 +24,7 @@ Crossings = dict[tuple[Node, ...], Occurring]  # by the factors of an interactio
 
 
 def observe(node: Node, scope: Scope) -> Seen:
-    """The values of a factor, or the columns of a numeric variable."""
+    """The values of a factor, whose codes the scope then keeps, or a numeric variable's columns."""
     if node.calls("fuse"):
         seen = observe(node.args[0], scope)
         if isinstance(seen, Distinct):
@@ -37,7 +37,11 @@ def observe(node: Node, scope: Scope) -> Seen:
     else:
         is_factor = node.calls(*FACTORS) or is_text(scope.value(node))
     if is_factor:
-        return Distinct.of(scope.labels(node), scope.given_levels(node))
+        few, rows = condensed(scope.labels(node))
+        seen = Distinct.of(few, scope.given_levels(node))
+        levels = replace(seen, order=None).levels(node.text)
+        scope.coded[node] = levels, levels.codes(few, node.text)[rows]
+        return seen
     value = scope.value(node)
     return Numbers(node, value.shape[1] if value.ndim == 2 else None)
 
@@ -47,10 +51,7 @@ def survey_variables(plan: BoundFormula, scope: Scope, weights: Floats) -> tuple
     found = [observe(node, scope) for node in plan.variables]
     for variable, seen in zip(plan.variables, found, strict=True):
         if isinstance(seen, Distinct):
-            node = variable.args[0] if variable.calls("fuse") else variable
-            levels = replace(seen, order=None).levels(node.text)
-            codes = levels.codes(scope.labels(node), node.text)
-            scope.coded[node] = levels, codes  # so that the design need not look them up again
+            levels, codes = scope.coded[variable.args[0] if variable.calls("fuse") else variable]
             totals = np.bincount(codes, weights, len(levels)).tolist()
             seen.weights.update(dict(zip(levels.values, totals, strict=True)))
     return tuple(found)

@@ -14,6 +14,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from glmpy.errors import GlmpyError
+from glmpy.frames._strings import numbered
 from glmpy.frames.convert import TEXT, null_rows, to_floats, unnamed
 from glmpy.frames.labels import UTC_MARK, is_long, label, long_numbers, moment_labels, value_of
 from glmpy.frames.text import listed
@@ -39,6 +40,21 @@ def _as_labels(series: pl.Series) -> pl.Series:
     if dtype == pl.Date or dtype == pl.Datetime:
         return moment_labels(unnamed(series))
     return pl.Series(to_floats(series), nan_to_null=True)
+
+
+def condensed(series: pl.Series) -> tuple[pl.Series, Codes | slice]:
+    """Long text as a short column of the same values and type, and each row's place in that."""
+    if len(series) < _SHORT or type(series.dtype) not in TEXT:
+        return series, slice(None)
+    series = unnamed(series)
+    if series.dtype != pl.String and not series.null_count():
+        places = series.to_physical().to_numpy().astype(np.intp)
+        if (last := places.max()) < len(places):
+            rows = np.zeros(last + 1, np.intp)  # any row will do for a category that has none
+            rows[places] = np.arange(len(places))
+            return series[rows], places
+    places, rows = numbered(series.cast(pl.String))
+    return series[rows], places
 
 
 def exact_values(series: pl.Series) -> NDArray[Any]:
@@ -144,8 +160,8 @@ class Levels:
         return {None: MISSING} | {level: code for code, level in enumerate(self.values)}
 
     @cached_property
-    def _enum(self) -> pl.Enum:
-        return pl.Enum([level for level in self.values if level is not None])
+    def _texts(self) -> pl.Series:
+        return pl.Series([*self.present.values, None], dtype=pl.String)
 
     @cached_property
     def _code_of_value(self) -> dict[Any, int]:
@@ -188,13 +204,17 @@ class Levels:
         code_of = self._code_of
         if len(labels) < _SHORT and not is_long(labels.dtype):
             return np.array(list(map(code_of.get, labels.to_list(), repeat(UNSEEN))), np.intp)
-        if type(labels.dtype) in TEXT:
-            found = labels.cast(pl.String).cast(self._enum, strict=False).to_physical()
-            if not found.null_count():
-                return found.to_numpy().astype(np.intp)
-            codes = found.cast(pl.Int64).fill_null(UNSEEN).to_numpy().astype(np.intp)
-            codes[null_rows(labels)] = code_of[None]
+        if labels.dtype == pl.String:
+            # Values are numbered as they come: the levels, null, and then those that are new.
+            numbers, firsts = numbered(pl.concat([self._texts, labels], rechunk=False))
+            codes, null = numbers[len(self._texts) :], len(self._texts) - 1
+            if labels.null_count() or len(firsts) > len(self._texts):
+                new = np.full(len(firsts) - len(self._texts), UNSEEN)
+                return np.concatenate([np.arange(null), [code_of[None]], new])[codes]
             return codes
+        if type(labels.dtype) in TEXT:
+            few, rows = condensed(labels)
+            return self._same(few.cast(pl.String))[rows]
         distinct, places = label_codes(exact_values(labels))
         present = np.array([code_of.get(v, UNSEEN) for v in distinct.tolist()], np.intp)[places]
         if not labels.null_count():
