@@ -95,4 +95,5 @@ def test_importing_glmpy_loads_no_heavy_library():
     code = "import sys, glmpy; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "glmpy" in loaded
-    assert not {"formulaic", "pandas", "matplotlib", "sklearn", "dask"} & set(loaded)
+    heavy = {"formulaic", "pandas", "matplotlib", "sklearn", "dask", "scipy.linalg"}
+    assert not heavy & set(loaded)

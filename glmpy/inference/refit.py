@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import scipy.linalg
 
 from glmpy.design import Response
 from glmpy.families import Family
@@ -26,10 +25,12 @@ _LEAST_VARIANCE = 1e-15  # of a row whose fitted mean has reached the edge of th
 
 def independent(gram: Floats) -> Indices:
     """A largest set of linearly independent columns, given their cross products."""
+    from scipy.linalg.lapack import dpstrf
+
     if not len(gram):
         return np.empty(0, np.intp)
     size = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), np.inf))
-    _, order, rank, _ = scipy.linalg.lapack.dpstrf(gram / size / size[:, None], tol=DEPENDENT)
+    _, order, rank, _ = dpstrf(gram / size / size[:, None], tol=DEPENDENT)
     return np.sort(order[:rank] - 1).astype(np.intp)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-import scipy.linalg
 
 from glmpy.inference.refit import Fit
 from glmpy.runtime.arrays import Floats, Indices
@@ -18,9 +17,11 @@ def sandwich(x: Floats, count: int, fit: Fit, clusters: Indices | None) -> tuple
     Each cluster's residuals are those it would have if it were left out (HC3 and CR3), because
     its own are too small where the columns are many or the weights uneven.
     """
+    from scipy.linalg import qr, solve_triangular
+
     roots = np.sqrt(fit.curvature)
-    q, r = scipy.linalg.qr(x * roots[:, None], mode="economic", check_finite=False)
-    influence = scipy.linalg.solve_triangular(r[-count:, -count:], q[:, -count:].T).T
+    q, r = qr(x * roots[:, None], mode="economic", check_finite=False)
+    influence = solve_triangular(r[-count:, -count:], q[:, -count:].T).T
     residuals = fit.residuals / roots
     if clusters is None:
         scores = influence * (residuals * _inflation((q * q).sum(axis=1)))[:, None]

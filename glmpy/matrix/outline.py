@@ -49,7 +49,9 @@ def outline(n_rows: int, blocks: Sequence[Block], places: Indices) -> Outline:
 
 def _entries(blocks: Sequence[Block], step: int) -> tuple[Indices, Indices]:
     """The rows and columns of the non-zeros in each `step`th row of these blocks, side by side."""
-    rows, columns = zip(*((b[::step] if step > 1 else b).nonzero() for b in blocks), strict=True)
+    sample = [block[::step] for block in blocks] if step > 1 else blocks
+    found = (b.nonzero() if isinstance(b, Codes) else b.tocoo().coords for b in sample)
+    rows, columns = zip(*found, strict=True)
     firsts = np.cumsum([0, *(block.shape[1] for block in blocks)])
     return np.concatenate(rows, dtype=np.intp), np.concatenate(list(map(np.add, columns, firsts)))
 

@@ -182,9 +182,10 @@ def test_new_data_of_the_wrong_type_or_lacking_a_column_is_refused():
 
 def test_infinities_are_told_from_missing_values():
     spec = read("y ~ t + x").spec
-    assert spec.infinite_rows({"t": [1, 2], "x": [1, np.nan]}) is None
+    assert spec.infinite_rows({"t": [1, 2], "x": [1, np.nan]}, np.arange(2)) is None
     with pytest.warns(DataWarning, match="infinite value in 'x', such as row 1"):
-        assert spec.infinite_rows({"t": [1, 2], "x": [1, np.inf]}).tolist() == [False, True]
+        rows = spec.infinite_rows({"t": [1, 2], "x": [1, np.inf]}, np.arange(2))
+    assert rows.tolist() == [False, True]
 
 
 def test_offsets_of_new_rows():
