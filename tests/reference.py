@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
-from scipy.special import expit, log_ndtr, logsumexp, ndtr, xlogy
+from scipy.special import expit, log_ndtr, logit, logsumexp, ndtr, xlogy
 
 import glmpy
 from glmpy import families
 
 POWER_LINKS = {"identity": 1, "sqrt": 0.5, "inverse": -1, "1/mu^2": -2}
 VARIANCE_POWERS = {"Gaussian": 0, "Poisson": 1, "Gamma": 2, "InverseGaussian": 3}
+CONCAVITIES = {"mcp": 3, "scad": 3.7}
 
 
 class Squared:
@@ -117,21 +118,111 @@ class Softmax:
         return w @ loss, w[:, None] * (np.exp(log_p) - self.y)
 
 
-class PartialLikelihood:
+def weighted_quantile(x, w, tau=0.5):
+    """Of the values that minimize the check loss, the middle one."""
+    order = np.argsort(x[w > 0])
+    x, below = x[w > 0][order], np.cumsum(w[w > 0][order]) / w.sum()
+    return (x[below >= tau - 1e-11][0] + x[below > tau + 1e-11][0]) / 2
+
+
+class Banded:
+    """Huber's loss or, given tau, the check loss smoothed by Epanechnikov's kernel."""
+
     outputs = 1
 
-    def __init__(self, y, ties):
+    def __init__(self, y, width, tau=None):
+        self.y, self.width, self.tau = np.asarray(y, float)[:, None], width, tau
+
+    def start(self, w):
+        return np.array([weighted_quantile(self.y[:, 0], w, self.tau or 0.5)])
+
+    def evaluate(self, eta, w):
+        e, h = eta - self.y, self.width
+        t = np.clip(e, -h, h) / h
+        if self.tau is None:
+            loss, slope = h * t * (e - h * t / 2), h * t
+        else:
+            size = np.maximum(abs(e), h * (3 + 6 * t**2 - t**4) / 8)
+            loss, slope = size / 2 + (0.5 - self.tau) * e, (3 * t - t**3) / 4 + 0.5 - self.tau
+        return w @ loss[:, 0], w[:, None] * slope
+
+
+class ProportionalOdds:
+    """At the thresholds that are best for each eta."""
+
+    outputs = 1
+
+    def __init__(self, y):
+        self.y = y
+
+    def start(self, w):
+        return np.zeros(1)
+
+    def evaluate(self, eta, w):
+        rows, gradient = w > 0, np.zeros_like(eta)
+        ranks, eta, w = np.unique(self.y[rows], return_inverse=True)[1], eta[rows, 0], w[rows]
+        totals = np.bincount(ranks, w)
+        shares = np.cumsum(totals)[:-1] / w.sum()
+
+        def at(cuts):
+            """The loss, its gradient in eta, and its two derivatives in the thresholds."""
+            edges = np.r_[-np.inf, cuts, np.inf]
+            upper, lower, gaps = edges[ranks + 1] - eta, edges[ranks] - eta, np.diff(edges)
+            if not (gaps > 0).all():
+                return (np.inf,)
+            tails, inside = np.logaddexp(0, -upper) + np.logaddexp(0, lower), -np.expm1(-gaps)
+            over, under, push = expit(-upper), expit(lower), totals * np.exp(-gaps) / inside
+            slopes = np.bincount(ranks, w * under)[1:] - np.bincount(ranks, w * over)[:-1]
+            bends = np.bincount(ranks, w * over * expit(upper))[:-1]
+            bends += np.bincount(ranks, w * under * expit(-lower))[1:]
+            steps = np.diff(np.eye(len(edges))[:, 1:-1], axis=0)
+            hessian = np.diag(bends) + steps.T * (push / inside) @ steps
+            loss = w @ tails - totals @ np.log(inside)
+            return loss, w * (over - under), slopes + np.diff(push), hessian
+
+        cuts = logit(shares) + [weighted_quantile(eta, w, share) for share in shares]
+        for _ in range(200):
+            loss, gradient[rows, 0], slopes, hessian = at(cuts)
+            damping = abs(slopes).max(initial=0) / (10 + np.ptp(eta)) + 1e-14 * hessian.trace()
+            step = np.linalg.solve(hessian + (damping + 1e-300) * np.eye(len(cuts)), slopes)
+            while at(cuts - step)[0] > loss * (1 + 1e-14):
+                step /= 2
+            if (abs(step) <= 1e-13 * (1 + abs(cuts))).all():
+                break
+            cuts = cuts - step
+        return loss, gradient
+
+
+class PartialLikelihood:
+    """Given a `cause`, rows with another stay at risk while they would have stayed uncensored."""
+
+    outputs = 1
+
+    def __init__(self, y, ties, cause=None):
         columns = {name: np.asarray(values, float) for name, values in y.columns.items()}
         self.stop, self.event = columns.get("stop", columns.get("time")), columns["event"] > 0
         self.entry = columns.get("start", np.full(len(self.stop), -np.inf))
         self.strata = np.zeros(len(self.stop)) if y.strata is None else np.asarray(y.strata)
-        self.efron = ties == "efron"
+        self.efron, self.censored = ties == "efron", ~self.event
+        if cause is not None:
+            self.event = columns["event"] == cause
+        self.competing = ~(self.event | self.censored)
 
     def start(self, w):
         return np.zeros(1)
 
     def mean(self, eta):
         return np.exp(eta)
+
+    def uncensored(self, w):
+        """Kaplan-Meier's curve of censoring in each row's stratum, just before its time."""
+        curve = np.ones(len(w))
+        for stratum, time in set(zip(self.strata, self.stop, strict=True)):
+            own = self.strata == stratum
+            later = own & (self.stop > time)
+            if lost := w @ (own & (self.stop == time) & self.censored):
+                curve[later] *= (w @ later) / (w @ later + lost)
+        return np.maximum(curve, 1e-300)
 
     def risk_sets(self, w):
         """For each event i, the share that each row has in its risk set; and the event's weight.
@@ -145,6 +236,9 @@ class PartialLikelihood:
         earlier = (tied & (np.arange(len(w)) < events[:, None])).sum(axis=1) / tied.sum(axis=1)
         removed = earlier * self.efron
         shares = (same & (self.entry < time) & (time <= self.stop)) - removed[:, None] * tied
+        if self.competing.any():
+            curve = self.uncensored(w)
+            shares += (same & self.competing & (self.stop < time)) * curve[events, None] / curve
         return events, shares, tied @ w / tied.sum(axis=1), (tied @ w) * (1 - removed)
 
     def evaluate(self, eta, w):
@@ -161,7 +255,15 @@ def likelihood(y, family="gaussian", cox_ties="efron", **_):
     """The loss that the options name, and the number of trials in each row."""
     if family == "cox":
         return PartialLikelihood(y, cox_ties), 1
+    if isinstance(family, families.FineGray):
+        return PartialLikelihood(y, family.ties, family.cause), 1
     y = np.asarray(y)
+    if family == "ordinal":
+        return ProportionalOdds(y), 1
+    if isinstance(family, families.Huber):
+        return Banded(y, family.delta), 1
+    if isinstance(family, families.Quantile):
+        return Banded(y, family.bandwidth, family.tau), 1
     if family == "multinomial":
         counts = y if y.ndim == 2 else y[:, None] == np.unique(y)
         trials = counts.sum(axis=1)
@@ -212,7 +314,9 @@ def minimize(loss, Z, w, offset, start, lower=-np.inf, upper=np.inf):
 class Objective:
     """The penalized loss on the standardized scale. Column 0 of Z is the intercept's.
 
-    The options are `glmnet`'s, as arrays or numbers, and `exclude` gives positions.
+    The options are `glmnet`'s, as arrays or numbers, and `exclude` gives positions. Two
+    more describe columns: `steps` marks those of fuse(), and `variances` has sd^2 / dispersion for
+    those of pool() and infinity for the rest.
     """
 
     def __init__(self, X, y, factors=None, **options):
@@ -225,15 +329,21 @@ class Objective:
         self.weight, self.w = w.sum(), w / w.sum()
         self.offset = np.zeros((n, 1)) if get("offset") is None else np.asarray(get("offset"))
         self.offset = self.offset.reshape(n, -1)
-        cox = get("family") == "cox"
-        self.intercept = get("intercept", True) and not cox
+        self.floats = isinstance(self.loss, PartialLikelihood | ProportionalOdds)
+        self.intercept = get("intercept", True) and not self.floats
+        self.penalty = get("penalty", "elastic_net")
+        self.concavity = get("concavity") or CONCAVITIES.get(self.penalty)
+        variances = get("variances", np.full(p, np.inf))
+        pooled = variances < np.inf
+        self.pooling = np.r_[0, 1 / np.where(variances > 0, variances, 1) / self.weight][:, None]
 
         mean, sd = self.moments(X)
-        if not (self.intercept or cox):
+        if not (self.intercept or self.floats):
             sd = np.where(sd > 0, sd, abs(mean))
         standardize = get("standardize", True)
-        self.centre = mean * (self.intercept or cox)
-        self.scale = np.where((sd > 0) & standardize, sd, 1)
+        self.centre = mean * (self.intercept or self.floats)
+        self.scale = np.where((sd > 0) & standardize & ~pooled, sd, 1)
+        self.scale[get("steps", [])] = 0.5 if standardize else 1
         self.Z = np.column_stack([np.ones(n), (X - self.centre) / self.scale])
 
         several = isinstance(self.loss, Squared) and self.loss.outputs > 1
@@ -251,13 +361,19 @@ class Objective:
                 self.loss = Squared(self.loss.y / spread)
             else:
                 self.ridge_divisor = spread[0]
+        if isinstance(self.loss, Banded) and scales_y:
+            errors = (self.loss.y - self.offset)[:, 0]
+            sizes = abs(errors - weighted_quantile(errors, w))
+            self.ridge_divisor = 1.4826 * weighted_quantile(sizes, w) or self.w @ sizes or 1
 
         if factors is None:
             given = get("penalty_factor")
             factors = np.ones(p) * (1 if given is None else np.asarray(given, float))
             factors[[] if get("exclude") is None else list(get("exclude"))] = np.inf
-            factors = factors / (np.where(factors < np.inf, factors, 1).mean() or 1)
-        self.usable = np.r_[self.intercept, (factors < np.inf) & (sd > 0)].astype(bool)
+            counted = np.where(factors < np.inf, factors, 1)[~pooled]
+            factors = np.where(pooled, 0, factors / (counted.mean() if counted.any() else 1))
+        usable = (factors < np.inf) & (sd > 0) & (variances > 0)
+        self.usable = np.r_[self.intercept, usable].astype(bool)
         labels = get("group_terms", False)
         labels = np.arange(p) if labels is False else np.unique(labels, return_inverse=True)[1]
         self.group, kept = np.r_[0, labels + 1], np.r_[False, factors < np.inf]
@@ -288,7 +404,7 @@ class Objective:
 
     def evaluate(self, b):
         value, r = self.loss.evaluate(self.Z @ b + self.offset, self.w)
-        return value, self.Z.T @ r * self.usable[:, None]
+        return value, (self.Z.T @ r + self.pooling * b) * self.usable[:, None]
 
     def unpenalized(self, columns):
         """The fit with only some of Z's columns, given as a mask."""
@@ -320,14 +436,34 @@ class Objective:
         scores = self.norms(self.feasible(g, 0 * g))[self.l1 > 0] / self.l1[self.l1 > 0, None]
         return scores.max(initial=0) / alpha
 
-    def residual(self, b, alpha, strength):
+    def curvature(self, null):
+        """The loss's mean second derivative at the null fit, or what the docs put in its place."""
+        loss, w, eta = self.loss, self.w, self.Z @ null + self.offset
+        if isinstance(loss, PartialLikelihood):
+            return w @ loss.event
+        if isinstance(loss, ProportionalOdds):
+            return (1 - (np.bincount(loss.y, w) ** 3).sum()) / 3
+        h, total = 1e-5 * max(abs(eta).mean(), 1e-3), 0
+        if isinstance(loss, Banded):
+            eta = self.offset + weighted_quantile((loss.y - self.offset)[:, 0], w, loss.tau or 0.5)
+            h = 2 * abs(loss.y - eta)[w > 0].min() + 1e-4 * loss.width
+        for k, step in enumerate(h * np.eye(eta.shape[1])):
+            after, before = (loss.evaluate(eta + s, w)[1] for s in (step, -step))
+            total += (after - before)[:, k].sum() / (2 * h)
+        return total / eta.shape[1]
+
+    def residual(self, b, alpha, strength, curvature=1):
         """How far the objective's subdifferential at b is from holding 0."""
         outside = (b < self.lower * (1 + 1e-12)) | (b > self.upper * (1 + 1e-12))
         if b[~self.usable].any() or outside.any() or not np.isfinite(b).all():
             return np.inf
         l1 = strength * alpha * self.l1[:, None]
         l2 = strength * (1 - alpha) * self.l2[:, None] / self.ridge_divisor
-        sizes = self.norms(b)
+        sizes, a = self.norms(b), self.concavity
+        if self.penalty == "mcp":
+            l1 = np.maximum(l1 - curvature * sizes / a, 0)
+        elif self.penalty == "scad":
+            l1 = np.clip((a * l1 - curvature * sizes) / (a - 1), 0, l1)
         pull = (l2 + l1 / np.where(sizes > 0, sizes, 1))[self.group] * b
         gaps = self.norms(self.feasible(self.evaluate(b)[1] + pull, b))
         return max((gaps - l1 * (sizes == 0)).max(), 0)
@@ -337,7 +473,8 @@ class Objective:
         eta = self.Z @ b + self.offset
         far = abs(self.centre / self.scale) @ abs(b[1:]) * self.intercept
         size = 1e-11 * (abs(self.Z) @ abs(b) + abs(self.offset)) + 1e-14 * far
-        if not isinstance(self.loss, Squared) and getattr(self.loss, "link", "") not in POWER_LINKS:
+        linear = isinstance(self.loss, Squared | Banded)
+        if not linear and getattr(self.loss, "link", "") not in POWER_LINKS:
             size += 1e-11  # exp has a rounding error that does not shrink with eta
         signs = np.random.default_rng(0).choice([-1, 1], eta.shape)
         r, blurred = (self.loss.evaluate(at, self.w)[1] for at in (eta, eta + size * signs))
@@ -361,19 +498,26 @@ def kkt(fit, X, y, **options):
     values, and the options are the fit's own; see `Objective`.
     """
     learnt = options.get("adaptive") or callable(options.get("exclude"))
+    if getattr(options.get("family"), "learns_shape", False):
+        options["family"] = fit.family
     objective = Objective(X, y, fit.penalty_factor if learnt else None, **options)
-    g = objective.null_gradient()
+    if objective.pooling.any() or isinstance(objective.loss, Banded):  # beyond `minimize`
+        null = null_of(fit, objective)
+    else:
+        null = objective.unpenalized(objective.l1[objective.group] == 0)
+    g = objective.evaluate(null)[1]
     largest = (np.linalg.norm(g, axis=1) if objective.tied else abs(g)).max()
     if np.isnan(largest):  # the simple start above was outside the link's domain
-        largest = abs(objective.evaluate(null_of(fit, objective))[1]).max()
+        largest = abs(objective.evaluate(null := null_of(fit, objective))[1]).max()
+    curvature = objective.curvature(null) if objective.concavity else 1
     beta, intercepts, residuals, floors = fit.beta, fit.intercepts, [], []
     for k, strength in enumerate(fit.lambdas):
         b = objective.standardized(intercepts[..., k], beta[..., k])
-        residuals.append(objective.residual(b, fit.alpha, strength))
+        residuals.append(objective.residual(b, fit.alpha, strength, curvature))
         floors.append(objective.rounding(b))
     bound = options.get("tol", 1e-4) * np.minimum(largest, 100 * fit.lambdas)
     floors = np.nan_to_num(floors, nan=1e-10 * largest)  # the blur left the link's domain
-    return Kkt(np.array(residuals), bound + floors + 1e-15 * (options.get("family") == "cox"))
+    return Kkt(np.array(residuals), bound + floors + 1e-15 * objective.floats)
 
 
 def assert_optimal(fit, X, y, **options):
@@ -418,7 +562,22 @@ FAMILIES = {
     "cox-intervals": {"family": "cox"},  # start-stop rows in strata
     "cox-intervals-breslow": {"family": "cox", "cox_ties": "breslow"},
 }
+EVERY_FAMILY = FAMILIES | {
+    "huber": {"family": families.Huber()},
+    "huber-given": {"family": families.Huber(0.5)},
+    "median": {"family": families.Quantile(0.5)},
+    "quantile": {"family": families.Quantile(0.9)},
+    "negative-binomial-learnt": {"family": families.NegativeBinomial()},
+    "tweedie-learnt": {"family": families.Tweedie()},
+    "ordinal": {"family": "ordinal"},
+    "fine-gray": {"family": families.FineGray(1)},
+    "fine-gray-breslow": {"family": families.FineGray(2, ties="breslow")},
+}
 MAIN = ["gaussian", "binomial", "poisson", "mgaussian", "multinomial", "cox"]
+
+
+def pick(rng, *values):
+    return values[rng.integers(len(values))]
 
 
 def predictors(rng, n, p, density=1.0):
@@ -429,13 +588,20 @@ def predictors(rng, n, p, density=1.0):
 
 
 def response(name, rng, X):
-    """Outcomes of one of FAMILIES that depend on the first three columns."""
-    n, family = len(X), FAMILIES[name]["family"]
+    """Outcomes of one of EVERY_FAMILY that depend on the first three columns."""
+    n, family = len(X), EVERY_FAMILY[name]["family"]
     Z = (X[:, :3] - X[:, :3].mean(axis=0)) / np.maximum(X[:, :3].std(axis=0), 1e-300)
     signals = Z @ np.array([[0.8, -0.6, 0], [-0.6, 0, 0.7], [0.4, 0.5, -0.5]])[: Z.shape[1]]
     eta, kind = signals[:, 0], family if isinstance(family, str) else type(family).__name__
     if family == "gaussian":
         return 3 + 2 * eta + 2 * rng.normal(size=n)
+    if kind in ("Huber", "Quantile"):
+        return np.where(rng.random(n) < 0.03, 99999, 3 + 2 * eta + rng.standard_t(3, n))
+    if family == "ordinal":
+        return np.digitize(eta + rng.logistic(size=n), [-1, 0.3, 1.5])
+    if kind == "FineGray":
+        status = rng.choice(3, n, p=[0.2, 0.4, 0.4])
+        return glmpy.Surv(np.ceil(8 * rng.exponential(np.exp(-eta))), status)
     if family == "mgaussian":
         return (signals + rng.normal(size=(n, 3))) * [1, 3, 0.5] + [0, 5, -2]
     if family == "multinomial":
@@ -493,7 +659,7 @@ class Case:
 def simulate(name, n=120, p=6, seed=0, *, weights=False, offset=False, density=1.0):
     rng = np.random.default_rng(seed)
     X = predictors(rng, n, p, density)
-    y, options = response(name, rng, X), dict(FAMILIES[name])
+    y, options = response(name, rng, X), dict(EVERY_FAMILY[name])
     if weights:
         options["weights"] = rng.uniform(0.3, 3, n)
     if offset:

@@ -12,7 +12,8 @@ import polars as pl
 import scipy.sparse
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
-from reference import FAMILIES, MAIN, Case, assert_optimal, predictors, response
+from reference import EVERY_FAMILY, MAIN, Case, assert_optimal, pick, predictors, response
+from term_cases import TermCase
 
 import glmpy
 from glmpy.design import Reading, read_data
@@ -57,10 +58,6 @@ def outcome(call):
     return result
 
 
-def pick(rng, *values):
-    return values[rng.integers(len(values))]
-
-
 def awkward(rng, X):
     for _ in range(rng.integers(4)):
         j, k = rng.integers(X.shape[1], size=2)
@@ -95,6 +92,7 @@ def random_options(rng, name, n, p):
         "exclude": [int(rng.integers(p))],
         "group_terms": rng.integers(max(p // 3, 1), size=p),
         "adaptive": True,
+        "penalty": pick(rng, "mcp", "scad"),
         "relax": True,
         "dfmax": int(rng.integers(p + 1)),
         "tol": pick(rng, 1e-7, 1e-10),
@@ -109,7 +107,7 @@ def random_case(name, rng):
     p = pick(rng, 1, 2, 5, 12, 40, 70, 300)
     X = awkward(rng, predictors(rng, n, p, pick(rng, 1, 1, 0.3, 0.05)))
     y = response(name, rng, X)
-    options = FAMILIES[name] | random_options(rng, name, n, p)
+    options = EVERY_FAMILY[name] | random_options(rng, name, n, p)
     if name.startswith("multinomial") and len(set(y)) < 3:
         options.pop("offset", None)
     if "weights" in options:
@@ -128,7 +126,7 @@ STORAGE = {
     "dok": scipy.sparse.dok_array,
     "frame": lambda X: pl.DataFrame(X, orient="row"),
 }
-families = st.sampled_from(MAIN * 2 + list(FAMILIES))
+families = st.sampled_from(MAIN * 2 + list(EVERY_FAMILY))
 seeds = st.integers(0, 2**32 - 1)
 
 
@@ -151,6 +149,19 @@ def test_any_tuning_selects_an_optimal_fit_or_is_refused(name, storage, number):
         assert_optimal(cv.fit, case.X, case.y, **case.options)
         assert cv.best.cvm <= cv.results["cvm"].min() + 1e-9 * abs(cv.best.cvm)
         assert np.isfinite(cv.coef()["estimate"].to_numpy()).all()
+
+
+@fuzz(families, seeds, share=0.6)
+def test_any_factors_steps_and_pooled_levels_are_optimal_or_refused(name, number):
+    rng = np.random.default_rng(number)
+    case = TermCase.random(name, rng)
+    search = {"nlambda": 5, "lambda_min_ratio": pick(rng, 0.2, 0.01), "alpha": pick(rng, 0, 0.4, 1, 1)}
+    if rng.random() < 0.3:
+        fit = outcome(lambda: case.cv(nfolds=2, **search).fit)
+    else:
+        fit = outcome(lambda: case.fit(**search))
+    if fit is not None:
+        case.assert_optimal(fit)
 
 
 TERMS = (

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from reference import FAMILIES, Objective, simulate
+from reference import CONCAVITIES, FAMILIES, Objective, simulate
 from scipy.optimize import linprog
 
 import glmpy
@@ -17,15 +17,7 @@ from glmpy import ConvergenceWarning, GlmpyError, NoFiniteFitError, glmnet
 from glmpy.families import Huber, Quantile
 
 pytestmark = pytest.mark.filterwarnings("ignore::glmpy.GridWarning")
-DEFAULTS = {"mcp": 3, "scad": 3.7}
-each_penalty = pytest.mark.parametrize("penalty", DEFAULTS)
-
-
-def slope(penalty, r, level, concavity):
-    """Of the textbook's penalty, at the size r."""
-    if penalty == "mcp":
-        return np.maximum(level - r / concavity, 0)
-    return np.clip((concavity * level - r) / (concavity - 1), 0, level)
+each_penalty = pytest.mark.parametrize("penalty", CONCAVITIES)
 
 
 def threshold(penalty, z, level, a):
@@ -39,36 +31,6 @@ def threshold(penalty, z, level, a):
     return np.sign(z) * np.where(size > a * level, size, bent)
 
 
-def curvature(objective, family):
-    """The loss's mean second derivative at the null fit; for Cox, the share of events."""
-    if family == "cox":
-        return objective.w @ objective.loss.event
-    eta = objective.Z @ objective.unpenalized(objective.l1[objective.group] == 0) + objective.offset
-    h, total = 1e-5 * max(abs(eta).mean(), 1e-3), 0
-    for k, step in enumerate(h * np.eye(eta.shape[1])):
-        after, before = (objective.loss.evaluate(eta + s, objective.w)[1] for s in (step, -step))
-        total += (after - before)[:, k].sum() / (2 * h)
-    return total / eta.shape[1]
-
-
-def assert_stationary(case, penalty, **options):
-    """Each fit solves the lasso whose weights are the penalty's slopes at that fit."""
-    fit, options = case.fit(penalty=penalty, **options), case.options | options
-    factors = fit.penalty_factor if options.get("adaptive") else None
-    objective = Objective(case.X, case.y, factors, **options)
-    c, concavity = curvature(objective, options["family"]), options.get("concavity")
-    largest = np.linalg.norm(objective.null_gradient(), axis=1).max()
-    for k, strength in enumerate(fit.lambdas):
-        b = objective.standardized(fit.intercepts[..., k], fit.beta[..., k])
-        sizes, level = objective.norms(b), strength * fit.alpha * objective.l1[:, None]
-        l1 = slope(penalty, c * sizes, level, concavity or DEFAULTS[penalty])
-        l2 = strength * (1 - fit.alpha) * objective.l2[:, None] / objective.ridge_divisor
-        pull = (l2 + l1 / np.where(sizes > 0, sizes, 1))[objective.group] * b
-        gaps = objective.norms(objective.feasible(objective.evaluate(b)[1] + pull, b))
-        assert (gaps - l1 * (sizes == 0)).max() <= 1.01e-4 * min(largest, 100 * strength), k
-    return fit
-
-
 @each_penalty
 @pytest.mark.parametrize("concavity", [None, 2.2, 30])
 def test_orthogonal_columns_are_thresholded(penalty, concavity, route):
@@ -76,9 +38,9 @@ def test_orthogonal_columns_are_thresholded(penalty, concavity, route):
     X = np.linalg.qr(np.column_stack([np.ones(64), rng.normal(size=(64, 9))])).Q[:, 1:] * 8
     z = np.linspace(-2, 2.4, 9)
     fit = glmnet(X, 3 + X @ z, penalty=penalty, concavity=concavity, nlambda=30, tol=1e-10)
-    expected = threshold(penalty, z[:, None], fit.lambdas, concavity or DEFAULTS[penalty])
+    expected = threshold(penalty, z[:, None], fit.lambdas, concavity or CONCAVITIES[penalty])
     assert_allclose(fit.beta, expected, atol=1e-8)
-    between = threshold(penalty, z, 0.4, concavity or DEFAULTS[penalty])
+    between = threshold(penalty, z, 0.4, concavity or CONCAVITIES[penalty])
     assert_allclose(fit.coef(s=0.4)["estimate"][1:], between, atol=1e-7)
 
 
@@ -94,8 +56,8 @@ def test_the_fits_are_skglms(penalty, route):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_every_family_is_stationary(name, route):
     case = simulate(name, 200, weights=True, offset=True)
-    for penalty in DEFAULTS:
-        assert len(assert_stationary(case, penalty, nlambda=12).lambdas) == 12
+    for penalty in CONCAVITIES:
+        assert len(case.optimal_fit(penalty=penalty, nlambda=12).lambdas) == 12
 
 
 @pytest.mark.parametrize("family", ["ordinal", Huber(), Quantile(0.7)])
@@ -122,7 +84,7 @@ OPTIONS = [
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(
     st.sampled_from(["gaussian", "binomial", "poisson", "multinomial", "mgaussian", "cox"]),
-    st.sampled_from(list(DEFAULTS)),
+    st.sampled_from(list(CONCAVITIES)),
     st.lists(st.sampled_from(OPTIONS), max_size=3),
     st.sampled_from([1, 0.3]),
     st.integers(0, 99),
@@ -130,12 +92,12 @@ OPTIONS = [
 def test_any_options_are_stationary(name, penalty, chosen, density, seed):
     options = {key: value for option in chosen for key, value in option.items()}
     case = simulate(name, 150, 12, seed, weights=True, density=density)
-    assert_stationary(case, penalty, nlambda=15, **options)
+    case.optimal_fit(penalty=penalty, nlambda=15, **options)
 
 
 @each_penalty
 def test_wide_data_is_stationary(penalty):
-    assert assert_stationary(simulate("gaussian", 60, 400), penalty).df[-1] > 10
+    assert simulate("gaussian", 60, 400).optimal_fit(penalty=penalty).df[-1] > 10
 
 
 @each_penalty

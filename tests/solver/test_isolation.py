@@ -1,5 +1,7 @@
 """A fit depends on its training rows alone, whatever the other rows hold."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -7,9 +9,11 @@ import scipy.sparse
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from reference import FAMILIES, Case, assert_optimal, simulate
+from reference import EVERY_FAMILY, MAIN, Case, assert_optimal, pick, simulate
+from term_cases import TermCase
 
 import glmpy
+from glmpy.families.shaped import Shaped
 from glmpy.runtime._team import Team
 from glmpy.solver import engine
 from glmpy.solver.problem import ALL_ROWS, Partition, PathJob, Split
@@ -28,7 +32,9 @@ def spoil(case, rows, rng, size):
     if "offset" in options and rng.random() < 0.5:
         options["offset"] = options["offset"].copy()
         options["offset"][rows] = np.abs(junk[0])
-    if options["family"] in ("gaussian", "mgaussian", "poisson", "gamma") and rng.random() < 0.5:
+    family = options["family"]
+    unbounded = family in ("gaussian", "mgaussian", "poisson", "gamma") or isinstance(family, Shaped)
+    if unbounded and rng.random() < 0.5:
         y = y.copy()
         y[rows] = np.abs(junk[0])
     return Case(X, y, options)
@@ -40,10 +46,12 @@ def random_case(name, rng):
     case = simulate(name, *shape, rng.integers(99), weights=True, offset=True, density=density)
     case.options["alpha"] = rng.choice([0, 0.5, 0.9])
     case.options["standardize"] = bool(rng.random() < 0.8)
+    if rng.random() < 0.25:  # so slightly concave that there is one minimum to find
+        case.options.update(penalty=pick(rng, "mcp", "scad"), concavity=30)
     return case
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", EVERY_FAMILY)
 @seed(0)
 @quick
 @given(st.integers(0, 2**32 - 1), st.sampled_from([999, 1e8, 1e15, 1e140, 1.7e308]))
@@ -53,7 +61,8 @@ def test_rows_of_weight_zero_change_nothing(name, route, number, size):
     idle = rng.permutation(len(case.X))[: rng.choice([3, len(case.X) // 2 + 5])]
     case.options["weights"][idle] = 0
     alone = case[case.options["weights"] > 0]
-    lambdas = alone.fit(nlambda=4, lambda_min_ratio=0.3).lambdas
+    wanted = alone.fit(nlambda=4, lambda_min_ratio=0.3)
+    lambdas = wanted.lambdas
     with np.errstate(over="ignore"):
         spoilt = spoil(case, idle, rng, size)
     for values in (spoilt.X, spoilt.options["offset"]):
@@ -62,10 +71,12 @@ def test_rows_of_weight_zero_change_nothing(name, route, number, size):
     fit = Case(STORES[rng.integers(4)](spoilt.X), y, spoilt.options).fit(lambdas=lambdas)
     assert len(fit.lambdas) == len(lambdas)
     assert_optimal(fit, alone.X, alone.y, **alone.options)
+    if isinstance(fit.family, Shaped):
+        assert fit.family.shape == pytest.approx(wanted.family.shape, rel=1e-3)
 
 
 @pytest.mark.filterwarnings("ignore::glmpy.ConvergenceWarning")
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", EVERY_FAMILY)
 @seed(0)
 @quick
 @given(st.integers(0, 2**32 - 1), st.sampled_from([999, 9999, 1e8, 1e15, 1e100]))
@@ -73,7 +84,7 @@ def test_rows_that_a_fold_does_not_train_on_change_nothing(name, route, number, 
     rng = np.random.default_rng(number)
     case = random_case(name, rng)
     n = len(case.X)
-    train, others = np.split(rng.permutation(n), [n // 3 + 5])
+    train, others = map(np.sort, np.split(rng.permutation(n), [n // 3 + 5]))
     lambdas = case[train].fit(nlambda=4, lambda_min_ratio=0.3).lambdas
     options = {"lambdas": lambdas, "tol": 1e-8}
     wanted = case[train].fit(**options)
@@ -84,6 +95,36 @@ def test_rows_that_a_fold_does_not_train_on_change_nothing(name, route, number, 
     scale = np.abs(wanted.beta).max() + 1e-3
     assert_allclose(got.on(np.arange(case.X.shape[1])), wanted.path.on(np.arange(case.X.shape[1])),
                     atol=1e-4 * scale)  # fmt: skip
+
+
+@pytest.mark.filterwarnings("ignore::glmpy.ConvergenceWarning")
+@pytest.mark.parametrize("where", ["weight zero", "another fold"])
+@pytest.mark.parametrize(
+    "name", [*MAIN, "huber", "quantile", "negative-binomial-learnt", "ordinal", "fine-gray"]
+)
+@seed(0)
+@settings(quick, max_examples=3)
+@given(st.integers(0, 2**32 - 1), st.sampled_from([99, 1e4]))
+def test_steps_and_pooled_levels_take_nothing_from_other_rows(name, where, number, size):
+    rng = np.random.default_rng(number)
+    case = TermCase.random(name, rng)
+    rows, seen = case.frame, pl.struct("g", "h", "k").is_first_distinct()
+    other = (rng.random(len(rows)) < 0.3) & ~rows.select(seen).to_series().to_numpy()
+    other |= rows["w"].to_numpy() == 0
+    alone, options = replace(case, frame=rows.filter(~other)), {"alpha": 0.5, "tol": 1e-8}
+    wanted = alone.fit(nlambda=3, lambda_min_ratio=0.3, **options)
+    junk = pl.Series(other & (rng.random(len(rows)) < 0.5))
+    spoilt = rows.with_columns(pl.when(junk).then(pl.col(c) + size).otherwise(c) for c in "xz")
+    clean = np.flatnonzero(other & ~junk.to_numpy() & (rows["w"].to_numpy() > 0))
+    options["lambdas"] = wanted.lambdas
+    if where == "weight zero":
+        fit = replace(case, frame=spoilt.with_columns(pl.col("w") * pl.Series(~other))).fit(**options)
+        got = fit.predict(rows[clean], type="link")
+    else:
+        cv = replace(case, frame=spoilt).cv(foldid=other * 1, keep=True, **options)
+        got = cv.out_of_fold(wanted.lambdas, "link")[clean]
+    links = wanted.predict(rows[clean], type="link")
+    assert_allclose(got, links, atol=1e-3 * (links.std() + 1e-3))
 
 
 def problem_of(case, options):
