@@ -77,6 +77,11 @@ class Location(Shaped):
     def measures(self) -> tuple[str, ...]:  # type: ignore[override]
         return (self.own_measure, "mae", "mse")
 
+    @property
+    def least_slope(self) -> float:
+        """Of the loss beyond the band, on its gentler side."""
+        return min(self.tau, 1 - self.tau)
+
     def mean(self, eta: Floats) -> Floats:
         return eta
 
@@ -100,6 +105,10 @@ class Location(Shaped):
 
     def first_guess(self, rows: Outcomes) -> Shaped:
         return Huber(Huber().estimate(rows, rows.offset))
+
+    def for_pooling(self, rows: Outcomes, eta: Floats) -> tuple[Huber, float | None]:
+        """The loss that learns a pooled sd and, if that is another, this one's dispersion."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -128,6 +137,10 @@ class Huber(Location):
     def label(self) -> str:
         return f"Huber ({self._shape_label})"
 
+    @property
+    def least_slope(self) -> float:
+        return self.shape
+
     def loss(self, response: Response, offset: Floats | None) -> Loss:
         return _robust.Huber(np.ascontiguousarray(response.y), by_output(offset), self.shape)
 
@@ -137,6 +150,9 @@ class Huber(Location):
     def estimate(self, rows: Outcomes, eta: Floats) -> float:
         null, pilot = (typical_sd(rows.y - fitted, rows.w) for fitted in (rows.offset, eta))
         return _EFFICIENT * (max(pilot, _FINEST * null) if null else 1)
+
+    def for_pooling(self, rows: Outcomes, eta: Floats) -> tuple[Huber, None]:
+        return self, None
 
 
 @dataclass(frozen=True)
@@ -187,6 +203,17 @@ class Quantile(Location):
             return float(np.spacing(abs(y[0]) or 1.0))  # a constant has nothing to smooth over
         pilot = _bandwidth(rows.y - eta, w, self.tau, np.sqrt(rows.columns / len(w)))
         return float(np.clip(pilot, _FINEST * null, null))
+
+    def for_pooling(self, rows: Outcomes, eta: Floats) -> tuple[Huber, float]:
+        """A fit passes through a row of each level, so its own curvature says nothing of the noise.
+
+        The dispersion is tau (1 - tau) over the errors' density at their quantile. That is taken
+        on the denser side, as outliers may lie on the other.
+        """
+        tau, step = self.tau, min(self.tau, 1 - self.tau) / 2
+        ends = [quantile(rows.y - eta, rows.w, share) for share in (tau - step, tau, tau + step)]
+        sparsity = max(np.diff(ends).min() / step, self.shape)
+        return Huber(Huber().estimate(rows, eta)), float(tau * (1 - tau) * sparsity)
 
 
 def _bandwidth(errors: Floats, w: Floats, tau: float, blur: float) -> float:

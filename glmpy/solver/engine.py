@@ -15,7 +15,7 @@ from glmpy.errors import GlmpyError
 from glmpy.model.coefficients import OK, Coefficients
 from glmpy.runtime._team import Team
 from glmpy.runtime.parallel import Workers
-from glmpy.solver import concave, relax, shapes
+from glmpy.solver import concave, narrowing, relax, shapes
 from glmpy.solver.choice import cheapest_route, is_wide_stream
 from glmpy.solver.gram import GramRoute
 from glmpy.solver.ordinal_stream import OrdinalStreamRoute
@@ -254,6 +254,8 @@ class Engine:
             samples = [sample for job, sample in members if not _doomed(job, sample)]
             lambdas = (job.lambdas for job in good_jobs)
             paths = route.paths(good_jobs, samples, team)
+            if self.problem.family.location:
+                paths = narrowing.completed(route, good_jobs, samples, paths, team)
             if self.problem.options.concave:
                 paths = concave.while_finite(route, good_jobs, samples, paths, team)
             paths = map(referenced, paths, lambdas, samples)

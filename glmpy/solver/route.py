@@ -96,10 +96,10 @@ class Route(ABC):
 
     def learn(self, samples: list[TrainingSet], team: Team) -> None:
         """Give each measured training set everything that is learnt from it before its paths."""
-        penalties = self.problem.penalties
         for sample in samples:
             if sample.status != OK:
                 continue
+            penalties = sample.problem.penalties
             if penalties.exclude is None or self.design is None:
                 sample.penalize(penalties)
             else:
@@ -261,6 +261,22 @@ def ends_early(job: PathJob, sample: TrainingSet, fits: Coefficients) -> bool:
     """Whether the job's last fit is one at which a default grid ends."""
     rule = ending(job, sample)
     return rule is not None and rule.ends(fits.loss)
+
+
+def cut_at_end(job: PathJob, sample: TrainingSet, fits: Coefficients) -> Coefficients:
+    """Cut fits that were solved one by one where a path would have ended."""
+    good = length = fits.converged
+    fits = replace(fits, bottom=min(fits.bottom, fits.loss[:good].min(initial=np.inf)))
+    if rule := ending(job, sample):
+        length = rule.length(fits.loss[:good])
+    if job.dfmax is not None:
+        df = fits.df(sample.problem.data.spec.is_pooled)
+        length = int(np.append(df[:length] > job.dfmax, True).argmax())
+    if length < good or good == len(fits):
+        return replace(fits[:length], cause="")
+    status = fits.status.copy()
+    status[good:] = status[good]
+    return replace(fits, status=status)
 
 
 def needs_bottom(job: PathJob, fits: Coefficients) -> bool:

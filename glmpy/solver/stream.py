@@ -6,7 +6,7 @@ import math
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple, TypeVar
@@ -31,7 +31,7 @@ from glmpy.solver.gram import GramRoute
 from glmpy.solver.moments import CellSums, Centred, RowReader, recentred
 from glmpy.solver.passes import offset_squares
 from glmpy.solver.problem import ALL_ROWS, Partition, PathJob, Problem, Split, loss_on
-from glmpy.solver.route import Route, SequenceRequest, ending, numbered
+from glmpy.solver.route import Route, SequenceRequest, cut_at_end, numbered
 from glmpy.solver.training_set import TrainingSet, far_from_zero
 
 T = TypeVar("T")
@@ -338,7 +338,7 @@ class StreamRoute(Route):
         for (number, _, step), sequence in zip(steps, self.run(plans, team), strict=True):
             runs[number].append(self.collect(step, samples[number], sequence, team))
         for job, sample, run in zip(jobs, samples, runs, strict=True):
-            yield _ended(job, sample, Coefficients.joined(run))
+            yield cut_at_end(job, sample, Coefficients.joined(run))
 
 
 def _step(job: PathJob, index: int) -> PathJob:
@@ -347,22 +347,6 @@ def _step(job: PathJob, index: int) -> PathJob:
     return PathJob(
         job.split, job.alpha, job.lambdas[index : index + 1], start=start, finds_bottom=last
     )
-
-
-def _ended(job: PathJob, sample: TrainingSet, fits: Coefficients) -> Coefficients:
-    """Cut fits that were solved side by side where a path would have ended."""
-    good = length = fits.converged
-    fits = replace(fits, bottom=min(fits.bottom, fits.loss[:good].min(initial=np.inf)))
-    if rule := ending(job, sample):
-        length = rule.length(fits.loss[:good])
-    if job.dfmax is not None:
-        df = fits.df(sample.problem.data.spec.is_pooled)
-        length = int(np.append(df[:length] > job.dfmax, True).argmax())
-    if length < good or good == len(fits):
-        return replace(fits[:length], cause="")
-    status = fits.status.copy()
-    status[good:] = status[good]
-    return replace(fits, status=status)
 
 
 class _Passes:
