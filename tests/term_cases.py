@@ -37,7 +37,7 @@ class TermCase:
         y = reference.response(name, rng, np.column_stack([x + 0.3 * k, effects, h]))
         left, outcomes = as_columns(y)
         frame = pl.DataFrame(outcomes).with_columns(
-            g=pl.Series(g).cast(pl.String),
+            g="g" + pl.Series(g).cast(pl.String),
             h=pl.Series(np.array(list("abcde"))[h], dtype=pl.Enum(list("abcde"))),
             k=k,
             x=x,

@@ -155,7 +155,11 @@ def test_any_tuning_selects_an_optimal_fit_or_is_refused(name, storage, number):
 def test_any_factors_steps_and_pooled_levels_are_optimal_or_refused(name, number):
     rng = np.random.default_rng(number)
     case = TermCase.random(name, rng)
-    search = {"nlambda": 5, "lambda_min_ratio": pick(rng, 0.2, 0.01), "alpha": pick(rng, 0, 0.4, 1, 1)}
+    search = {
+        "nlambda": 5,
+        "lambda_min_ratio": pick(rng, 0.2, 0.01),
+        "alpha": pick(rng, 0, 0.4, 1, 1),
+    }
     if rng.random() < 0.3:
         fit = outcome(lambda: case.cv(nfolds=2, **search).fit)
     else:

@@ -13,8 +13,9 @@ from typing import TypeGuard
 
 import numpy as np
 
+from glmpy.design import Response
 from glmpy.families.base import BaseFamily
-from glmpy.families.robust import Location, robust_sd, typical_sd
+from glmpy.families.robust import Location, quantile, robust_sd, typical_sd
 from glmpy.families.shaped import Outcomes, Shaped
 from glmpy.model.coefficients import NOT_CONVERGED, OK, Coefficients
 from glmpy.runtime._team import Team
@@ -29,6 +30,7 @@ _AMPLE = 40  # rows for each column, at which a fit to half of them adds 2.5% to
 _MANY = 2000  # rows; with fewer, more parts cost little and steady the estimate
 _CLOSE = 3  # a pilot whose shape is within this factor of its estimate predicts as well as any
 _MOST_ROUNDS = 5
+_REINS = 10  # robust sds of the response, which leaves room for skew and for strong terms
 
 
 def are_needed(family: BaseFamily) -> TypeGuard[Shaped]:
@@ -50,16 +52,24 @@ def learn(
 ) -> None:
     """Each sample learns from its stand-in, whose rows `route` holds in memory."""
     pilots = [_Pilot.of(copy(stand_in)) for stand_in in stand_ins]
-    if family.learns_shape:
-        _fit(family, pilots, route, team)
-    for sample, own in zip(samples, pilots, strict=True):
-        if not family.learns_shape:
+    pools = family.location and pooling.is_needed(route.problem)
+    if not (family.learns_shape or pools):
+        for sample, own in zip(samples, pilots, strict=True):
             _adopt(sample, family, own.rows)
-        elif own.eta is not None:
-            shape = own.shape or family.estimate(own.rows, own.eta)
-            _adopt(sample, family.with_shape(shape), own.rows)
-        else:
+        return
+    for own in pilots if pools else ():
+        own.rein_in()
+    _fit(family, pilots, route, team)
+    for sample, own in zip(samples, pilots, strict=True):
+        if own.eta is None:
             sample.status, sample.cause = own.sample.status, own.sample.cause
+            continue
+        learnt = family
+        if family.learns_shape:
+            learnt = family.with_shape(own.shape or family.estimate(own.rows, own.eta))
+        _adopt(sample, learnt, own.rows)
+        if pools:
+            _pool(sample, own, route, team)
 
 
 @dataclass(eq=False)
@@ -79,6 +89,15 @@ class _Pilot:
         offset = np.zeros(len(places)) if data.offset is None else data.offset[places]
         columns = int(np.count_nonzero(sample.scale))
         return cls(sample, places, Outcomes(data.response.y[places], offset, w[places], columns))
+
+    def rein_in(self) -> None:
+        """Clip far responses, or the likeliest pooled sd would be vast enough to fit them."""
+        problem, y, w = self.sample.problem, self.rows.y - self.rows.offset, self.rows.w
+        centre, reach = quantile(y, w), _REINS * typical_sd(y, w)
+        clipped = problem.dataset.response.y.copy()
+        clipped[self.places] = self.rows.offset + y.clip(centre - reach, centre + reach)
+        data = replace(problem.dataset, response=Response(clipped))
+        self.sample.problem = replace(problem, data=data)
 
     def parts(self) -> list[Mask]:
         """Masks over its rows. They depend on no row outside the training set."""
@@ -119,11 +138,7 @@ def _fit(family: Shaped, pilots: list[_Pilot], route: Route, team: Team) -> None
     """Cross-fit each pilot at a guess of its shape, and again for as long as that is far off."""
     guesses = {own: family.first_guess(own.rows) for own in pilots if own.sample.status == OK}
     for _ in range(_MOST_ROUNDS):
-        for own, guess in guesses.items():
-            _adopt(own.sample, guess, own.rows)
-            own.sample.penalize(own.sample.problem.penalties)
-        route.fit_nulls([own.sample for own in guesses], team)
-        pooling.learn([own.sample for own in guesses], route.design, route.paths, team)
+        _begin(guesses, route, team)
         tried, guesses = guesses, {}
         for own, guess in tried.items():
             if (eta := own.cross_fit(route, team)) is None:
@@ -132,6 +147,28 @@ def _fit(family: Shaped, pilots: list[_Pilot], route: Route, team: Team) -> None
             own.shape = shape if type(guess) is type(family) else None
             if not 1 / _CLOSE < shape / guess.shape < _CLOSE:
                 guesses[own] = guess.with_shape(shape)
+
+
+def _begin(families: dict[_Pilot, Shaped], route: Route, team: Team) -> None:
+    """Give each pilot its family, its null fit and any pooled sd."""
+    for own, family in families.items():
+        _adopt(own.sample, family, own.rows)
+        own.sample.penalize(own.sample.problem.penalties)
+    route.fit_nulls([own.sample for own in families], team)
+    for own in families:  # one by one, as each may have clipped the response in its own way
+        pooling.learn([own.sample], route.design, route.paths, team)
+
+
+def _pool(sample: TrainingSet, own: _Pilot, route: Route, team: Team) -> None:
+    """Give a `Location` family's training set the pooling that its pilot learns."""
+    problem = sample.problem
+    assert isinstance(problem.family, Location) and own.eta is not None
+    smooth, dispersion = problem.family.for_pooling(own.rows, own.eta)
+    _begin({own: smooth}, route, team)
+    sample.status, sample.cause = own.sample.status, own.sample.cause
+    if found := own.sample.penalties.pooling:
+        found = replace(found, dispersion=dispersion or found.dispersion)
+        sample.problem = replace(problem, penalties=replace(problem.penalties, pooling=found))
 
 
 def _adopt(sample: TrainingSet, family: Shaped, rows: Outcomes) -> None:

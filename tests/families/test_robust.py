@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from reference import assert_optimal
 from scipy.stats import median_abs_deviation
 from sklearn.linear_model import QuantileRegressor
 from sklearn.metrics import mean_pinball_loss
@@ -196,3 +197,30 @@ def test_a_constant_response_is_fitted_exactly(family):
 def test_a_bad_parameter_is_named(make, name):
     with pytest.raises(GlmpyError, match=name):
         make()
+
+
+@pytest.mark.parametrize("shape", [(150, 40), (60, 120)])
+def test_small_lambdas_that_fit_the_codes_still_reach_the_minimum(shape, route):
+    X, y, rng = simulate(*shape)
+    y, lambdas = with_codes(y, rng), [0.05, 0.01, 0.001]
+    fit = glmpy.glmnet(X, y, family=Quantile(0.9), lambdas=lambdas)
+    assert_optimal(fit, X, y, family=Quantile(0.9))
+    exact = QuantileRegressor(quantile=0.9, alpha=lambdas[-1]).fit(X, y)
+    assert np.abs(exact.coef_).max() > 1000
+    ours, least = (
+        mean_pinball_loss(y, eta, alpha=0.9) + lambdas[-1] * np.abs(b).sum()
+        for eta, b in [(fit.predict(X)[:, -1], fit.beta[:, -1]), (exact.predict(X), exact.coef_)]
+    )
+    assert ours == pytest.approx(least, rel=1e-3)
+
+
+@pytest.mark.parametrize("family", [Huber(), Huber(2), Quantile(0.5), Quantile(0.9)], ids=repr)
+@pytest.mark.parametrize("size", [3, 30])
+def test_codes_do_not_decide_a_pooled_sd(family, size):
+    X, y, rng = simulate(900, 3)
+    g = np.arange(900) // size
+    effects = rng.normal(size=g[-1] + 1)
+    rows = pl.DataFrame(X).with_columns(g=g, y=with_codes(y + effects[g], rng))
+    fit = glmpy.glmnet("y ~ . + pool(g)", rows, family=family, lambdas=[0.001])
+    assert fit.pooled_sd["pool(g)"] == pytest.approx(effects.std(), rel=0.3)
+    assert np.abs(fit.beta[3:, 0] - effects).mean() < 0.9

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from reference import CONCAVITIES, FAMILIES, Objective, simulate
+from reference import CONCAVITIES, FAMILIES, simulate
 from scipy.optimize import linprog
 
 import glmpy

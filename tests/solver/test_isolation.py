@@ -33,7 +33,9 @@ def spoil(case, rows, rng, size):
         options["offset"] = options["offset"].copy()
         options["offset"][rows] = np.abs(junk[0])
     family = options["family"]
-    unbounded = family in ("gaussian", "mgaussian", "poisson", "gamma") or isinstance(family, Shaped)
+    unbounded = family in ("gaussian", "mgaussian", "poisson", "gamma") or isinstance(
+        family, Shaped
+    )
     if unbounded and rng.random() < 0.5:
         y = y.copy()
         y[rows] = np.abs(junk[0])
@@ -118,11 +120,13 @@ def test_steps_and_pooled_levels_take_nothing_from_other_rows(name, where, numbe
     clean = np.flatnonzero(other & ~junk.to_numpy() & (rows["w"].to_numpy() > 0))
     options["lambdas"] = wanted.lambdas
     if where == "weight zero":
-        fit = replace(case, frame=spoilt.with_columns(pl.col("w") * pl.Series(~other))).fit(**options)
+        fit = replace(case, frame=spoilt.with_columns(pl.col("w") * pl.Series(~other))).fit(
+            **options
+        )
         got = fit.predict(rows[clean], type="link")
     else:
         cv = replace(case, frame=spoilt).cv(foldid=other * 1, keep=True, **options)
-        got = cv.out_of_fold(wanted.lambdas, "link")[clean]
+        got = cv.out_of_fold(wanted.lambdas, "link", gamma=1)[clean]
     links = wanted.predict(rows[clean], type="link")
     assert_allclose(got, links, atol=1e-3 * (links.std() + 1e-3))
 
