@@ -22,6 +22,7 @@ from glmpy.solver.training_set import TrainingSet
 # 12 Chebyshev points within 0.5 of a threshold is exact to about 1e-13.
 _REACH = 0.5
 _SHIFTS = _REACH * np.polynomial.chebyshev.chebpts1(12)
+_TOGETHER = 16  # fits, which repay a pass over the design; more would only take fresh memory
 
 
 def with_thresholds(
@@ -38,7 +39,8 @@ def with_thresholds(
 def _in_memory(fits: Coefficients, sample: TrainingSet, design: Design, team: Team) -> Floats:
     loss, offset = sample.data, sample.problem.dataset.offset
     assert isinstance(loss, CumulativeLogit) and sample.w is not None
-    step, cuts = max(LINKS_AT_ONCE // design.n_rows, 1), np.empty((len(fits), loss.rank))
+    step = min(max(LINKS_AT_ONCE // design.n_rows, 1), _TOGETHER)
+    cuts = np.empty((len(fits), loss.rank))
     for first in range(0, len(fits), step):
         eta = fits[first : first + step].eta(design, offset, None, team)
         cuts[first : first + step] = loss.thresholds(eta[:, 0], sample.w)

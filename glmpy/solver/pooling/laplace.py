@@ -17,6 +17,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from glmpy.matrix._gram import Gram
+from glmpy.matrix._matrix import Matrix
+from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats, Indices
 from glmpy.runtime.size import check_size
 from glmpy.solver.pooling.sums import LevelSums, block_diagonal
@@ -91,20 +94,32 @@ class Curvature:
         return float(value), slopes
 
     def log_det(self, v: Floats, memory_limit: int) -> float:
+        from scipy.linalg import cholesky
+        from scipy.sparse.linalg import splu
+
         value = float(np.log1p(v[self.largest] * self.diagonal).sum())
         if not (m := len(self.others)):
             return value
-        roots = scipy.sparse.diags_array(np.sqrt(v[self.term[self.others]]))
-        cross = roots @ self.cross @ scipy.sparse.diags_array(np.sqrt(self._gains(v)))
-        rest, taken = scipy.sparse.eye_array(m) + roots @ self.rest @ roots, cross @ cross.T
-        if rest.nnz + taken.nnz <= 2 * _SPARSE_ROW * m:  # as when the terms are nested
-            from scipy.sparse.linalg import splu
-
-            pivots = splu((rest - taken).tocsc(), "MMD_AT_PLUS_A", 0).U.diagonal()
-            return value + float(np.log(np.abs(pivots)).sum())
+        roots, gains = np.sqrt(v[self.term[self.others]]), self._gains(v)
+        scale = scipy.sparse.diags_array(roots)
+        rest, cross = scipy.sparse.eye_array(m) + scale @ self.rest @ scale, scale @ self.cross
+        if (room := 2 * _SPARSE_ROW * m - rest.nnz) >= _fewest_products(cross):
+            taken = cross @ scipy.sparse.diags_array(gains) @ cross.T
+            if taken.nnz <= room:  # as when the terms are nested
+                pivots = splu((rest - taken).tocsc(), "MMD_AT_PLUS_A", 0).U.diagonal()
+                return value + float(np.log(np.abs(pivots)).sum())
         check_size(m, m, 16 * m * m, memory_limit, "The table that learns crossed terms' sd")
-        dense = rest.toarray() - taken.toarray()
-        return value + 2 * float(np.log(np.linalg.cholesky(dense).diagonal()).sum())
+        rows = Matrix(len(gains), [], csr=cross.T.tocsr())
+        dense, rest = -Gram(rows).compute(gains, None, 1, Team())[0, 1:, 1:], rest.tocoo()
+        dense[rest.row, rest.col] += rest.data
+        factor = cholesky(dense.T, lower=True, overwrite_a=True, check_finite=False)
+        return value + 2 * float(np.log(factor.diagonal()).sum())
+
+
+def _fewest_products(x: Any) -> float:
+    """A lower bound on the entries of xx', for a CSR x: a row has those of its average column."""
+    lengths = np.diff(x.indptr)
+    return float((np.bincount(x.indices)[x.indices] / lengths.repeat(lengths)).sum())
 
 
 def _diagonalized(hessian: Any, classes: int) -> tuple[Floats, Any]:
