@@ -26,7 +26,7 @@ from glmpy.solver.choice import by_class
 from glmpy.solver.moments import less_offset, recentred
 from glmpy.solver.problem import PathJob, Problem, Split
 from glmpy.solver.route import Route, SequenceRequest, needs_bottom, numbered
-from glmpy.solver.separation import flat_direction
+from glmpy.solver.separation import could_be_flat, flat_direction
 from glmpy.solver.training_set import TrainingSet, far_from_zero
 
 _ROOM = 6e6  # numbers, for the fits that advance together
@@ -96,8 +96,12 @@ class PackedRoute(Route):
         stored, b = stored[used], b[used]
         if b.size > _MOST_CHECKED or b.size * self.matrix.n > _MOST_CHECKED**2 * 4:
             return None
+        whole = np.zeros_like(sample.null)
+        whole[:, stored] = b.T
+        if not could_be_flat(eta := self.columns.link(whole), sample.w):
+            return None
         x = self.columns.dense_columns(stored[1:])
-        eta, null = b[0, :, None] + b[1:].T @ x.T, sample.null[:, :1].repeat(len(x), axis=1)
+        null = sample.null[:, :1].repeat(len(x), axis=1)
         if sample.null[:, 1:].any():
             null += (sample.null @ sample.mean)[:, None]
         z = np.hstack([np.ones((len(x), 1)), x - sample.centre[stored[1:]]]) * sample.scale[stored]

@@ -20,6 +20,11 @@ _FLAT = 1e-11  # of the null fit's curvature; rounding error hides a slope along
 _DEPENDENT = 1e-8  # of the largest singular value, or curvature: a direction that changes nothing
 
 
+def could_be_flat(eta: Floats, w: Floats) -> bool:
+    """Whether some row's curvature may have vanished, at a fit's eta[output, row]."""
+    return bool(np.ptp(eta if w.all() else eta[:, w > 0]) > _WIDE)
+
+
 def flat_direction(
     z: Floats, eta: Floats, null: Floats, loss: Loss, w: Floats, team: Team
 ) -> Floats | None:
@@ -27,9 +32,9 @@ def flat_direction(
 
     The fit's eta[output, row] and the `null` fit's are without the offset.
     """
-    rows = np.flatnonzero(w)
-    if not (np.ptp(eta[:, rows]) > _WIDE and z.any()):
+    if not z.any():
         return None
+    rows = np.flatnonzero(w)
     roots = np.sqrt(w[rows, None])
     _, sizes, axes = np.linalg.svd(z[rows] * roots, full_matrices=False)
     kept = sizes > _DEPENDENT * sizes[0]
