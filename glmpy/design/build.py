@@ -29,14 +29,17 @@ def build(
         part = ready.get(piece.names[0]) if isinstance(piece, Run) else None
         if part is None or part.n_columns != piece.width:  # a Boolean may have been taken out
             part = Design(n_rows, piece.blocks(scope), n_jobs)
-        numeric = isinstance(piece, Term) and any(isinstance(v, Numbers) for v in piece.variables)
-        if numeric and not np.isfinite(part.checksum).all():
+        if isinstance(piece, Term) and _has_numbers(piece) and not np.isfinite(part.checksum).all():
             raise GlmpyError(f"{piece.name} is too large for float64. Rescale its columns.")
         parts.append(part)
     design = join(n_rows, [block for part in parts for block in part.blocks])
     if scope.first and parts and len(design.blocks) == sum(len(part.blocks) for part in parts):
         design.checksum = np.concatenate(checksums(parts))  # spares a pass over the runs
     return _averaged(design, pieces, scope), parts
+
+
+def _has_numbers(term: Term) -> bool:
+    return any(isinstance(variable, Numbers) for variable in term.variables)
 
 
 def build_for_prediction(pieces: Sequence[Piece], scope: Scope) -> Design:
