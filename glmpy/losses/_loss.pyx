@@ -19,8 +19,19 @@ from glmpy.runtime._kernels cimport (
 
 import numpy as np
 
+cdef extern from *:
+    """
+    #ifdef __GNUC__
+    #define GLMPY_PREFETCH(x, ahead) __builtin_prefetch((const void*)((size_t)(x) + (ahead)))
+    #else
+    #define GLMPY_PREFETCH(x, ahead)
+    #endif
+    """
+    void prefetch "GLMPY_PREFETCH"(const double* x, size ahead) noexcept nogil  # in bytes
+
 cdef enum:
     CHUNK = 256
+    CACHED_ROWS = 10_000
     EXP_RANGE = 700  # `vector_exp` clips its argument there
 
 
@@ -149,6 +160,13 @@ cdef wide weigh_units(
         u.f[i], r[i] = loss if weight > 0 else 0, slope if weight > 0 else 0
 
 
+# Ask for the chunk after this one. Fits take turns too often for the processor to foresee it.
+cdef inline void fetch_next(const double* chunk) noexcept nogil:
+    cdef size line
+    for line in range(CHUNK // 8):
+        prefetch(chunk, 8 * CHUNK + 64 * line)
+
+
 cdef class UnitLoss(Loss):
     """A sum over rows of a function of (y, eta). `saturated` is its least value in each row."""
 
@@ -168,6 +186,10 @@ cdef class UnitLoss(Loss):
         for i in range((rows.count + CHUNK - 1) // CHUNK):
             i *= CHUNK
             count = min(<size>CHUNK, rows.count - i)
+            if self.n > CACHED_ROWS:
+                fetch_next(rows.w + i)
+                fetch_next(&self.y[rows.first + i])
+                fetch_next(&self.saturated[rows.first + i])
             self.units(count, &self.y[rows.first + i], rows.eta + i, &u)
             weigh_units(count, rows.w + i, &self.saturated[rows.first + i], &u, rows.r + i)
             if rows.h != NULL:

@@ -30,6 +30,11 @@ cdef double ONE = 1
 cdef enum:
     TILE = 1024
     FEW = 16
+    LINE = 64  # bytes, of cache
+
+
+cdef inline double* aligned(const double* table) noexcept nogil:
+    return <double*>((<size_t>table + LINE - 1) // LINE * LINE)
 
 
 cdef hot gather(
@@ -123,9 +128,11 @@ cdef class Matrix(Owner):
     # Entries are multiplied through a table: see `_entries`. b and g are [fit, column].
 
     cdef size table_size(self, size fits) noexcept nogil:
-        return entries.table_size(&self.by_row, fits) + entries.table_size(&self.coded, fits)
+        cdef size room = entries.table_size(&self.by_row, fits) + LINE // 8
+        return room + entries.table_size(&self.coded, fits)
 
     cdef void spread(self, size fits, const double* b, double* table) noexcept nogil:
+        table = aligned(table)
         entries.spread(&self.by_row, fits, b + self.n_dense, self.p, table)
         table += entries.table_size(&self.by_row, fits)
         entries.spread(&self.coded, fits, b + self.first_coded, self.p, table)
@@ -134,6 +141,7 @@ cdef class Matrix(Owner):
 
     cdef void collect(self, size fits, double* table, double* g) noexcept nogil:
         """It spoils the table."""
+        table = aligned(table)
         entries.collect(&self.by_row, fits, table, g + self.n_dense, self.p)
         table += entries.table_size(&self.by_row, fits)
         for k in range(self.n_steps):
@@ -160,6 +168,7 @@ cdef class Matrix(Owner):
                     if b[k * p + j] != 0:
                         add_term(&sum, b[k * p + j], dense_column(self, j) + first)
                 finish(&sum)
+        table = aligned(table)
         entries.times(&self.by_row, first, count, fits, table, eta, ld)
         table += entries.table_size(&self.by_row, fits)
         entries.times(&self.coded, first, count, fits, table, eta, ld)
@@ -181,6 +190,7 @@ cdef class Matrix(Owner):
                 for j in range(1, dense):
                     add_dot(&dots, dense_column(self, j) + first, g + k * p + j)
                 finish_dots(&dots)
+        table = aligned(table)
         entries.transpose_times(&self.by_row, first, count, fits, r, ld, table)
         table += entries.table_size(&self.by_row, fits)
         entries.transpose_times(&self.coded, first, count, fits, r, ld, table)

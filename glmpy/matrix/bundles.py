@@ -21,7 +21,7 @@ from glmpy.matrix.layout import Layout
 from glmpy.runtime.arrays import Indices
 
 _ROWS_PER_CELL = 24  # a cell costs about as much as a row
-_MOST_CELLS = 2048  # whose table, for eight fits, stays in a core's own cache
+_MOST_CELLS = 1024  # so that the tables of eight fits stay in a core's own cache
 _LOOKUP = 2  # its cost in dense columns
 _LOSS = 10  # the same for a row's loss
 _LEAST_SAVED = 0.15  # of the cost of a row

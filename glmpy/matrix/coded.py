@@ -39,6 +39,9 @@ class Codes:
     def __getitem__(self, rows: Any) -> Codes:
         return Codes(self.codes[rows], self.width, self.steps)
 
+    def __pow__(self, power: int) -> Codes:
+        return self
+
     def nonzero(self) -> tuple[Indices, NDArray[Any]]:
         """The rows and columns of the ones, by row."""
         if not self.steps:
@@ -103,7 +106,8 @@ class Coded(Storage):
         mean = self.means(w, team)
         rest = 1 - mean
         for j in np.flatnonzero(mean > 0.5):
-            k = np.searchsorted(self.edges, j, "right") - 1
+            k = int(np.searchsorted(self.edges, j, "right")) - 1
             block, own = self.blocks[k], j - self.edges[k]
             rest[j] = w @ (block.codes < own if block.steps else block.codes != own)
+            mean[j] = 1 - rest[j]
         return np.array([mean, mean * rest])

@@ -29,6 +29,7 @@ cdef double AT_TOP = 1 - 1e-12  # of lambda_max, to rounding error
 cdef double LEAST_LAMBDA = 1e-300  # so that its log is finite
 # How many a path holds, as long as its working set, its rows and its columns
 cdef double VECTORS = 70, ROW_VECTORS = 20, COLUMN_VECTORS = 5
+cdef double KEPT_SHARE = 0.1  # of a model that the folds have in common
 
 
 cdef struct Use:
@@ -378,7 +379,7 @@ cdef class Path(Sequence):
         cdef double hessian = (self.point.hessian != NULL) * m * m
         cdef double held = VECTORS * m + order * order + hessian
         if self.objective.complete:
-            return held + (0 if self.point.kept is None else self.point.kept.work)
+            return held + (0 if self.point.kept is None else KEPT_SHARE * self.point.kept.work)
         held += 2 * hessian + stored * min(m / p, 1)  # the sums behind it, and a copy of the set
         return held + outputs * (ROW_VECTORS * rows + COLUMN_VECTORS * p)
 

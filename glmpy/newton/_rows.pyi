@@ -28,6 +28,7 @@ class TableObjective(RowObjective):
     def __init__(
         self, tabulate: Callable[[Floats, Team], Any], cost: float, *arguments: Any
     ) -> None: ...
+    def share(self, kin: int, table: Any) -> None: ...
 
 class StreamObjective(Objective):
     def __init__(

@@ -2,7 +2,7 @@
 
 from glmpy.losses._loss cimport Gauge, Loss, LossBuffers
 from glmpy.matrix._matrix cimport Matrix
-from glmpy.newton._objective cimport FIRST_STEP, LATER_STEP, URGENT, Need, Objective, Point
+from glmpy.newton._objective cimport SECOND_STEP, FIRST_STEP, LATER_STEP, URGENT, Need, Objective, Point
 from glmpy.newton._objective cimport rent_for
 from glmpy.newton._sums cimport BundledSums, RowSums
 from glmpy.penalty._penalty cimport BETA, GRADIENT
@@ -17,6 +17,9 @@ LARGEST_HESSIAN = 2000  # coefficients
 cdef double RENEWALS = 0.05  # of a whole Hessian, for each fit
 cdef double RECENT = 4  # lambdas, over which wasted steps are remembered
 
+cdef size CACHED_ENTRIES = 30_000, FEW_DENSE = 8, AT_ONCE = 8  # in tables; columns; fits
+cdef double TABLE_MARKUP = 3  # most extra steps are due to thin levels, and a table saves few
+cdef double LEVELS_PRICE = 1.5  # in steps side by side, of a pass for one fit
 cdef double CANCELLED = 1e-3  # of the loss at an anchor: a smaller one needs a new anchor
 
 
@@ -107,13 +110,24 @@ cdef class RowObjective(BatchObjective):
         self.price = (n * products * blocks + adopting) / (n * step * outputs + descending)
 
     cdef int add_up(self, void** points, size count) except -1 nogil:
+        """Dense columns are best read once for all fits, but large tables must stay in cache."""
+        cdef size entries = self.passes.x.p - self.passes.x.n_dense, first = 0
+        cdef bint apart = entries * count > CACHED_ENTRIES and self.passes.x.n_dense <= FEW_DENSE
+        cdef size step = AT_ONCE if apart else count
+        while first < count:
+            self.add_some(points, first, min(step, count - first))
+            first += step
+        return 0
+
+    cdef int add_some(self, void** points, size first, size count) except -1 nogil:
+        points += first
         self.passes.make_room(count)
         self.passes.gauged = False
         for i in range(count):
             self.passes.weights[i] = &(<Point>points[i]).w[0]
             self.passes.functions[i] = <void*>(<Point>points[i]).function
             self.passes.gauged |= (<Point>points[i]).gauged and not self.quadratic
-        self.passes.launch(&self.b[0, 0, 0], &self.losses[0], &self.gradients[0, 0, 0])
+        self.passes.launch(&self.b[first, 0, 0], &self.losses[first], &self.gradients[first, 0, 0])
         for i in range(count):
             (<Point>points[i]).gauge = self.passes.gauges[i]
         return 0
@@ -235,7 +249,40 @@ cdef class TableObjective(RowObjective):
     cdef int make_room(self, size fits, size kins) except -1:
         self.tables = [None] * (kins + 1)
         self.set_price(fits, 1, 20 * self.cost + 2e6, 10 * self.cost)
+        self.price *= TABLE_MARKUP
         return 0
+
+    def share(self, size kin, table):
+        """Give a kin its first table."""
+        self.tables[kin], self.stamps[kin] = table, 1
+
+    cdef bint prepare(self, Point point, Need need) except -1 nogil:
+        """New curvatures of the levels come before a new table, since they cost only a pass."""
+        if point.kept is None or self.quadratic or not self.sums.loss.rowwise:
+            return RowObjective.prepare(self, point, need)
+        cdef bint weighed = self.weigh_levels(point, <TableModel>point.kept, need)
+        point.alone &= need != FIRST_STEP
+        if need == URGENT and not point.alone:
+            point.alone, need = True, SECOND_STEP
+        elif need == SECOND_STEP and not weighed:
+            need = FIRST_STEP
+        return RowObjective.prepare(self, point, need) | weighed
+
+    cdef bint weigh_levels(self, Point point, TableModel model, Need need) except -1 nogil:
+        """Give the model the fit's own X'h, if that is due."""
+        cdef double loss
+        model.rent += rent_for(need)
+        if model.rent < LEVELS_PRICE and need != URGENT:
+            return False
+        model.reserve(&model.levels, self.sums.x.p, sizeof(double))
+        point.unstandardize(&self.b[0, 0, 0])
+        self.passes.make_room(1)
+        self.passes.weights[0], self.passes.functions[0] = &point.w[0], <void*>point.function
+        self.passes.gauged, self.passes.curving = False, True
+        self.passes.launch(&self.b[0, 0, 0], &loss, model.levels)
+        self.passes.curving, model.rent = False, 0
+        model.rescale()
+        return True
 
     cdef int compute(self, Point point, const double* w, size place) except -1 nogil:
         cdef LossBuffers rows

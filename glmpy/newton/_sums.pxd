@@ -21,6 +21,7 @@ cdef class RowSums(Task):
     cdef double* curvature
     cdef double* block_sums
     cdef bint gauged
+    cdef bint curving  # whether to add up X'h in place of the gradient X'r
     cdef Gauge* gauges  # [part, fit]
     cdef double* spare  # each part's curvatures, for gauging
     cdef int make_room(self, size fits) except -1 nogil

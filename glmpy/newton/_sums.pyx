@@ -68,7 +68,7 @@ cdef class RowSums(Task):
         self.b = b
         for fit in range(parts * self.fits):
             self.gauges[fit] = Gauge(0, 0)
-        if self.gauged:
+        if self.gauged or self.curving:
             self.reserve(&self.spare, parts * 2 * self.loss.outputs * self.ld, sizeof(double))
         self.x.spread(width, b, self.table)
         for part in range(parts):
@@ -131,7 +131,7 @@ cdef class RowSums(Task):
         cdef size fit
         cdef LossBuffers rows = LossBuffers(first, count, self.ld, NULL, eta, r, NULL, NULL,
                                             sums + self.stride - self.loss.scratch_size)
-        if self.gauged:
+        if self.gauged or self.curving:
             rows.h = self.spare + 2 * part * self.loss.outputs * self.ld
             rows.q = rows.h + self.loss.outputs * self.ld
         for fit in range(self.fits):
@@ -139,6 +139,8 @@ cdef class RowSums(Task):
             sums[fit] += (<Loss>self.functions[fit]).evaluate(&rows)
             if self.gauged:
                 (<Loss>self.functions[fit]).gauge(&rows, &self.gauges[part * self.fits + fit])
+            if self.curving:
+                copy(count, rows.h, rows.r)
             rows.eta += self.loss.outputs * self.ld
             rows.r += self.loss.outputs * self.ld
         return 0

@@ -21,7 +21,10 @@ cdef class TableModel(HessianModel):
     cdef const double* _value
     cdef Coordinate* _coordinate
     cdef double* _tail  # scratch
+    cdef double* levels  # [column]: X'h under the fit's own recent curvatures, if that is known
+    cdef double rent  # in steps, what the age of those has cost
     cdef int use(self, table) except -1
+    cdef void rescale(self) noexcept nogil
     cdef double _raw(self, size a, size b) noexcept nogil
 
 

@@ -5,13 +5,15 @@ with the uncentred columns' displacement, then a zero, and then the intercept's 
 intercept is the empty column at the place of that zero, with a centre of -1.
 """
 
-from libc.math cimport fabs
+from libc.math cimport fabs, sqrt
 
-from glmpy.penalty._penalty cimport WorkingSet
+from glmpy.penalty._penalty cimport WorkingSet, clip
 from glmpy.runtime._kernels cimport LANES, ZEROS, Combination, across, add_term, begin, fill
 from glmpy.runtime._kernels cimport finish, hot, lanes, pick
 
 cdef double CANCELLED = 1e-14  # of a sum of squares: the least that centring can be said to leave
+cdef double ROUNDING = 1e-9  # between the sums of an indicator and of its square
+cdef double MOST_STRETCH = 100  # of a curvature; past it a new table is due
 cdef size LARGEST_FACTOR = 400  # rows, since each of many fits side by side may keep one
 cdef double SCATTERED = 5  # the cost of an entry of the tail, in entries of the head
 
@@ -72,7 +74,6 @@ cdef class TableModel(HessianModel):
         cdef const double[::1] value = table.tail.data
         cdef const size[::1] place = table.place
         cdef Coordinate* z
-        cdef double square
         cdef size c, j
         self._table, self._start = table, &start[0]
         self._head, self._wide = &head[0, 0], &wide[0, 0]
@@ -85,12 +86,27 @@ cdef class TableModel(HessianModel):
         self.reserve(&self._coordinate, self.ws.capacity, sizeof(Coordinate))
         for c in range(self.ws.count):
             z, j = &self._coordinate[c], self.ws.column[c]
-            z.place, z.scale = place[j] if j else self._order, self.ws.penalty.scale[j]
+            z.place = place[j] if j else self._order
             z.centre = self.ws.penalty.centre[j] if j else -1
             z.tilt = self._raw(z.place, 0) - z.centre * self._raw(0, 0)
-            square = z.scale * z.scale * self._raw(z.place, z.place)
-            self.diagonal[c] = max(self.entry(c, c), CANCELLED * square)
+        self.rescale()
         return 0
+
+    cdef void rescale(self) noexcept nogil:
+        """Stretch each indicator to its curvature in `levels`.
+
+        A thin level's differs between folds, and changes fast along a path, while the rest of the
+        table stays good.
+        """
+        cdef Coordinate* z
+        cdef double square
+        cdef size c, j
+        for c in range(self.ws.count):
+            z, j = &self._coordinate[c], self.ws.column[c]
+            z.scale, square = self.ws.penalty.scale[j], self._raw(z.place, z.place)
+            if self.levels and fabs(self._raw(z.place, 0) - square) < ROUNDING * square:
+                z.scale *= sqrt(clip(self.levels[j] / square, 1 / MOST_STRETCH, MOST_STRETCH))
+            self.diagonal[c] = max(self.entry(c, c), CANCELLED * z.scale * z.scale * square)
 
     cdef double _raw(self, size a, size b) noexcept nogil:
         a, b = max(a, b), min(a, b)

@@ -32,7 +32,8 @@ def cheapest_route(problem: Problem, design: Design, grams: int, fits: float) ->
     n, p, outputs = design.n_rows, design.n_columns + 1, problem.outputs
     stored, through = design.stored + n, n + sum(map(_sweep_cost, design.blocks))
     tabled = p >= _LEAST_TABLED and outputs == 1 and not (design.is_dense or problem.is_cox)
-    if tabled and design.outline.cost <= min(p * p / 2, through):
+    # Least squares has no other use for a table than its zeros; other fits can share one.
+    if tabled and design.outline.cost <= min(p * p / (1 + problem.family.least_squares), through):
         return "table"
     if not problem.family.least_squares:
         # Without a stored Hessian, coupled classes are several times slower.

@@ -30,6 +30,7 @@ from glmpy.solver.separation import could_be_flat, flat_direction
 from glmpy.solver.training_set import TrainingSet, far_from_zero
 
 _ROOM = 6e6  # numbers, for the fits that advance together
+_MOST_KEPT = 4e6  # the cost of a table that each fold may keep
 _WORTH_BUNDLING = 4e5  # rows times fits
 _MOST_CHECKED = 2000  # coefficients, past which a Hessian's eigenvalues cost more than the fit
 
@@ -142,17 +143,26 @@ class RowRoute(PackedRoute):
     def objective(
         self, plans: Sequence[SequenceRequest], team: Team
     ) -> tuple[Objective, list[Point]]:
-        kins = numbered([plan.kin for plan in plans])
-        w = plans[0].sample.w if len({plan.sample for plan in plans}) == 1 else self.w
-        if self.problem.options.concave:  # its steps choose among minima, so they are its own
-            kins, w = list(range(len(plans))), None
-        shape = plans[0].sample.data, w, len(plans), max(kins) + 1, team
+        kins, shape = self._sharing(plans, team)
         kind = ClassObjective if by_class(self.problem, self.matrix.p) else RowObjective
-        return kind(self.matrix, self.bundled, *shape), _points(plans, kins)
+        return kind(*shape), _points(plans, kins)
+
+    def _sharing(self, plans: Sequence[SequenceRequest], team: Team) -> tuple[list[int], Any]:
+        """The kins that share a Hessian, and the arguments of their `RowObjective`."""
+        kins = numbered([plan.kin for plan in plans])
+        w: Floats | None = self.w
+        if self.problem.family.least_squares:  # a fold's never changes
+            kins, w = numbered([plan.sample for plan in plans]), None
+        elif self.problem.options.concave:  # its steps choose among minima, so they are its own
+            kins, w = list(range(len(plans))), None
+        elif len({plan.sample for plan in plans}) == 1:
+            w = plans[0].sample.w
+        loss = plans[0].sample.data
+        return kins, (self.matrix, self.bundled, loss, w, len(plans), max(kins) + 1, team)
 
 
 class TableRoute(RowRoute):
-    """The same where Hessians are mostly zeros. Thin levels make each fold's its own."""
+    """The same where Hessians are mostly zeros, or too large for each fit to have a copy."""
 
     def __init__(
         self, problem: Problem, design: Design, w: Floats, fits: float, team: Team
@@ -162,15 +172,18 @@ class TableRoute(RowRoute):
         self.tabulate = Tabulator(self.columns, self.matrix, head)
 
     def _numbers(self) -> float:
-        return self.cost / 2 + 60 * self.matrix.p
+        own = self.problem.options.concave or self.cost > _MOST_KEPT
+        return self.cost / (2 if own else 10) + 60 * self.matrix.p
 
     def objective(
         self, plans: Sequence[SequenceRequest], team: Team
     ) -> tuple[Objective, list[Point]]:
-        quadratic = self.problem.family.least_squares
-        kins = numbered([plan.sample for plan in plans]) if quadratic else range(len(plans))
-        shape = plans[0].sample.data, None, len(plans), max(kins) + 1, team
-        objective = TableObjective(self.tabulate, self.cost, self.matrix, self.bundled, *shape)
+        kins, shape = self._sharing(plans, team)
+        objective = TableObjective(self.tabulate, self.cost, *shape)
+        if self.problem.family.least_squares and self.cost <= _MOST_KEPT:
+            for kin, sample in enumerate(dict.fromkeys(plan.sample for plan in plans)):
+                sample.prepared = sample.prepared or self.tabulate(sample.w, team)
+                objective.share(kin, sample.prepared)
         return objective, _points(plans, kins)
 
 

@@ -7,6 +7,7 @@ is A'c for some c. If AA' = LL', ridge on the n columns of L is the same problem
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from glmpy.solver.route import ending
 from glmpy.solver.training_set import TrainingSet
 
 _MOST_ROWS = 2500  # AA' and its factor then take 100 MB
+_MOST_ROWS_KEPT = 600  # by each fold, for when its grid is extended
 _JITTER = 1e-11  # of the diagonal of AA', which centring made singular
 
 
@@ -79,21 +81,29 @@ class _RowSpace:
         assert sample.w is not None
         self.sample, self.layout, self.team, self.w = sample, layout, team, sample.w
         self.train, self.free = np.flatnonzero(sample.w), sample.free_columns
-        self.weight, self.kernel = sample.ridge_scale, np.zeros((layout.n, layout.n))
-        for part, x in self._chunks():
-            a = x - sample.centre[part]
-            a *= self.weight[part]
-            self.kernel += a @ a.T
-        square = self.kernel[np.ix_(self.train, self.train)]
-        square.flat[:: len(square) + 1] *= 1 + _JITTER
-        self.factor = np.linalg.cholesky(square)
+        self.weight = sample.ridge_scale
+        both: tuple[Floats, Floats] = sample.prepared or self._factored()
+        self.kernel, self.factor = both
+        if layout.n <= _MOST_ROWS_KEPT:
+            sample.prepared = both
         self.z = np.zeros((layout.n, len(self.free)), order="F")  # the free columns
         for k, j in enumerate(self.free.tolist()):
             self.z[:, k] = (layout.dense_copy(j, j + 1)[:, 0] - sample.centre[j]) * sample.scale[j]
 
+    def _factored(self) -> tuple[Any, Any]:
+        """AA' over all rows, and L over the training rows."""
+        kernel = np.zeros((self.layout.n, self.layout.n))
+        for part, x in self._chunks():
+            a = x - self.sample.centre[part]
+            a *= self.weight[part]
+            kernel += a @ a.T
+        square = kernel[np.ix_(self.train, self.train)]
+        square.flat[:: len(square) + 1] *= 1 + _JITTER
+        return kernel, np.linalg.cholesky(square)
+
     def _chunks(self) -> Iterator[tuple[slice, Floats]]:
         n, p = self.layout.n, self.layout.p
-        width = max(40_000 // n, 256)
+        width = max(200_000 // n, 256)
         for first in range(1, p, width):
             part = slice(first, min(first + width, p))
             yield part, self.layout.dense_copy(first, part.stop)

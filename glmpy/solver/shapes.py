@@ -112,7 +112,7 @@ class _Pilot:
         if not part.all():
             w = rest.w.copy()
             w[self.places[part]] = 0
-            rest.w = w / w.sum()
+            rest.w, rest.prepared = w / w.sum(), None
         return rest
 
     def cross_fit(self, route: Route, team: Team) -> Floats | None:

@@ -43,6 +43,7 @@ class TrainingSet:
     variance: Floats
     w: Floats | None = None  # summing to 1
     data: Any = None  # whatever else the route's objective needs
+    prepared: Any = None  # what one job found and later ones can use, until the penalties change
     visible: Any = True  # to the loss, for each column; Cox's sees only differences in a risk set
 
     far: bool = False  # other rows chose how the columns are stored, and it does not suit these
@@ -115,7 +116,7 @@ class TrainingSet:
         return divisors
 
     def penalize(self, penalties: PenaltySpec) -> None:
-        self.penalties = penalties
+        self.penalties, self.prepared = penalties, None
         factors = self.columns.stored(penalties.factors, 0)
         kept = factors < np.inf
         self.usable_scale = self.scale * kept

@@ -18,7 +18,6 @@ import scipy.sparse
 
 from glmpy.design import Dataset
 from glmpy.errors import GlmpyError
-from glmpy.matrix.coded import Codes
 from glmpy.matrix.design import Design
 from glmpy.matrix.layout import Layout, typical_rows
 from glmpy.matrix.table import Table
@@ -234,7 +233,7 @@ def _curvatures(asked: Evaluation, fit: int, block: Dataset, w: Floats, team: Te
 
 def _squares(design: Design) -> Design:
     with np.errstate(over="ignore"):
-        return Design(design.n_rows, [b if isinstance(b, Codes) else b * b for b in design.blocks])
+        return Design(design.n_rows, [block**2 for block in design.blocks])
 
 
 def _sums(design: Design, w: Floats, team: Team) -> Floats:
