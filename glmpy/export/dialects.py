@@ -42,6 +42,8 @@ _STANDARD = {
     "is null": "({0} IS NULL)",
     "same": "({0} IS NOT DISTINCT FROM {1})",
     "nonzero": "nullif({0}, 0)",
+    # An exponential that could make a sum overflow, which is an error, becomes infinite itself.
+    "capped": "CASE WHEN {0} < 690 THEN {0} ELSE 710 END",
     "modulo": "(({0} % {1} + {1}) % {1})",
     "quotient": "({0} / {1})",
     "infinity": "CAST('Infinity' AS double precision)",

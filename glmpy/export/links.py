@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from glmpy.errors import GlmpyError
 from glmpy.export.functions import exp, expm1, normal, plogis, power
-from glmpy.export.tree import Expr, case, chain, constant, is_defined, where
+from glmpy.export.tree import Expr, call, case, chain, constant, is_defined, where
 from glmpy.families import Binomial, Family
 from glmpy.families.base import BaseFamily
 from glmpy.families.cox import Cox
@@ -20,8 +20,6 @@ from glmpy.families.multiple import MultiGaussian, Multinomial
 from glmpy.families.ordinal import Ordinal
 from glmpy.families.positive import EXPONENTS, PowerLink
 from glmpy.families.robust import Location
-
-_WIDEST_GAP = 690.0  # between two links; a sum of larger odds could overflow
 
 
 def _power_link(family: PowerLink, eta: Expr) -> list[Expr]:
@@ -37,11 +35,9 @@ def _binomial(family: Binomial, eta: Expr) -> list[Expr]:
 
 
 def _softmax(family: Multinomial, *etas: Expr) -> list[Expr]:
-    def odds(gap: Expr) -> Expr:
-        return case((gap < _WIDEST_GAP, exp(gap)), otherwise=inf)
-
     def share(own: Expr) -> Expr:
-        total = chain("+", [1.0, *(odds(eta - own) for eta in etas if eta is not own)])
+        odds = (exp(call("capped", eta - own)) for eta in etas if eta is not own)
+        total = chain("+", [1.0, *odds])
         return case((own.equals(-inf), 0.0), (is_defined(own), 1.0 / total))
 
     return list(map(share, etas))

@@ -51,7 +51,7 @@ _SPELLINGS: dict[str, Callable[..., pl.Expr]] = {
     **{"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge},
     **{"==": operator.eq, "!=": operator.ne, "same": pl.Expr.eq_missing},
     **{"and": _folded(operator.and_), "or": _folded(operator.or_), "not": operator.invert},
-    **dict.fromkeys(("named", "nonzero"), lambda x: x),
+    **dict.fromkeys(("named", "nonzero", "capped"), lambda x: x),
     **dict.fromkeys(("number", "Boolean"), lambda x: x.cast(pl.Float64)),
     **{"is null": pl.Expr.is_null, "case": _case, "join": _folded(operator.add), "any": _any},
     **{"least": pl.min_horizontal, "greatest": pl.max_horizontal},
