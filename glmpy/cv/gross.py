@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from glmpy.design import Dataset, Stream
+from glmpy.design import Dataset
 from glmpy.families.base import BaseFamily
 from glmpy.model.coefficients import Coefficients
 from glmpy.model.metrics import Measure
@@ -30,7 +30,7 @@ def gross_losses(all_rows: TrainingSet, measure: Measure, splits: Sequence[Split
         return None
     data, family = all_rows.problem.data, all_rows.problem.family
     sums = partial(_sums, family, measure, all_rows.null_fit(), _GROSS * all_rows.eta_unit, splits)
-    totals = one_pass(data, sums, Team()) if isinstance(data, Stream) else sums(data, 0, Team())
+    totals = one_pass(data, sums, Team())
     losses, weights = totals.T
     return losses / np.where(weights > 0, weights, 1) if losses.any() else None
 

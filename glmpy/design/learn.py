@@ -10,6 +10,7 @@ from glmpy.design.crossing import Occurring
 from glmpy.design.plan import BoundFormula
 from glmpy.design.terms import Numbers, Run, Steps
 from glmpy.formula.breaks import breaks_of
+from glmpy.formula.dates import moment_kind
 from glmpy.formula.evaluate import Scope
 from glmpy.formula.functions import is_text
 from glmpy.formula.grouping import FACTORS
@@ -31,7 +32,8 @@ def observe(node: Node, scope: Scope) -> Seen:
             if scope.weights is not None:  # a fold steps only between the levels that it has
                 scope.learnt.update(node.columns())
             return seen
-        return Steps(node, tuple(breaks_of(scope, node).tolist()))
+        breaks = tuple(breaks_of(scope, node).tolist())
+        return Steps(node, breaks, moment=moment_kind(scope, node.args[0]))
     if node.kind == "column":
         is_factor = type(scope.table.series(node.value).dtype) in TEXT
     else:

@@ -15,6 +15,7 @@ from glmpy.design.cells import Cells, stored, stored_bytes
 from glmpy.design.crossing import Crossing
 from glmpy.errors import GlmpyError
 from glmpy.formula.breaks import breaks_of
+from glmpy.formula.dates import written_moments
 from glmpy.formula.evaluate import Scope
 from glmpy.formula.grouping import SIGNS, is_pooled, written
 from glmpy.formula.syntax import Node
@@ -222,6 +223,7 @@ class Steps:
     breaks: tuple[float, ...]
     factor: Factor | None = None  # if x is an ordered factor, which stands for its level's place
     indicators: bool = True  # whether its term's columns have no units, as no number multiplies it
+    moment: str | None = None  # if x holds dates or times, their `moment_kind`
 
     @property
     def width(self) -> int:
@@ -242,7 +244,8 @@ class Steps:
     def labels(self) -> list[str]:
         """Each break as text."""
         if self.factor is None:
-            return written(self.breaks, _DIGITS)
+            moments = self.moment and written_moments(self.breaks, self.moment)
+            return moments or written(self.breaks, _DIGITS)
         return [label(self.factor.levels.values[int(place)]) for place in self.breaks]
 
     def feature_names(self) -> list[str]:

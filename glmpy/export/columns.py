@@ -11,10 +11,11 @@ from glmpy.design.plan import columns_of
 from glmpy.design.terms import Term
 from glmpy.export.tree import Expr, call
 from glmpy.formula.evaluate import Scope
+from glmpy.frames.convert import TICKS_A_DAY
 from glmpy.frames.tables import FrameTable
 
 TIMES = ("dates", "durations", "times of day")
-MICROSECONDS_A_DAY = 86_400e6
+MICROSECONDS_A_DAY = float(TICKS_A_DAY["us"])
 
 
 def days(microseconds: Expr) -> Expr:

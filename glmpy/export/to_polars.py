@@ -141,13 +141,16 @@ def _code(x: pl.Expr, key: Key) -> pl.Expr:
 def _table(codes: list[pl.Expr], keys: list[Key], cells: Cells) -> pl.Expr:
     """The cells are numbered, and found by position; or, if they are too many, by a hash."""
     sizes = [max(key.null, *key.codes.values()) - OTHER + 1 for key in keys]
+    if (size := math.prod(sizes)) >= 2**63:  # too many to number, so they are spelled out
+        texts = {" ".join(map(str, cell)): value for cell, value in cells.items()}
+        return _switch(pl.concat_str(codes, separator=" "), texts, 0.0)
     strides = [math.prod(sizes[:k]) for k in range(len(keys))]
 
     def number(cell: Any) -> Any:
         return reduce(operator.add, ((c - OTHER) * k for c, k in zip(cell, strides, strict=True)))
 
     values = {number(cell): value for cell, value in cells.items()}
-    if (size := math.prod(sizes)) > _MOST_CELLS:
+    if size > _MOST_CELLS:
         return _switch(number(codes), values, 0.0)
     listed = [values.get(cell, 0.0) for cell in range(size)]
     return pl.lit(listed, pl.List(pl.Float64)).list.get(number(codes))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from glmpy.formula import exact
+from glmpy.formula.dates import as_days
 from glmpy.formula.evaluate import Scope, computing
 from glmpy.formula.functions import is_text
 from glmpy.formula.syntax import Node
@@ -29,7 +30,8 @@ def breaks_of(scope: Scope, node: Node) -> Floats:
         if "breaks" not in options:
             bins = scope.evaluate(options["bins"]) if "bins" in options else _BINS
             return _learnt(scope.training(node, x), whole("bins", bins, 2))
-        breaks = _given(scope.evaluate(options["breaks"]), any(options["breaks"].columns()))
+        given = as_days(scope, inner, scope.evaluate(options["breaks"]))
+        breaks = _given(given, any(options["breaks"].columns()))
     return np.unique(exact.to_single(breaks)) if exact.is_single(inner, scope.table) else breaks
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -15,7 +15,8 @@ from glmpy.errors import GlmpyError
 from glmpy.formula.context import Context
 from glmpy.formula.functions import is_rowwise, is_text
 from glmpy.formula.syntax import Node
-from glmpy.frames.convert import to_floats, unnamed
+from glmpy.frames.convert import TICKS_A_DAY, to_floats, unnamed
+from glmpy.frames.labels import UTC_MARK
 
 MOMENTS = (pl.Date, pl.Datetime, pl.Time)
 DATE_PARTS: dict[str, Callable[[pl.Series], pl.Series]] = {
@@ -23,6 +24,15 @@ DATE_PARTS: dict[str, Callable[[pl.Series], pl.Series]] = {
     "month": lambda x: x.dt.month(),
     "hour": lambda x: (x.cast(pl.Datetime) if x.dtype == pl.Date else x).dt.hour(),
     "wday": lambda x: x.dt.weekday() % 7 + 1,  # Sunday is 1, as in lubridate
+}
+
+_DAYS = -719_162, 2_932_896  # the years 1 to 9999, counted from 1970
+# How each kind of moment is written, and then how if that does not tell two apart
+_FORMS = {
+    "date": ("%F", "%F %T%.f"),
+    "datetime": ("%F %T", "%F %T%.f"),
+    "instant": (f"%F %T{UTC_MARK}", f"%F %T%.f{UTC_MARK}"),
+    "time": ("%T", "%T%.f"),
 }
 
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`""")
@@ -84,6 +94,36 @@ def _moment(scope: Context, node: Node) -> Node | None:
     return found[0] if found and not is_duration else None
 
 
+def moment_kind(scope: Context, node: Node) -> str | None:
+    """A key of `_FORMS`, if an expression gives dates or times."""
+    if (column := _moment(scope, node)) is None:
+        return None
+    dtype = scope.table.series(column.value).dtype
+    if dtype == pl.Time:
+        return "time"
+    if getattr(dtype, "time_zone", None):
+        return "instant"
+    return "date" if dtype == pl.Date and column is node else "datetime"
+
+
+def written_moments(days: Sequence[float], kind: str) -> list[str] | None:
+    """Ascending days in ISO form, rounded down. None if that cannot tell them apart."""
+    if not _DAYS[0] <= days[0] <= days[-1] <= _DAYS[1]:
+        return None
+    ticks = np.rint(np.multiply(days, TICKS_A_DAY["us"])).astype(np.int64)
+    texts = (pl.Series(ticks, dtype=pl.Datetime("us")).dt.to_string(form) for form in _FORMS[kind])
+    return next((own.to_list() for own in texts if own.n_unique() == len(own)), None)
+
+
+def as_days(scope: Context, node: Node, value: Any) -> Any:
+    """ISO strings as the numbers that they are beside `node`, if that gives dates or times."""
+    if not (is_text(value) and (column := _moment(scope, node))):
+        return value
+    dtype, zone = scope.table.series(column.value).dtype, zone_of(scope, column)
+    days = [iso_to_days(text, dtype, zone) for text in np.ravel(value).tolist()]
+    return np.reshape(days, np.shape(value))[()]
+
+
 def check_quoted(scope: Context, node: Node) -> None:
     if (date := bare_date(node.text)) and any(
         _moment(scope, Node.column(name)) for name in node.columns()
@@ -101,13 +141,11 @@ def with_dates(scope: Context, node: Node, args: list[Any]) -> list[Any]:
         key = f"days of {other.text} in {node.text}"
         if is_rowwise(other):
             continue
-        if not (column := _moment(scope, node.args[side])):
+        if not _moment(scope, node.args[side]):
             if key in scope.state:  # new rows that are all null have no type
                 args[1 - side] = np.array(scope.state[key])[()]
         elif is_text(value):
-            dtype, zone = scope.table.series(column.value).dtype, zone_of(scope, column)
-            days = [iso_to_days(text, dtype, zone) for text in np.ravel(value).tolist()]
-            args[1 - side] = np.reshape(days, np.shape(value))[()]
+            args[1 - side] = as_days(scope, node.args[side], value)
             scope.state.setdefault(key, args[1 - side].tolist())
         elif scope.first and (other.calls(":") or re.fullmatch(r"(19|20)\d{6}", other.text)):
             raise ValueError("write a date or a time in quotes, as in '2020-06-01' or '14:30'")

@@ -11,10 +11,10 @@ from glmpy.design import Dataset
 from glmpy.errors import GlmpyError
 from glmpy.frames.scratch import removes_scratch
 from glmpy.inference.freedom import effective_df, intercepts
-from glmpy.inference.rows import summed
 from glmpy.model.path import FittedPath
 from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats
+from glmpy.solver.stream import one_pass
 
 CRITERIA = ("aic", "bic", "ebic")
 
@@ -27,7 +27,7 @@ class Criteria:
         self.n = fit.nobs
         weighted = fit.training.weight != fit.nobs or getattr(fit.data, "weighted", False)
         if weighted or fit.family.response_kind == "survival":
-            self.n = summed(fit.live_data("criteria()"), _observations)
+            self.n = one_pass(fit.live_data("criteria()"), _observations, Team())
         misfit = _minus_twice_log_likelihood(fit, self.n)
         df = effective_df(fit)
         candidates = np.isfinite(fit.penalties.factors[~fit.spec.is_pooled]).sum()
@@ -68,7 +68,8 @@ def _minus_twice_log_likelihood(fit: FittedPath, n: int) -> Floats:
     if family.discrete or isinstance(family, families.Poisson):
         return deviance
     if isinstance(family, families.NegativeBinomial):
-        return deviance - 2 * summed(fit.live_data("criteria()"), partial(_saturated, family.shape))
+        saturated = partial(_saturated, family.shape)
+        return deviance - 2 * one_pass(fit.live_data("criteria()"), saturated, Team())
     dispersion = np.maximum(deviance / weight, np.finfo(float).tiny ** 0.5)
     if family.least_squares or isinstance(family, families.Gaussian):
         return n * fit.path.intercepts.shape[1] * np.log(dispersion)

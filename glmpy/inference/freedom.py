@@ -15,7 +15,6 @@ from glmpy.errors import GlmpyError
 from glmpy.families import Gaussian
 from glmpy.families.base import BaseFamily
 from glmpy.inference.refit import independent
-from glmpy.inference.rows import summed
 from glmpy.matrix._matrix import Matrix
 from glmpy.model.coefficients import LINKS_AT_ONCE, Coefficients
 from glmpy.model.path import FittedPath
@@ -25,6 +24,7 @@ from glmpy.runtime.arrays import Floats, Indices, Mask
 from glmpy.runtime.parallel import Workers
 from glmpy.solver.entry import Solver
 from glmpy.solver.problem import ALL_ROWS, Problem
+from glmpy.solver.stream import one_pass
 
 MOST_COEFFICIENTS = 4000  # a Hessian is factored at each lambda
 _COLUMNS_AT_ONCE = 64  # reading them by products costs this many operations for each entry
@@ -97,7 +97,7 @@ def effective_df(fit: FittedPath) -> Floats:
         # Blocks of a stream do not share their thresholds, but a rank needs none.
         family = Gaussian() if flat and fit.family.has_thresholds else fit.family
         visit = partial(_hessian, family, at, path.design, path.columns[used])
-        return summed(data, visit) / fit.training.weight
+        return one_pass(data, visit, Team()) / fit.training.weight
 
     if constant:
         whole = hessian(fit.training.null, np.ones(len(path.l1), bool))

@@ -18,7 +18,6 @@ from glmpy.design import Dataset, Stream
 from glmpy.errors import warn
 from glmpy.families.base import BaseFamily
 from glmpy.frames.scratch import removes_scratch
-from glmpy.inference.rows import summed
 from glmpy.model.coefficients import Coefficients, failure
 from glmpy.model.quantiles import PROBABILITIES, Candidate, Quantiles, spread
 from glmpy.model.tuning import Tuning
@@ -28,6 +27,7 @@ from glmpy.runtime.parallel import Workers
 from glmpy.solver.engine import Solved
 from glmpy.solver.entry import Solver
 from glmpy.solver.problem import PathJob, Problem, Split
+from glmpy.solver.stream import one_pass
 
 _MOST_HELD, _THINNED = 2**21, 2**17  # residuals: past the first, so many quantiles stand for them
 
@@ -88,7 +88,8 @@ def note_quantiles(cv: Tuning, candidates: Sequence[Candidate]) -> None:
         folds = max(round(len(cv.fold_labels) / overlap), 2)
         splits, overlap = make_folds(problem, Folding(folds, 0)).splits, 1
     fits = _refitted(cv, problem, splits, wanted)
-    each = summed(data, partial(_held_out, fit.family, list(zip(splits, fits, strict=True))))
+    folds = list(zip(splits, fits, strict=True))
+    each = one_pass(data, partial(_held_out, fit.family, folds), Team())
     for candidate, residuals in zip(wanted, each.residuals, strict=True):
         cv.quantiles[candidate] = residuals.quantiles(overlap)
 

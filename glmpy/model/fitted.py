@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Literal
@@ -143,14 +144,18 @@ class FittedModel:
         def predicted(rows: Any) -> NDArray[Any]:
             return on_scale(self.spec, self.family, model._links(rows, offset), kind)
 
-        if not is_lazy(newdata):
-            return self.squeezed(predicted(newdata))
+        return self.squeezed(over_rows(model.spec, newdata, offset, predicted))
 
-        if offset is not None:
-            raise GlmpyError(
-                "offset= cannot be matched to a lazy frame's blocks. Collect it first."
-            )
-        return self.squeezed(map_blocks(model.spec, newdata, predicted))
+
+def over_rows(
+    spec: Spec, newdata: Any, offset: Any, compute: Callable[[Any], NDArray[Any]]
+) -> NDArray[Any]:
+    """`compute(newdata)`, which is block by block for a lazy frame."""
+    if not is_lazy(newdata):
+        return compute(newdata)
+    if offset is not None:
+        raise GlmpyError("offset= cannot be matched to a lazy frame's blocks. Collect it first.")
+    return map_blocks(spec, newdata, compute)
 
 
 def check_type(spec: Spec, kind: str, *others: str) -> None:

@@ -110,6 +110,10 @@ class Tuning(Record):
         return self.fits[self.alpha]
 
     @property
+    def feature_names(self) -> list[str]:
+        return self.fit.feature_names
+
+    @property
     def pooled_sd(self) -> dict[str, float]:
         """As learnt from all rows."""
         return self.fit.pooled_sd

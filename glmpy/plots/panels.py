@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from matplotlib import ticker
+from matplotlib import dates, ticker
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
@@ -79,6 +79,9 @@ def _panel(ax: Axes, rows: pl.DataFrame, table: EffectTable) -> None:
             style["marker"] = "o"
             ax.set_xticks(np.unique(x))
         ax.locator_params(axis="x", nbins=5)
+        if term in table.dated:
+            ax.xaxis.set_major_locator(ticks := dates.AutoDateLocator(minticks=2, maxticks=6))
+            ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ticks))
         if table.across.get(term, term) != term:
             ax.set_xlabel(canvas.short(table.across[term]), fontsize=SMALL, **PLAIN)
     else:

@@ -15,6 +15,7 @@ from glmpy.design.build import build_for_prediction
 from glmpy.design.terms import Factor, Numbers, Steps, Term
 from glmpy.errors import GlmpyError, quietly
 from glmpy.formula.syntax import Node
+from glmpy.frames.factors import cell_numbers
 from glmpy.frames.tables import FrameTable
 from glmpy.frames.text import listed
 from glmpy.reports.axes import Axis, Bands, Input, Levels, Points, Setting, inputs_of
@@ -25,19 +26,19 @@ from glmpy.reports.rows import Rows, summed
 from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats, Indices
 
-_SHORT_TABLE = 2**16  # cells, for which counting costs less than sorting however few the rows
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class EffectTable:
     """For a plot, `frame` also splits `level` into a `place` on the horizontal axis, with its
     `order` there, and a `line`. Curves are drawn `across` some input, and bands are `stepped`.
+    The `x` of `dated` terms counts days since 1970.
     """
 
     frame: pl.DataFrame
     ratio_name: str | None
     across: dict[str, str]
     stepped: frozenset[str]
+    dated: frozenset[str]
     pooled_sd: dict[str, float] = field(default_factory=dict)
 
     def title(self, term: str) -> str:
@@ -53,19 +54,24 @@ class EffectTable:
 class _Tally:
     """The weight of each cell that occurs. Those of several blocks of rows add up."""
 
-    cells: Indices
+    cells: Indices  # [axis, cell]; the last axis varies fastest
     weights: Floats
 
     @classmethod
-    def of(cls, cells: Indices, w: Floats) -> _Tally:
-        if cells.max(initial=0) < max(len(cells), _SHORT_TABLE):
-            totals = np.bincount(cells, w).astype(float)
-            return cls(np.flatnonzero(totals), totals[totals > 0])
-        distinct, places = np.unique(cells, return_inverse=True)
-        return cls(distinct, np.bincount(places, w).astype(float))
+    def of(cls, places: Any, w: Floats) -> _Tally:
+        """From places[axis][row]."""
+        cell, examples = cell_numbers(places[::-1])
+        return cls(np.array([own[examples] for own in places]), np.bincount(cell, w).astype(float))
 
     def __add__(self, other: _Tally) -> _Tally:
-        return self.of(np.append(self.cells, other.cells), np.append(self.weights, other.weights))
+        return self.of(np.hstack([self.cells, other.cells]), np.append(self.weights, other.weights))
+
+    def all_along(self, axis: int, count: int) -> _Tally:
+        """With all `count` places of one axis beside each cell of the others."""
+        lines = np.where(np.arange(len(self.cells))[:, None] == axis, 0, self.cells)
+        cells = self.of(lines, self.weights).cells.repeat(count, axis=1)
+        cells[axis] = np.arange(cells.shape[1]) % count
+        return self + _Tally(cells, np.zeros(cells.shape[1]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,45 +103,26 @@ class _Grid:
         preferred = [*points, *(axis for axis in axes if isinstance(axis, Bands))]
         return cls(place, term, [*axes, *points], preferred[0] if preferred else max(axes, key=len))
 
-    @property
-    def shape(self) -> list[int]:
-        return [len(axis) for axis in self.axes]
-
     def tally(self, data: Dataset) -> _Tally:
         scope, rows = data.scope(), slice(None) if data.weights.all() else data.weights > 0
-        places = [axis.places(scope)[rows] for axis in self.axes]
-        return _Tally.of(np.ravel_multi_index(places, self.shape), data.weights[rows])
+        return _Tally.of([axis.places(scope)[rows] for axis in self.axes], data.weights[rows])
 
     def columns(self, parts: Parts, tally: _Tally) -> dict[str, Any]:
-        cells, weights = tally.cells, tally.weights
         if isinstance(self.along, Points):  # a curve goes on where there are no rows
-            cells, weights = self._whole_curves(tally)
-        places = dict(zip(self.axes, np.unravel_index(cells, self.shape), strict=True))
+            tally = tally.all_along(self.axes.index(self.along), len(self.along))
+        places, weights = dict(zip(self.axes, tally.cells, strict=True)), tally.weights
         others = [axis for axis in self.axes if axis is not self.along]
-        x = (
-            np.full(len(cells), np.nan)
-            if self.along.x is None
-            else self.along.x[places[self.along]]
-        )
+        count, order = len(weights), places[self.along]
         return {
-            "term": np.full(len(cells), self.place),
+            "term": np.full(count, self.place),
             "level": _labels(self.axes, places),
-            "x": x,
-            "effect": self._effects(parts, places, len(cells)),
+            "x": np.full(count, np.nan) if self.along.x is None else self.along.x[order],
+            "effect": self._effects(parts, places, count),
             "weight": weights / weights.sum(),
             "place": _labels([self.along], places),
-            "order": places[self.along],
+            "order": order,
             "line": _labels(others, places),
         }
-
-    def _whole_curves(self, tally: _Tally) -> tuple[Indices, Floats]:
-        at = self.axes.index(self.along)
-        stride, count = int(np.prod(self.shape[at + 1 :])), len(self.along)
-        firsts = np.unique(tally.cells - tally.cells // stride % count * stride)
-        cells = np.sort(np.add.outer(firsts, stride * np.arange(count)), axis=None)
-        weights = np.zeros(len(cells))
-        weights[np.searchsorted(cells, tally.cells)] = tally.weights
-        return cells, weights
 
     def _effects(self, parts: Parts, places: dict[Axis, Indices], count: int) -> Floats:
         """[cell, output], by evaluating the term as a prediction would."""
@@ -186,8 +173,8 @@ def effect_table(parts: Parts, names: str | Sequence[str] | None, rows: Rows) ->
     if (unknown := [place for place in compound if place not in tallies]) or len(plain):
         data = rows(f"The effect of {term_names[[*unknown, *plain][0]]}")
         terms = [parts.compound[place] for place in unknown]
-        ranges, inputs = summed(data, training, partial(_survey, columns, terms))
-        found = [_Grid.of(parts, *each) for each in zip(unknown, inputs.by_term, strict=True)]
+        ranges, seen = summed(data, training, partial(_survey, columns, terms))
+        found = [_Grid.of(parts, *each) for each in zip(unknown, seen.by_term, strict=True)]
         weights, *counted = summed(data, training, partial(_weigh, columns, ranges, found))
         grids |= zip(unknown, found, strict=True)
         tallies |= zip(unknown, counted, strict=True)
@@ -198,11 +185,16 @@ def effect_table(parts: Parts, names: str | Sequence[str] | None, rows: Rows) ->
         ratio_name(parts.model.family),
         {term_names[k]: g.along for k, g in grids.items()},
     )
+    curves = {name: axis.node for name, axis in along.items() if isinstance(axis, Points)}
+    inputs = {name: node.value for name, node in curves.items() if node.kind == "column"}
+    inputs |= {term_names[k]: term_names[k] for k in plain.tolist()}
+    kinds = parts.model.spec.kinds or {}
     return EffectTable(
         _frame(parts, pieces, ratio is not None),
         ratio,
-        {name: axis.node.text for name, axis in along.items() if isinstance(axis, Points)},
+        {name: node.text for name, node in curves.items()},
         frozenset(name for name, axis in along.items() if isinstance(axis, Bands)),
+        frozenset(name for name, column in inputs.items() if kinds.get(column) == "dates"),
     )
 
 
@@ -211,8 +203,8 @@ def _places(term_names: Sequence[str], names: str | Sequence[str]) -> Indices:
     known = {"".join(name.split()): place for place, name in enumerate(term_names)}
     known |= {name: place for place, name in enumerate(term_names)}
     places = []
-    for name in [names] if isinstance(names, str) else names:
-        if (place := known.get(name, known.get("".join(str(name).split())))) is None:
+    for name in names if np.iterable(names) and not isinstance(names, str) else [names]:
+        if (place := known.get(str(name), known.get("".join(str(name).split())))) is None:
             raise GlmpyError(f"The model has no term {name!r}. It has {listed(term_names)}.")
         places.append(place)
     return np.unique(np.array(places, np.intp))
@@ -223,7 +215,7 @@ def _known_tally(term: Term) -> _Tally | None:
     factor, *others = term.variables
     if others or not isinstance(factor, Factor) or factor.weights is None:
         return None
-    return _Tally(np.arange(len(factor.levels)), np.array(factor.weights))
+    return _Tally(np.arange(len(factor.levels))[None], np.array(factor.weights))
 
 
 @dataclass(frozen=True)

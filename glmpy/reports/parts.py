@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from glmpy.design import Dataset, Design, is_lazy, map_blocks
+from glmpy.design import Dataset, Design
 from glmpy.design.terms import Term
 from glmpy.errors import GlmpyError
 from glmpy.model.coefficients import LINKS_AT_ONCE
-from glmpy.model.fitted import INTERCEPT, FittedModel
+from glmpy.model.fitted import INTERCEPT, FittedModel, over_rows
 from glmpy.reports.rows import Rows, summed
 from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats, Indices
@@ -98,12 +98,7 @@ class Parts:
 def terms_frame(parts: Parts, newdata: Any, offset: Any) -> pl.DataFrame:
     """The rows of the first output, then those of the second, and so on."""
     spec, needed = parts.model.spec, Parts.of(parts.model.narrowed(newdata))
-    if not is_lazy(newdata):
-        values = _term_values(needed, offset, newdata)
-    elif offset is None:
-        values = map_blocks(needed.model.spec, newdata, partial(_term_values, needed, None))
-    else:
-        raise GlmpyError("offset= cannot be matched to a lazy frame's blocks. Collect it first.")
+    values = over_rows(needed.model.spec, newdata, offset, partial(_term_values, needed, offset))
     n_rows, outputs, _ = values.shape
     intercept, offsets, *others = values.T.reshape(values.shape[2], outputs * n_rows)
     nonzero = dict(zip(parts.terms.tolist(), others, strict=True))

@@ -52,7 +52,7 @@ RECORDS = {
         _keys("node levels base contrasts weights missing_apart"),
         {"weights": None, "missing_apart": False},
     ),
-    "steps": Record(Steps, _keys("node breaks factor indicators"), {}),
+    "steps": Record(Steps, _keys("node breaks factor indicators moment"), {}),
     "crossing": Record(Crossing, _keys("among columns weights"), {}),
     "term": Record(Term, _keys("variables crossing"), {"crossing": None}),
     "roles": Record(Roles, _keys("response form offsets strata functions"), {}),

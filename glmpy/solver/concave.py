@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glmpy.design import Dataset, Stream
+from glmpy.design import Dataset
 from glmpy.families.base import BaseFamily
 from glmpy.model.coefficients import NO_FINITE_FIT, Coefficients
 from glmpy.model.options import Options
@@ -33,11 +33,7 @@ def bend(route: Route, samples: Sequence[TrainingSet], team: Team) -> None:
     is_known = family.least_squares or family.location or not family.has_intercept
     if samples and not is_known:
         visit = partial(_curvatures, [_Null.of(sample) for sample in samples])
-        if isinstance(problem.data, Stream):
-            totals = one_pass(problem.data, visit, team)
-        else:
-            assert route.design is not None
-            totals = visit(replace(problem.data, design=route.design), 0, team)
+        totals = one_pass(problem.data, visit, team)
         curvatures = np.where(totals > 0, totals / [s.weight for s in samples], curvatures)
     for sample, curvature in zip(samples, curvatures, strict=True):
         sample.kind = shape.make(problem.options.concavity or shape.default, curvature)

@@ -55,9 +55,9 @@ class _OnBlock:
             return self.visit(block, first_row, self.team if self.team and at_home else Team())
 
 
-def one_pass(stream: Stream, visit: Callable[[Dataset, int, Team], T], team: Team) -> T:
-    """The sum of `visit` over the blocks."""
-    return stream.reduce(_OnBlock(visit, team))
+def one_pass(data: Dataset | Stream, visit: Callable[[Dataset, int, Team], T], team: Team) -> T:
+    """The sum of `visit(block, first_row, team)` over the blocks. Rows in memory are one block."""
+    return data.reduce(_OnBlock(visit, team)) if isinstance(data, Stream) else visit(data, 0, team)
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,11 @@ def of_effects(table: EffectTable) -> Summary:
     if not sizes:
         return Summary("Effects", [Note("The model uses no term.")])
     frame, largest = table.frame, sorted(sizes, key=sizes.__getitem__, reverse=True)[:_TERMS]
-    x = pl.when(pl.col("place").is_null()).then(pl.col("x").round_sig_figs(4))
-    where = [x.cast(pl.String).str.strip_suffix(".0"), pl.col("level")]
+    x = pl.when(pl.col("place").is_null()).then(pl.col("x"))
+    dated = pl.col("term").is_in(pl.Series(list(table.dated), dtype=pl.String).implode())
+    day = pl.when(dated).then(x.floor()).cast(pl.Int32).cast(pl.Date).cast(pl.String)
+    number = x.round_sig_figs(4).cast(pl.String).str.strip_suffix(".0")
+    where = [day.fill_null(number), pl.col("level")]
     where += [pl.col("response").cast(pl.String)] * ("response" in frame)
     at = pl.concat_str(where, separator=", ", ignore_nulls=True)
     extremes = {

@@ -1,5 +1,7 @@
 """fuse(), against a lasso on explicit steps and against isotonic regression."""
 
+import datetime as dt
+
 import numpy as np
 import polars as pl
 import pytest
@@ -124,7 +126,7 @@ def test_a_fold_is_fitted_as_its_rows_alone_whatever_its_breaks(uneven, term, op
     formula, options = f"y ~ {term} + z + k", {"lambdas": [0.003], "alpha": 0.5, **options, **TIGHT}
     cv = cv_glmnet(formula, uneven, foldid="fold", **options)
     nested = glmpy.nested_cv_glmnet(formula, uneven, foldid="fold", **options)
-    losses, widths = [], {len(glmnet(formula, uneven, **options).feature_names)}
+    losses, widths = [], {len(cv.feature_names)}
     for fold in range(4):
         train, test = uneven.filter(pl.col("fold") != fold), uneven.filter(pl.col("fold") == fold)
         fit = glmnet(formula, train, **options)
@@ -140,6 +142,27 @@ def test_halves_and_intervals_bear_folds_with_other_breaks(uneven):
     assert dict(cv.stability().select("term", "frequency").rows())["z"] == 1
     bounds = cv.predict_interval(uneven)
     assert 0.85 < uneven["y"].is_between(bounds["lower"], bounds["upper"]).mean() < 0.95
+
+
+@pytest.mark.parametrize(
+    ("dtype", "breaks", "labels"),
+    [
+        (pl.Date, "bins=2", ["2020-01-02"]),
+        (pl.Date, "breaks=c('2020-01-01', '2020-01-03')", ["2020-01-01", "2020-01-03"]),
+        (pl.Date, "breaks=c(18262, 18262.5)", ["2020-01-01 00:00:00", "2020-01-01 12:00:00"]),
+        (pl.Date, "breaks=c(18263, 1e9)", ["18263", "1e+09"]),
+        (pl.Datetime("ms"), "bins=2", ["2020-01-02 12:00:00"]),
+        (pl.Datetime("us", "Asia/Tokyo"), "breaks='2020-01-03'", ["2020-01-02 15:00:00+00:00"]),
+    ],
+)
+def test_the_breaks_of_dates_are_written_as_dates(dtype, breaks, labels, tmp_path):
+    days = pl.Series([dt.date(2020, 1, day) for day in (1, 2, 3, 4)]).cast(dtype)
+    rows, term = pl.DataFrame({"day": days, "y": [1, 2, 4, 8]}), f"fuse(day, {breaks})"
+    glmnet(f"y ~ {term}", rows, lambdas=[0.1]).save(tmp_path / "fit")
+    fit = glmpy.load(tmp_path / "fit", data=rows)
+    assert fit.feature_names == [f"{term}[>{label}]" for label in labels]
+    assert fit.effects(0.1).to_frame()["level"][-1] in [f"({end}, Inf]" for end in labels]
+    np.testing.assert_allclose(rows.select(fit.to_expr(0.1))["prediction"], fit.predict(rows, 0.1))
 
 
 def test_an_interaction_with_a_factor_has_steps_for_each_level(frame):

@@ -269,3 +269,30 @@ def test_a_factor_of_many_levels_takes_a_line_and_little_memory():
     tracemalloc.stop()
     assert max(len(text.splitlines()) for text in texts) < 40
     assert peak < 8 * n * levels / 50
+
+
+def test_a_term_may_have_more_possible_cells_than_integers_can_number():
+    rng = np.random.default_rng(0)
+    codes = {name: [f"{name}{k}" for k in rng.permutation(300).repeat(2)] for name in "abcdefgh"}
+    frame = pl.DataFrame(codes | {"y": rng.normal(size=600)})
+    fit = glmnet("y ~ " + ":".join(codes), frame, lambdas=[0.01])
+    found = fit.effects(0.01).to_frame()
+    cells = frame.select(pl.concat_str(list(codes), separator=":")).to_series()
+    wanted = fit.predict(frame, 0.01) - frame["y"].mean()
+    assert found.height == 300
+    exported = frame.select(fit.to_expr(0.01)).to_series()
+    np.testing.assert_allclose(exported, fit.predict(frame, 0.01), atol=1e-9)
+    np.testing.assert_allclose(
+        cells.replace_strict(found["level"], found["effect"]), wanted, atol=1e-9
+    )
+
+
+@pytest.mark.parametrize("term", ["day", "ns(day, df=2)"])
+def test_curves_along_dates_print_and_plot_dates(term):
+    days = pl.int_range(18262, 20262, 20, eager=True)
+    frame = pl.DataFrame({"day": days.cast(pl.Date), "y": days.sqrt()})
+    effects = glmnet(f"y ~ {term}", frame, lambdas=[0.01]).effects(0.01)
+    assert "2020-01-01" in str(effects)
+    ax = pytest.importorskip("matplotlib.figure").Figure().subplots()
+    effects.plot(ax)
+    assert "2022" in [tick.get_text() for tick in ax.get_xticklabels()]

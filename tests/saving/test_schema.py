@@ -22,7 +22,7 @@ KEYS = {
     "run": "names",
     "numbers": "both count node",
     "factor": "base contrasts levels missing_apart node weights",
-    "steps": "breaks factor indicators node",
+    "steps": "breaks factor indicators moment node",
     "crossing": "among columns weights",
     "term": "crossing variables",
     "state of scale(x)": "center scale",
