@@ -38,7 +38,6 @@ from glmpy.frames.missing import check_rows_left, warn_of_dropped
 from glmpy.frames.queries import has_fixed_order
 from glmpy.frames.sources import BlockPass, PolarsSource, Source, empty_frame, open_source
 from glmpy.frames.tables import FrameTable
-from glmpy.runtime.arrays import evenly_spread
 from glmpy.runtime.size import NO_LIMIT, TooLargeError
 
 T = TypeVar("T")
@@ -94,7 +93,7 @@ class Stream:
         return self.sampled(partial(_always, share))
 
     def sampled(self, chance: Callable[[Dataset], Any]) -> Dataset:
-        """One pass: each row of a block with its `chance`, by a rule that no seed decides."""
+        """One pass: each row of a block with its `chance`, and the same rows on every run."""
         deal = partial(self.dealer, {}) if self.dealer else None
         visit = partial(_sampled, self.spec, self._arguments, deal, chance)
         (parts,) = self._source.run(BlockPass(visit, operator.add, self._block_rows))
@@ -156,7 +155,9 @@ def _sampled(
 
     def picked(block: Dataset, first_row: int) -> list[Any]:
         rows = np.arange(frame.height) if block.kept is None else np.flatnonzero(block.kept)
-        chosen = evenly_spread(first_row + rows) < chance(block)
+        # A generator that skips to the block's place draws the same whatever the blocks are.
+        draws = np.random.Generator(np.random.PCG64(0).advance(first_row)).random(frame.height)
+        chosen = draws[rows] < chance(block)
         return [(frame[rows[chosen]], None if block.foldid is None else block.foldid[chosen])]
 
     return [some for some, _ in _visit(spec, arguments, deal, picked, frame, first_row)]

@@ -1,7 +1,7 @@
 """The seam for storage: what a design asks of its columns of one kind.
 
-A block is a 2-D value with `shape`, `size`, `**` and rows by `[]`; one that is not an array also has
-`tocsr()` and `toarray()`, which is all that the solver needs of it.
+A block is a 2-D value with `shape`, `size`, `**` and rows by `[]`; one that is not an array also
+has `tocsr()` and `toarray()`, which is all that the solver needs of it.
 """
 
 from __future__ import annotations

@@ -61,4 +61,4 @@ def _pairs(rows: Indices, columns: Indices, width: int) -> Floats:
     bits, counts = width.bit_length(), np.bincount(rows)
     by_row = np.sort(rows << bits | columns) & (1 << bits) - 1
     earlier = np.arange(len(rows)) - np.repeat(np.cumsum(counts) - counts, counts)
-    return 2 * np.cumsum(np.bincount(1 + by_row, earlier, 1 + width))
+    return 2 * np.cumsum(np.bincount(1 + by_row, earlier, 1 + width), dtype=np.float64)

@@ -2,7 +2,8 @@
 
 from glmpy.losses._loss cimport Gauge, Loss, LossBuffers
 from glmpy.matrix._matrix cimport Matrix
-from glmpy.newton._objective cimport SECOND_STEP, FIRST_STEP, LATER_STEP, URGENT, Need, Objective, Point
+from glmpy.newton._objective cimport FIRST_STEP, SECOND_STEP, LATER_STEP, URGENT, Need
+from glmpy.newton._objective cimport Objective, Point
 from glmpy.newton._objective cimport rent_for
 from glmpy.newton._sums cimport BundledSums, RowSums
 from glmpy.penalty._penalty cimport BETA, GRADIENT

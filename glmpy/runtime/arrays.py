@@ -15,7 +15,7 @@ _GOLDEN = (5**0.5 - 1) / 2
 
 def evenly_spread(positions: Indices) -> Floats:
     """A number in [0, 1) for each. Those of any run, or of every k-th position, cover it evenly."""
-    return positions * _GOLDEN % 1
+    return np.asarray(positions * _GOLDEN % 1, np.float64)
 
 
 def is_float_matrix(value: Any) -> bool:

@@ -17,7 +17,7 @@ from glmpy.runtime._team import Team
 from glmpy.runtime.parallel import Workers
 from glmpy.solver import concave, narrowing, relax, shapes
 from glmpy.solver.choice import cheapest_route, is_wide_stream
-from glmpy.solver.gram import GramRoute
+from glmpy.solver.gram import FEW_PRODUCTS, GramRoute
 from glmpy.solver.ordinal_stream import OrdinalStreamRoute
 from glmpy.solver.passes import ColumnRoute, RowRoute, TableRoute
 from glmpy.solver.problem import ALL_ROWS, PathJob, Problem, Split
@@ -33,7 +33,8 @@ _SHARE_HELD, _LEAST_HELD = 8, 2**25  # of memory_limit, and bytes: for a stream'
 _PAUSED_NUMBERS = 16e6  # the same, for paths that wait to be resumed
 # The shortest strides, in lambdas, by how much of a path's state is made anew for each
 _RESUMED, _RESTARTED, _RELEARNT = 4, 10, 34
-_STRIDE_WORK = 6e6  # the least in a job, so that handing it out and scoring it cost little beside
+_SWEEPS = 4  # for each fit
+_STRIDE_WORK = 2e7  # the least in a job, so that handing it out and scoring it cost little beside
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +67,7 @@ class Engine:
         spare = max(_SPARE_NUMBERS, design.stored / 3)
         square = (design.n_columns + problem.outputs + 1) ** 2
         cells = sum(partition.cells for partition in partitions)
-        by_cell = (
-            not data.learns and cells * square <= spare and cells * square <= 8 * design.stored
-        )
+        by_cell = not data.learns and cells * square <= min(spare, 8 * design.stored + FEW_PRODUCTS)
         self.partitions, self.learns = partitions if by_cell else [], data.learns
         grams = len(partitions) if by_cell else count
         self.name = cheapest_route(problem, design, max(grams, 1), fits * count)
@@ -77,6 +76,12 @@ class Engine:
         each = square + own if gram else 2 * (design.n_rows + own) + 12 * design.n_columns
         self.keeps = count == 1 or count * each <= spare
         self.pass_work = design.stored + 10.0 * design.n_rows
+        self._fit_work = self.pass_work * problem.outputs
+        if gram:
+            self._fit_work = 200 + _SWEEPS * (design.n_columns + 1) ** 2
+        elif self.name == "table":
+            rows = self.pass_work * (not problem.family.least_squares)
+            self._fit_work = rows + _SWEEPS * design.outline.cost
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Engine, (self.problem, self.splits, self.fits)
@@ -87,9 +92,7 @@ class Engine:
 
     def work(self, fits: float) -> float:
         """The rough cost of so many fits, to judge whether threads pay."""
-        if not self.streamed and self.name == "gram":
-            return fits * (200 + 4 * (self.problem.data.spec.n_columns + 1) ** 2)
-        return fits * self.pass_work * self.problem.outputs
+        return fits * (self.pass_work if self.streamed else self._fit_work)
 
     def stride(self, alpha: float, remote: bool) -> float:
         """The fewest lambdas that are worth a job of their own; infinite if each job is dear."""
@@ -106,7 +109,7 @@ class Engine:
         used = min(n, p) if alpha else p
         work = self.work(1) * used / p
         if self.name in ("rows", "columns"):
-            work += 4 * (used * problem.outputs) ** 2  # in sweeps
+            work += _SWEEPS * (used * problem.outputs) ** 2
         return max(_STRIDE_WORK / work, _RESTARTED if problem.options.relax else _RESUMED)
 
     def room_to_pause(self, split: Split) -> float:

@@ -18,6 +18,7 @@ from glmpy.solver.problem import Partition, Problem, Split
 from glmpy.solver.route import Route, SequenceRequest
 from glmpy.solver.training_set import TrainingSet, far_from_zero
 
+FEW_PRODUCTS = 400_000  # which take less time than asking for the rows
 _CANCELLED = 1e-9  # of the response's squares: a smaller error has lost too many digits to them
 
 
@@ -135,7 +136,9 @@ class GramRoute(Route):
         None if the rows themselves would give them sooner, or with more digits.
         """
         assert split.partition is not None
-        if self.design and self.design.stored <= split.partition.cells * self.columns.p**2:
+        products = split.partition.cells * self.columns.p**2
+        free = FEW_PRODUCTS if split.partition in self.cells else 0
+        if self.design and products > self.design.stored + free:
             return None
         cell = self._held_out(split, team)
         sums, origin = cell.sums[0], cell.origins[0]
