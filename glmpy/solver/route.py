@@ -24,6 +24,7 @@ from glmpy.solver import pilot, pooling
 from glmpy.solver.bookmark import Bookmark
 from glmpy.solver.plateau import by_chance, is_slow
 from glmpy.solver.problem import PathJob, Problem, Split
+from glmpy.solver.separation import ordering_direction
 from glmpy.solver.training_set import TrainingSet
 
 
@@ -230,6 +231,10 @@ class Route(ABC):
                 gain = sequence.headroom(by_chance(fits.loss[-1], sample.rows, sample.separable))
                 return replace(fits, bottom=max(fits.loss[-1] - gain, 0))
             return fits
+        stalled = fits.status[-1] == NOT_CONVERGED and job.lambdas[done - 1] == 0
+        if stalled and self.problem.family.has_thresholds:
+            speed = ordering_direction(sample)
+            fits.status[-1] = NOT_CONVERGED if speed is None else NO_FINITE_FIT
         subject = f"The fit at alpha={job.alpha:g}, lambda={job.lambdas[done - 1]:g}"
         cause = self.cause(sample, speed, fits.status[-1], subject)
         rest = Coefficients.failed(

@@ -215,6 +215,16 @@ def test_separated_classes_have_no_unpenalized_fit():
         ordinal("y ~ x + age", D.with_columns(y=pl.col("x").round()), lambdas=[0])
 
 
+def test_a_fit_that_stalls_is_called_separated_only_if_it_is(route):
+    x = np.random.default_rng(0).normal(size=(300, 4))
+    ranks = (x[:, 2] - x[:, 0]).argsort().argsort() // 60
+    with pytest.raises(glmpy.NoFiniteFitError, match=r"separated by 'x[02]', 'x[02]', left"):
+        ordinal(x, ranks, lambdas=[0], maxit=1)
+    for columns, limit in ((x[:, 1:], -np.inf), (x, -5)):
+        with pytest.raises(GlmpyError, match="did not converge"):
+            ordinal(columns, ranks, lambdas=[0], maxit=1, lower_limits=limit)
+
+
 def test_reports_read_the_one_link():
     cv = cv_glmnet("y ~ x + g", D, family="ordinal", nfolds=3, alpha=1, nlambda=10, keep=True)
     assert_allclose(cv.predict(D, type="terms").sum_horizontal(), cv.predict(D, type="link"))
