@@ -26,7 +26,8 @@ from glmpy.runtime.arrays import Floats
 from glmpy.runtime.parallel import Workers
 from glmpy.solver.engine import Solved
 from glmpy.solver.entry import Solver
-from glmpy.solver.problem import PathJob, Problem, Split
+from glmpy.solver.paths import require_same_moments
+from glmpy.solver.problem import ALL_ROWS, PathJob, Problem, Split
 from glmpy.solver.stream import one_pass
 
 _MOST_HELD, _THINNED = 2**21, 2**17  # residuals: past the first, so many quantiles stand for them
@@ -105,7 +106,10 @@ def _refitted(
         grids[alpha] = np.union1d(asked, above)[::-1].copy()
     jobs = [PathJob(split, alpha, grid) for split in splits for alpha, grid in grids.items()]
     with Workers(problem.options.n_jobs, local=True) as workers:
-        solver = Solver(problem, splits, sum(map(len, grids.values())), workers)
+        checked = [ALL_ROWS] if isinstance(problem.data, Stream) else []
+        solver = Solver(problem, [*checked, *splits], sum(map(len, grids.values())), workers)
+        if checked:
+            require_same_moments(cv.fit, solver)
         paths = solver.solve(jobs, partial(_picked, wanted))
     found = {(job.split, c): own for job, path in zip(jobs, paths, strict=True) for c, own in path}
     fits = [Coefficients.joined([found[split, c] for c in wanted]) for split in splits]

@@ -102,12 +102,12 @@ class CVGlmnetFit(Tuning, Methods):
         return self.fits[curve.alpha], s, gamma
 
     def without_data(self) -> Self:
-        """The selected model's importances and each rule's residuals are noted first, unless that
-        would read a stream.
-        """
+        """Each rule's residuals are noted first and, from rows in memory, the importances."""
         noted = self
-        if self.splits and isinstance(self.fit.data, Dataset):
-            with suppress(GlmpyError):  # the family has no intervals, or the data has changed
+        if self.splits:
+            # The family may have no intervals, and the data may have changed. A stream's files or
+            # cluster may be gone, with an error of any kind, and the model is still worth saving.
+            with suppress(GlmpyError if isinstance(self.fit.data, Dataset) else Exception):
                 require_numbers(self.fit.family)
                 note_quantiles(self, [self._candidate(rule, None, None) for rule in RULES])
         if self.spreads is None and isinstance(self.fit.data, Dataset):
@@ -186,7 +186,7 @@ class CVGlmnetFit(Tuning, Methods):
         Each end comes from its own tail of the out-of-fold Pearson residuals. They cover `level`
         of rows like those held out, on average over such rows. The first call for a model fits
         its folds again. A saved fit holds the residuals' quantiles for "min", "1se" and
-        "sparsest"; if it was streamed, only for the models that were asked for before saving.
+        "sparsest", and for any other model that was asked for before saving.
 
         Examples
         --------

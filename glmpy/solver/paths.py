@@ -268,14 +268,19 @@ def fit_off_grid(fit: FittedPath, lambdas: Floats) -> FittedPath:
     with Workers(options.n_jobs) as workers:
         solver = Solver(problem, [ALL_ROWS], len(lambdas), workers)
         if isinstance(data, Stream) or not len(fit.training.checksum):
-            if (sample := solver.all_rows()).status != OK:
-                raise changed_data()
-            fit.training.require_same_moments(_training_of(sample))
+            require_same_moments(fit, solver)
         attempts = solver.solve(jobs, partial(_attempts, fit.training), _OFF_GRID_EFFORT)
     for attempt in attempts:
         if attempt.status != OK:
             raise failure(attempt.status, attempt.fit.path.cause)
     return reduce(Attempt.followed_by, attempts).fit
+
+
+def require_same_moments(fit: FittedPath, solver: Solver) -> None:
+    """For rows that have no checksum: raise unless the solver's are like the fit's."""
+    if (sample := solver.all_rows()).status != OK:
+        raise changed_data()
+    fit.training.require_same_moments(_training_of(sample))
 
 
 def _from_grid(fit: FittedPath, lambdas: Floats) -> PathJob:

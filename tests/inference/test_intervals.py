@@ -83,6 +83,26 @@ def test_a_stream_gives_what_memory_does_even_when_its_residuals_are_thinned(fam
     )
 
 
+@pytest.mark.parametrize("fate", ["kept", "changed", "removed"])
+def test_a_tuned_stream_is_saved_with_its_intervals_while_its_file_is_the_same(fate, tmp_path):
+    file, options = tmp_path / "people.parquet", {"alpha": 1, "nfolds": 3, "nlambda": 5}
+    PEOPLE.write_parquet(file)
+    cv = cv_glmnet("visits ~ .", pl.scan_parquet(file), memory_limit=200_000, **options)
+    if fate == "changed":
+        PEOPLE.with_columns(pl.col("visits") * 2).write_parquet(file)
+    elif fate == "removed":
+        file.unlink()
+    cv.save(tmp_path / "cv.glmpy")
+    saved = glmpy.load(tmp_path / "cv.glmpy")
+    assert cv.passes and saved.predict(PEOPLE) == pytest.approx(cv.predict(PEOPLE))
+    if fate == "kept":
+        wanted = cv_glmnet("visits ~ .", PEOPLE, **options).predict_interval(PEOPLE).to_numpy()
+        assert saved.predict_interval(PEOPLE).to_numpy() == pytest.approx(wanted, abs=0.01)
+    else:
+        with pytest.raises(GlmpyError, match="needs the training data"):
+            saved.predict_interval(PEOPLE)
+
+
 def test_awkward_rows_and_levels():
     cv = cv_glmnet(FORMULA, PEOPLE[:80], family="poisson", **QUICK)
     rows = PEOPLE[:2].with_columns(age=pl.Series([None, 30.0]), years=pl.Series([1.0, 0.0]))
