@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 
@@ -213,20 +214,27 @@ class ColumnRoute(PackedRoute):
     def paths(
         self, jobs: Sequence[PathJob], samples: Sequence[TrainingSet], team: Team
     ) -> Iterator[Coefficients]:
-        for job, sample in zip(jobs, samples, strict=True):
-            yield self._ridge(job, sample, team) or self._descended(job, sample, team)
+        # The parts of a cross-fitted pilot differ only in their weights.
+        for _, group in groupby(zip(jobs, samples, strict=True), lambda pair: pair[1].penalty):
+            alike = list(group)
+            ridges = sum(job.alpha == 0 for job, _ in alike)
+            kernel = ridge.Kernel(alike[0][1], self.columns, team, ridges)
+            for job, sample in alike:
+                yield self._ridge(job, sample, kernel, team) or self._descended(job, sample, team)
 
-    def _ridge(self, job: PathJob, sample: TrainingSet, team: Team) -> Coefficients | None:
+    def _ridge(
+        self, job: PathJob, sample: TrainingSet, kernel: ridge.Kernel, team: Team
+    ) -> Coefficients | None:
         """Plain ridge has two short cuts. The first gives up at about the cost of what follows."""
         if job.alpha > 0 or sample.limits or job.dfmax is not None:
             return None
         if not (sample.lasso_max > 0 and job.lambdas[-1] > 0):
             return None
-        wide = ridge.pays(job, sample, self.matrix)
+        wide = ridge.pays(job, sample, self.matrix, kernel)
         steps = 25 if wide else 20 + len(job.lambdas)
         fits = lanczos.ridge_path(job, sample, self.columns, steps, team)
         if fits is None and wide:
-            fits = ridge.in_row_space(job, sample, self.columns, team)
+            fits = ridge.in_row_space(job, sample, kernel)
         if fits is not None and needs_bottom(job, fits):
             last = job.lambdas[len(fits) - 1 : len(fits)]
             end = replace(job, lambdas=last, start=fits[[-1]], start_lambda=last[0])

@@ -7,6 +7,7 @@ is A'c for some c. If AA' = LL', ridge on the n columns of L is the same problem
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,35 @@ _MOST_ROWS_KEPT = 600  # by each fold, for when its grid is extended
 _JITTER = 1e-11  # of the diagonal of AA', which centring made singular
 
 
-def pays(job: PathJob, sample: TrainingSet, x: Matrix) -> bool:
+@dataclass(eq=False)
+class Kernel:
+    """AA' over all rows, for so many `paths` with this sample's penalty, whatever their weights."""
+
+    sample: TrainingSet
+    layout: Layout
+    team: Team
+    paths: int
+    _products: Floats | None = None
+
+    def products(self) -> Floats:
+        if self._products is None:
+            self._products, weight = np.zeros((self.layout.n,) * 2), self.sample.ridge_scale
+            for part, x in _chunks(self.layout, self.team):
+                a = x - self.sample.centre[part]
+                a *= weight[part]
+                self._products += a @ a.T
+        return self._products
+
+
+def _chunks(layout: Layout, team: Team) -> Iterator[tuple[slice, Floats]]:
+    width = max(200_000 // layout.n, 256)
+    for first in range(1, layout.p, width):
+        part = slice(first, min(first + width, layout.p))
+        yield part, layout.dense_copy(first, part.stop)
+        team.check(layout.n**2 * width / 16)
+
+
+def pays(job: PathJob, sample: TrainingSet, x: Matrix, kernel: Kernel) -> bool:
     """Whether AA' and its factors cost less than about ten passes over X for each lambda."""
     if sample.pooling is not None:  # here, every ridge scales with lambda
         return False
@@ -37,21 +66,21 @@ def pays(job: PathJob, sample: TrainingSet, x: Matrix) -> bool:
         return False
     passes = (20 + 10 * len(job.lambdas)) * sample.problem.outputs * x.stored
     wide = 2 * x.n <= x.p and x.n <= _MOST_ROWS
-    return wide and x.n * x.p * (10 + x.n / 16 + len(job.lambdas) / 2) + x.n**3 < passes
+    in_columns = x.n * x.p * ((10 + x.n / 16) / kernel.paths + len(job.lambdas) / 2)
+    in_rows = x.n**3 * min((2 + len(job.lambdas)) / 16, 1)
+    return wide and in_columns + in_rows < passes
 
 
-def in_row_space(
-    job: PathJob, sample: TrainingSet, layout: Layout, team: Team
-) -> Coefficients | None:
+def in_row_space(job: PathJob, sample: TrainingSet, kernel: Kernel) -> Coefficients | None:
     """The path, or None unless every fit passes the KKT check over the original columns."""
     try:
-        space = _RowSpace(sample, layout, team)
+        space = _RowSpace(sample, kernel)
     except np.linalg.LinAlgError:
         return None
     used, values, loss, _, status = space.path(job).results()
     if status.any():
         return None
-    fits, outputs = values.shape[1:]
+    layout, (fits, outputs) = kernel.layout, values.shape[1:]
     lambdas, first = job.lambdas[:fits], fits - 1 if job.links_suffice else 0
     t, c, eta = space.expand(used, values)
     r = _loss_gradient(sample, eta).reshape(-1, layout.n).T
@@ -77,12 +106,13 @@ class _RowSpace:
     the largest for a column of unit size.
     """
 
-    def __init__(self, sample: TrainingSet, layout: Layout, team: Team) -> None:
+    def __init__(self, sample: TrainingSet, kernel: Kernel) -> None:
         assert sample.w is not None
-        self.sample, self.layout, self.team, self.w = sample, layout, team, sample.w
+        layout = kernel.layout
+        self.sample, self.layout, self.team, self.w = sample, layout, kernel.team, sample.w
         self.train, self.free = np.flatnonzero(sample.w), sample.free_columns
         self.weight = sample.ridge_scale
-        both: tuple[Floats, Floats] = sample.prepared or self._factored()
+        both: tuple[Floats, Floats] = sample.prepared or self._factored(kernel.products())
         self.kernel, self.factor = both
         if layout.n <= _MOST_ROWS_KEPT:
             sample.prepared = both
@@ -90,24 +120,11 @@ class _RowSpace:
         for k, j in enumerate(self.free.tolist()):
             self.z[:, k] = (layout.dense_copy(j, j + 1)[:, 0] - sample.centre[j]) * sample.scale[j]
 
-    def _factored(self) -> tuple[Any, Any]:
+    def _factored(self, kernel: Floats) -> tuple[Any, Any]:
         """AA' over all rows, and L over the training rows."""
-        kernel = np.zeros((self.layout.n, self.layout.n))
-        for part, x in self._chunks():
-            a = x - self.sample.centre[part]
-            a *= self.weight[part]
-            kernel += a @ a.T
         square = kernel[np.ix_(self.train, self.train)]
         square.flat[:: len(square) + 1] *= 1 + _JITTER
         return kernel, np.linalg.cholesky(square)
-
-    def _chunks(self) -> Iterator[tuple[slice, Floats]]:
-        n, p = self.layout.n, self.layout.p
-        width = max(200_000 // n, 256)
-        for first in range(1, p, width):
-            part = slice(first, min(first + width, p))
-            yield part, self.layout.dense_copy(first, part.stop)
-            self.team.check(n * n * width / 16)
 
     def path(self, job: PathJob) -> _path.Path:
         """Ridge on the intercept, the free columns and L, solved."""
@@ -161,7 +178,7 @@ class _RowSpace:
         sample, count, both = self.sample, c.shape[1], np.hstack([c, pulled])
         b, residuals = np.empty((self.layout.p, count)), np.zeros((2, count))
         sums, penalized = both.sum(axis=0), sample.usable_scale * (sample.column_l2 > 0)
-        for part, x in self._chunks():
+        for part, x in _chunks(self.layout, self.team):
             products = x.T @ both
             products -= sample.centre[part, None] * sums
             np.multiply(products[:, :count], self.weight[part, None], out=b[part])

@@ -11,7 +11,7 @@ from scipy import optimize, special, stats
 import glmpy
 from glmpy.families import Huber, NegativeBinomial, Quantile, Tweedie
 from glmpy.families.likelihood import likeliest_power, likeliest_theta
-from glmpy.solver import engine
+from glmpy.solver import engine, ridge
 
 R = json.loads((Path(__file__).parents[1] / "r_results/robust.json").read_text())
 pytestmark = pytest.mark.filterwarnings("ignore::glmpy.GridWarning")
@@ -43,6 +43,20 @@ def test_the_negative_binomial_is_that_of_glm_nb(route):
     assert theta == pytest.approx(theirs["shape"], rel=1e-5)
     learnt = glmpy.glmnet(FORMULA, ROWS, family=NegativeBinomial(), lambdas=[0])
     assert learnt.family.theta == pytest.approx(theirs["shape"], rel=0.1)
+
+
+@pytest.mark.parametrize("family", [Huber(), NegativeBinomial(), Tweedie()])
+def test_a_wide_pilot_finds_the_same_shape_in_the_space_of_the_rows(family, monkeypatch):
+    rng, solved, original = np.random.default_rng(0), [], ridge.in_row_space
+    X, offset = rng.normal(3, 2, size=(50, 600)), rng.normal(size=50) / 4
+    y, factors = rng.poisson(rng.gamma(2, np.exp(X[:, 0] / 4))), np.arange(600) % 599 / 300
+    options = {"family": family, "weights": rng.uniform(1, 2, 50), "offset": offset, "tol": 1e-7}
+    options |= {"penalty_factor": factors, "nlambda": 2, "lambda_min_ratio": 0.9}
+    monkeypatch.setattr(ridge, "in_row_space", lambda *a: solved.append(original(*a)) or solved[-1])
+    shape = glmpy.glmnet(X, y, **options).family.shape
+    assert len(solved) >= 5 and None not in solved
+    monkeypatch.setattr(ridge, "pays", lambda *_: False)
+    assert glmpy.glmnet(X, y, **options).family.shape == pytest.approx(shape, rel=1e-5)
 
 
 def test_theta_is_not_inflated_by_as_many_columns_as_rows():
