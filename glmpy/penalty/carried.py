@@ -16,7 +16,7 @@ def carried(penalties: PenaltySpec, whole: Spec, fold: Spec) -> PenaltySpec:
     if np.array_equal(source, np.arange(whole.n_columns)):
         return penalties
     factors = penalties.factors[source]
-    if not penalties.learnt:
+    if penalties.exclude is None and not penalties.learnt:  # so they average 1
         counted = _counted(penalties.factors, whole)[source][~fold.is_pooled]
         factors /= counted.mean() or 1
     return replace(

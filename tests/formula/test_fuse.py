@@ -119,6 +119,7 @@ def uneven(frame):
         {},
         {"group_terms": True},
         {"penalty_factor": {"z": 5}, "exclude": "k", "lower_limits": {"z": 0}},
+        {"penalty_factor": {"z": 5}, "exclude": lambda X: ["k"]},
         {"adaptive": True, "penalty": "mcp"},
     ],
 )
