@@ -75,9 +75,9 @@ class Source:
                 stale = scope.impute and piece.names[0] in self.learnt
             else:
                 stale = not self.learnt.isdisjoint(piece.columns())
-            has_breaks = stale and isinstance(piece, Term) and piece.steps
-            relearnt.append(piece.relearnt(scope) if has_breaks else piece)
-            blocks += relearnt[-1].blocks(scope) if stale else part.blocks
+            own = piece.relearnt(scope) if stale and isinstance(piece, Term) else piece
+            relearnt.append(own)
+            blocks += own.blocks(scope) if stale else part.blocks
         return tuple(relearnt), join(self.table.n_rows, blocks)
 
 

@@ -76,8 +76,10 @@ class Columns:
         """For each column, the one like it among columns that differ only in their breaks."""
         found, start = [np.empty(0, np.intp)], 0
         for own, theirs in zip(self.pieces, other.pieces, strict=True):
-            both = isinstance(own, Term) and isinstance(theirs, Term)
-            found.append(start + (own.counterparts_in(theirs) if both else np.arange(own.width)))
+            if isinstance(own, Term) and isinstance(theirs, Term):
+                found.append(start + own.counterparts_in(theirs))
+            else:
+                found.append(start + np.arange(own.width))
             start += theirs.width
         return np.concatenate(found)
 

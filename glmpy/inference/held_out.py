@@ -89,8 +89,8 @@ def note_quantiles(cv: Tuning, candidates: Sequence[Candidate]) -> None:
         folds = max(round(len(cv.fold_labels) / overlap), 2)
         splits, overlap = make_folds(problem, Folding(folds, 0)).splits, 1
     fits = _refitted(cv, problem, splits, wanted)
-    folds = list(zip(splits, fits, strict=True))
-    each = one_pass(data, partial(_held_out, fit.family, folds), Team())
+    pairs = list(zip(splits, fits, strict=True))
+    each = one_pass(data, partial(_held_out, fit.family, pairs), Team())
     for candidate, residuals in zip(wanted, each.residuals, strict=True):
         cv.quantiles[candidate] = residuals.quantiles(overlap)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
@@ -95,7 +95,7 @@ class Terms(Fit):
         """
         parts = Parts.of(self._one_model("effects", s, alpha, gamma))
         table = effect_table(parts, terms, self._rows)
-        return Effects(**fields_of(table) | {"pooled_sd": self.pooled_sd})
+        return Effects(**fields_of(replace(table, pooled_sd=self.pooled_sd)))
 
     def importance(
         self, s: Which = Default.S, *, alpha: float | None = None, gamma: float | None = None
