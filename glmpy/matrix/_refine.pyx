@@ -16,7 +16,7 @@ def refined(const int32_t[::1] cells, const Value[::1] values, size most):
 
     None, and soon, if there are over `most` pairs.
     """
-    cdef size n = cells.shape[0], bits = int(8 * most).bit_length(), count = 0, i, slot
+    cdef size n = cells.shape[0], bits = int(8 * most + 8).bit_length(), count = 0, i, slot
     cdef int32_t[::1] pairs = np.empty(n, np.int32), numbers = np.full(1 << bits, -1, np.int32)
     cdef size[::1] first = np.empty(most + 1, np.intp)
     cdef Bits key

@@ -21,6 +21,7 @@ from glmpy.matrix.layout import Layout
 from glmpy.runtime.arrays import Indices
 
 _ROWS_PER_CELL = 24  # a cell costs about as much as a row
+_FEWEST_ROWS = 400  # with fewer, a bundle has no room for several columns
 _MOST_CELLS = 1024  # so that the tables of eight fits stay in a core's own cache
 _LOOKUP = 2  # its cost in dense columns
 _LOSS = 10  # the same for a row's loss
@@ -45,6 +46,8 @@ class _Bundle:
 
 def bundled(layout: Layout) -> Bundled | None:
     """For a layout that is packed. None if it would save little."""
+    if layout.n < _FEWEST_ROWS:
+        return None
     n_sparse = 0 if layout.sparse is None else layout.sparse.shape[1]
     with_sparse = 0 < n_sparse <= _FEW_SPARSE
     bundles = [bundle for bundle in _bundles(layout, with_sparse) if _pays(bundle, layout)]

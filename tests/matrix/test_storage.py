@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import glmpy
+from glmpy.matrix._refine import refined
 from glmpy.matrix.bundles import bundled
 from glmpy.matrix.coded import Codes
 from glmpy.matrix.design import Design
@@ -83,6 +84,12 @@ def test_bundles_multiply_out_to_the_design(seed):
     assert found.z.stored < 0.6 * layout.matrix().stored
     columns = found.m.products(np.eye(layout.p)[1:], Team())
     assert_allclose(found.z.products(columns, Team()), z.T[1:], atol=1e-12)
+
+
+@pytest.mark.parametrize("most", range(6))
+def test_cells_are_split_unless_they_would_be_too_many(most):
+    found = refined(np.int32([0, 0, 1, 1, 0]), np.array([2.5, 7, 2.5, 7, 7]), most)
+    assert found is None if most < 4 else found[0].tolist() == [0, 1, 2, 3, 1]
 
 
 @pytest.mark.parametrize("family", ["gaussian", "binomial"])
