@@ -26,7 +26,7 @@ class Occurring:
     def of(cls, levels: Sequence[Levels], codes: Sequence[Codes], weights: Floats) -> Occurring:
         cell, example = cell_numbers(codes)
         distinct = np.array([own[example] for own in codes])
-        return cls(tuple(levels), distinct, np.bincount(cell, weights))
+        return cls(tuple(levels), distinct, np.bincount(cell, weights).astype(np.float64))
 
     def codes_in(self, factor: int, levels: Levels) -> Codes:
         return levels.codes_of(self.levels[factor])[self.codes[factor]]

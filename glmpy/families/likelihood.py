@@ -73,7 +73,7 @@ def likeliest_power(y: Floats, mu: Floats, w: Floats) -> float:
 def _binned(x: Floats) -> tuple[Floats, Floats]:
     """The mean and the number of the values in each of some equal bins that has any."""
     bins = ((x - x.min()) * (_BINS / (np.ptp(x) or 1))).astype(np.intp)
-    counts = np.bincount(bins)
+    counts = np.bincount(bins).astype(np.float64)
     return np.bincount(bins, x)[counts > 0] / counts[counts > 0], counts[counts > 0]
 
 

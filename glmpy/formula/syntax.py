@@ -194,6 +194,8 @@ class _Parser:
 
     def operand(self, added: bool) -> list[Item]:
         first = self.next
+        if [token.text for token in self.tokens[self.index : self.index + 3]] == ["(", "1", "|"]:
+            raise self.error("Write a random intercept (1 | g) as pool(g).")
         if self.accept("("):
             items: list[Item] = ["(", Node("nothing")]
             while True:

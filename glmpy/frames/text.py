@@ -106,7 +106,7 @@ def _unparsed(name: str, values: Sequence[str], n_rows: int = 0) -> str | None:
         return None
     series = pl.Series(values, dtype=pl.String)
     numbers = series.cast(pl.Float64, strict=False)
-    offending = series.filter(numbers.is_null()) if numbers.null_count() else ()
+    offending = series.filter(numbers.is_null()).to_list() if numbers.null_count() else []
     value = offending[0] if len(offending) else values[0]
     column, bare = f"pl.col({name!r})", value.strip()
     if not len(offending):

@@ -145,7 +145,7 @@ def _as_penalized(fit: FittedPath, data: Dataset | Stream) -> _Path:
     l1 *= not fit.options.concave  # MCP and SCAD level off, so a selected group counts in full
     own = ~fit.spec.is_pooled[fit.path.columns]
     columns = _Columns(fit.path.columns, centre, scale)[own]
-    return _Path(None, columns, *(each[own] for each in (values, _free(fit), l1, l2, blocks)))
+    return _Path(None, columns, values[own], _free(fit)[own], l1[own], l2[own], blocks[own])
 
 
 def _narrowed(path: _Path, data: Dataset) -> _Path:

@@ -328,3 +328,8 @@ def test_an_undefined_test_chooses_no_level():
     assert rows.missing.tolist() == [True, False, False]
     assert rows.design.to_array()[1:, 0].tolist() == [1, 0]
     assert spec.new_rows({"z": [np.nan]}).missing.all()
+
+
+def test_lme4s_random_intercept_points_to_pool():
+    with pytest.raises(GlmpyError, match=r"as pool\(g\)"):
+        read("y ~ (1 | g)", {"y": [1.0, 2.0], "g": ["a", "b"]})
