@@ -9,7 +9,6 @@ and the Hessian is a diagonal less a row for each threshold.
 
 from libc.math cimport INFINITY, NAN, exp, expm1, fabs, isfinite, log, sqrt
 from libc.stdlib cimport qsort
-from libc.string cimport memset
 
 from glmpy.losses._loss cimport Loss, LossBuffers
 from glmpy.runtime._kernels cimport dot, fill, hot, size, total, vector_exp, vector_log
@@ -19,13 +18,10 @@ import numpy as np
 
 cdef enum:
     CHUNK = 256
-    ABREAST = 32  # partial sums, so that a loop over rows is a vector loop
     MOST_STEPS = 400  # in an exponential tail, a threshold moves by only 1 in each
 
 cdef double ABSENT = 1e-12  # of the weight: a rarer class has thresholds that rounding merges
 cdef double SETTLED = 1e-7  # a Newton step that leaves only rounding error
-# Moves of a threshold over which a parabola guides its slope, and gives it to rounding error
-cdef double GUIDED = 0.5, EXACT = 3e-5
 cdef double FLAT = 1e-17  # of the weight: a slope that no gradient would show
 cdef double LOGISTIC_VARIANCE = 3.29  # pi^2 / 3
 cdef double WIDE = 400  # a variance of eta past which quantiles guess better than moments
@@ -39,7 +35,7 @@ cdef struct Grade:
     size number
     double weight
     double cut, anchor  # the threshold, and where it was when the rows' odds were stored
-    double slope, curvature, bend  # in `cut`: three derivatives of the logistic losses
+    double slope, curvature  # in `cut`, of the logistic losses
     double spring  # the curvature of the class's own term, in the gap between its thresholds
     double pivot, step  # of Newton's tridiagonal system
 
@@ -60,9 +56,7 @@ cdef void keep_present(Scale* scale, size classes) noexcept nogil:
         scale.weight += scale.grade[k].weight
     for k in range(classes):
         if scale.grade[k].weight > ABSENT * scale.weight:
-            scale.grade[scale.count] = Grade(
-                k, scale.grade[k].weight, INFINITY, 0, 0, 0, 0, 0, 0, 0
-            )
+            scale.grade[scale.count] = Grade(k, scale.grade[k].weight, INFINITY, 0, 0, 0, 0, 0, 0)
             scale.count += 1
 
 
@@ -109,23 +103,8 @@ cdef bint newton_step(Scale* scale) noexcept nogil:
         closing = 2 * (g[k - 1].step - g[k].step) / (g[k].cut - g[k - 1].cut)
         length = 1 / closing if length * closing > 1 else length
     for k in range(last):
-        g[k].step *= length
-        g[k].cut += g[k].step
+        g[k].cut += length * g[k].step
     return longest < SETTLED and length == 1
-
-
-cdef bint double_step(Scale* scale) noexcept nogil:
-    """Newton's step, and another for the slopes that the bends foretell, with no pass between."""
-    cdef Grade* g = scale.grade
-    cdef double longest = 0
-    cdef size k
-    if newton_step(scale):
-        return True
-    for k in range(scale.count - 1):
-        longest = max(fabs(g[k].step), longest)
-        g[k].slope += (g[k].curvature + g[k].bend * g[k].step / 2) * g[k].step
-        g[k].curvature += g[k].bend * g[k].step
-    return longest < GUIDED and newton_step(scale) and longest < EXACT
 
 
 cdef void write_cuts(const Scale* scale, size classes, double* out) noexcept nogil:
@@ -152,82 +131,27 @@ cdef hot odds_against(
         fill(n, 0, out)
 
 
-# A row's chances of lying over and under its class's thresholds, and their slopes
-cdef struct Tail:
-    double over, under, d_over, d_under
-    double product  # (1 + the odds of over) (1 + the odds of under)
-
-# The same for a chunk of one class
+# A chunk of one class: its chances of lying over and under its thresholds, and their slopes
 cdef struct Tails:
     double over[CHUNK]
     double under[CHUNK]
     double d_over[CHUNK]
     double d_under[CHUNK]
-    double product[CHUNK]
-
-# Weighted sums of a chance p, of its slope d, and of d p
-cdef struct Sums:
-    double p[ABREAST]
-    double d[ABREAST]
-    double dp[ABREAST]
-
-# What a class's stored odds must be multiplied by, now that its thresholds have moved
-cdef struct Drift:
-    double over, under
-
-
-cdef inline Drift drift_of(const Scale* scale, size k) noexcept nogil:
-    cdef const Grade* g = scale.grade
-    return Drift(exp(g[k].anchor - g[k].cut) if k + 1 < scale.count else 0,
-                 exp(g[k - 1].cut - g[k - 1].anchor) if k else 0)
-
-
-cdef inline Tail tail(double a, double b) noexcept nogil:
-    """From the odds of over and of under."""
-    cdef double product = (1 + a) * (1 + b), inverse = 1 / product
-    cdef double not_over = (1 + b) * inverse, not_under = (1 + a) * inverse
-    cdef double over = a * not_over, under = b * not_under
-    return Tail(over, under, over * not_over, under * not_under, product)
+    double product[CHUNK]  # (1 + the odds of over) (1 + the odds of under)
 
 
 cdef hot tails(
-    size n, const double* over, const double* under, Drift drift, Tails* t
+    size n, const double* over, const double* under, double rise, double fall, Tails* t
 ) noexcept nogil:
-    cdef Tail row
+    cdef double a, b, inverse
     cdef size i
     for i in range(n):
-        row = tail(over[i] * drift.over, under[i] * drift.under)
-        t.over[i], t.under[i], t.product[i] = row.over, row.under, row.product
-        t.d_over[i], t.d_under[i] = row.d_over, row.d_under
-
-
-cdef inline void add_side(Sums* sums, size i, double w, double p, double d) noexcept nogil:
-    sums.p[i] += w * p
-    sums.d[i] += w * d
-    sums.dp[i] += w * p * d
-
-
-# sums[0] for over, and sums[1] for under
-cdef hot add_tails(
-    size n, const double* w, const double* over, const double* under, Drift drift, Sums* sums
-) noexcept nogil:
-    cdef double weight
-    cdef Tail row
-    cdef size i
-    while n > 0:
-        for i in range(min(n, <size>ABREAST)):
-            weight, row = w[i], tail(over[i] * drift.over, under[i] * drift.under)
-            add_side(sums, i, weight, row.over, row.d_over)
-            add_side(sums + 1, i, weight, row.under, row.d_under)
-        n, w, over, under = n - ABREAST, w + ABREAST, over + ABREAST, under + ABREAST
-
-
-cdef void take_sums(Grade* g, const Sums* sums, double sign) noexcept nogil:
-    """Add the derivatives that come of a chance that moves with the threshold by this sign."""
-    cdef double d = total(ABREAST, sums.d)
-    g.slope += sign * total(ABREAST, sums.p)
-    g.curvature += d
-    g.bend += sign * (d - 2 * total(ABREAST, sums.dp))
+        a, b = over[i] * rise, under[i] * fall
+        t.product[i] = (1 + a) * (1 + b)
+        inverse = 1 / t.product[i]
+        t.over[i], t.under[i] = a * ((1 + b) * inverse), b * ((1 + a) * inverse)
+        t.d_over[i] = t.over[i] * ((1 + b) * inverse)
+        t.d_under[i] = t.under[i] * ((1 + a) * inverse)
 
 
 # What clipping took from the loss of rows whose eta is outside [low, high]
@@ -318,7 +242,7 @@ cdef class CumulativeLogit(Loss):
             if step == 0 or has_drifted(scale):
                 self.store_odds(work)
             self.measure(work)
-            if double_step(scale):
+            if newton_step(scale):
                 return True
         return False
 
@@ -348,33 +272,42 @@ cdef class CumulativeLogit(Loss):
             odds_against(count, work.eta + first, g.cut, 1, work.over + first)
             odds_against(count, work.eta + first, cut_below(work.scale, k), -1, work.under + first)
 
+    cdef size chunk(self, const Work* work, size k, size first, Tails* t) noexcept nogil:
+        """The tails of grade k's rows from `first` on, and how many that is."""
+        cdef const Grade* g = work.scale.grade
+        cdef size count = min(<size>CHUNK, self.first[g[k].number + 1] - first)
+        cdef double rise = exp(g[k].anchor - g[k].cut) if k + 1 < work.scale.count else 0
+        cdef double fall = exp(g[k - 1].cut - g[k - 1].anchor) if k else 0
+        tails(count, work.over + first, work.under + first, rise, fall, t)
+        return count
+
     cdef void measure(self, Work* work) noexcept nogil:
-        """Each threshold's slope, curvature and bend."""
+        """Each threshold's slope and curvature."""
         cdef Grade* g = work.scale.grade
-        cdef Sums sums[2]
-        cdef size first, k
+        cdef Tails t
+        cdef size first, count, k
         for k in range(work.scale.count):
-            first, g[k].slope, g[k].curvature, g[k].bend = self.first[g[k].number], 0, 0, 0
-            memset(sums, 0, sizeof(sums))
-            add_tails(self.first[g[k].number + 1] - first, work.w + first, work.over + first,
-                      work.under + first, drift_of(work.scale, k), sums)
-            take_sums(&g[k], &sums[0], -1)
-            if k:
-                take_sums(&g[k - 1], &sums[1], 1)
+            first, g[k].slope, g[k].curvature = self.first[g[k].number], 0, 0
+            while first < self.first[g[k].number + 1]:
+                count = self.chunk(work, k, first, &t)
+                g[k].slope -= dot(count, work.w + first, t.over)
+                g[k].curvature += dot(count, work.w + first, t.d_over)
+                if k:
+                    g[k - 1].slope += dot(count, work.w + first, t.under)
+                    g[k - 1].curvature += dot(count, work.w + first, t.d_under)
+                first += count
 
     cdef double finish(self, Work* work, size k, const LossBuffers* rows) noexcept nogil:
         """The loss of grade k, and its rows' derivatives."""
         cdef const Grade* g = work.scale.grade
         cdef double low = g[k - 1].anchor if k else -INFINITY
         cdef double result = -g[k].weight * log(-expm1(cut_below(work.scale, k) - g[k].cut))
-        cdef size first = self.first[g[k].number], end = self.first[g[k].number + 1], count, i
+        cdef size first = self.first[g[k].number], count, i
         cdef const size* order
         cdef const double* w
-        cdef Drift drift = drift_of(work.scale, k)
         cdef Tails t
-        while first < end:
-            count, order, w = min(<size>CHUNK, end - first), &self.order[first], work.w + first
-            tails(count, work.over + first, work.under + first, drift, &t)
+        while first < self.first[g[k].number + 1]:
+            count, order, w = self.chunk(work, k, first, &t), &self.order[first], work.w + first
             vector_log(count, t.product, t.product)
             excess(count, work.eta + first, low - MOST_LOG_ODDS, g[k].anchor + MOST_LOG_ODDS,
                    t.product)
