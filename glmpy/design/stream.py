@@ -48,6 +48,7 @@ _ROOM = 3  # a fit in memory needs this many times its design
 _BLOCKS_IN_LIMIT = 16  # two are in flight, each is copied on its way, and Polars has buffers
 _NUMBERS_BESIDE = 32  # for each row of a design: its response, and each fold's weight and errors
 _ROWS_PER_COLUMN = 8
+_SEED = 0x676C6D7079  # not one that a user would simulate the rows with
 _LARGEST_BLOCK = 2**27  # bytes
 _WAY_ROUND = "collect the data (or a sample of it), raising memory_limit if need be"
 
@@ -156,7 +157,7 @@ def _sampled(
     def picked(block: Dataset, first_row: int) -> list[Any]:
         rows = np.arange(frame.height) if block.kept is None else np.flatnonzero(block.kept)
         # A generator that skips to the block's place draws the same whatever the blocks are.
-        draws = np.random.Generator(np.random.PCG64(0).advance(first_row)).random(frame.height)
+        draws = np.random.Generator(np.random.PCG64(_SEED).advance(first_row)).random(frame.height)
         chosen = draws[rows] < chance(block)
         return [(frame[rows[chosen]], None if block.foldid is None else block.foldid[chosen])]
 

@@ -20,6 +20,7 @@ cdef double RECENT = 4  # lambdas, over which wasted steps are remembered
 
 cdef size CACHED_ENTRIES = 30_000, FEW_DENSE = 8, AT_ONCE = 8  # in tables; columns; fits
 cdef double TABLE_MARKUP = 3  # most extra steps are due to thin levels, and a table saves few
+cdef double SAMPLE_PATIENCE = 2  # urgent requests for each table of a fit's own
 cdef double LEVELS_PRICE = 1.5  # in steps side by side, of a pass for one fit
 cdef double CANCELLED = 1e-3  # of the loss at an anchor: a smaller one needs a new anchor
 
@@ -272,8 +273,7 @@ cdef class TableObjective(RowObjective):
     cdef bint weigh_levels(self, Point point, TableModel model, Need need) except -1 nogil:
         """Give the model the fit's own X'h, if that is due."""
         cdef double loss
-        model.rent += rent_for(need)
-        if model.rent < LEVELS_PRICE and need != URGENT:
+        if not is_due(model, LEVELS_PRICE if need == URGENT else rent_for(need), LEVELS_PRICE):
             return False
         model.reserve(&model.levels, self.sums.x.p, sizeof(double))
         point.unstandardize(&self.b[0, 0, 0])
@@ -281,7 +281,7 @@ cdef class TableObjective(RowObjective):
         self.passes.weights[0], self.passes.functions[0] = &point.w[0], <void*>point.function
         self.passes.gauged, self.passes.curving = False, True
         self.passes.launch(&self.b[0, 0, 0], &loss, model.levels)
-        self.passes.curving, model.rent = False, 0
+        self.passes.curving = False
         model.rescale()
         return True
 
@@ -296,6 +296,23 @@ cdef class TableObjective(RowObjective):
     cdef int hand_over(self, Point point, size place) except -1 nogil:
         with gil:
             return adopt_table(point, self.tables[place])
+
+
+cdef class SampleObjective(TableObjective):
+    """Over a sample of the rows, only for its tables. Those stay rough however often renewed."""
+
+    cdef bint prepare(self, Point point, Need need) except -1 nogil:
+        if need == URGENT and point.kept is not None:
+            if not is_due(<TableModel>point.kept, 1, SAMPLE_PATIENCE):
+                need = FIRST_STEP
+        return RowObjective.prepare(self, point, need)
+
+
+cdef bint is_due(TableModel model, double rent, double price) noexcept nogil:
+    """Add to the model's rent, and clear that once it reaches the price."""
+    cdef bint due = model.rent + rent >= price
+    model.rent = 0 if due else model.rent + rent
+    return due
 
 
 cdef int anchor(Point point) except -1 nogil:

@@ -23,7 +23,7 @@ from glmpy.matrix.layout import Layout, typical_rows
 from glmpy.matrix.table import Table
 from glmpy.model.coefficients import Coefficients
 from glmpy.newton._objective import Objective, Point
-from glmpy.newton._rows import StreamObjective, TableObjective
+from glmpy.newton._rows import SampleObjective, StreamObjective
 from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats, Indices
 from glmpy.solver.moments import Centred, check_some_weight, less_offset, recentred
@@ -35,6 +35,7 @@ from glmpy.solver.training_set import TrainingSet
 
 _ROWS_PER_COLUMN = 64  # of the sample
 _RAKINGS, _MOST_RAKED = 3, 10  # rounds after each pass, and the largest ratio in one
+_STIFFER = 1.4  # a fit's own table, which it asks for when steps may have overshot
 _LEAST_ROOM = 160_000_000  # bytes, for the fits that share a pass
 _BYTES_PER_COLUMN = 480  # of one fit
 
@@ -152,14 +153,15 @@ class WideStreamRoute(StreamRoute):
         numbers, kins = numbered([p.sample for p in plans]), numbered([p.kin for p in plans])
         kins = [0] * len(plans) if self.problem.family.least_squares else kins
         weights = [self._weights(sample) for sample in samples]
+        stiff = [_STIFFER * w for w in weights]
         losses = [loss_on(self.rows, s.problem.family, s.y_shift) for s in samples]
         points = [
-            Point(plan.penalty, weights[k], k, kin, losses[k])
+            Point(plan.penalty, stiff[k], k, kin, losses[k])
             for plan, k, kin in zip(plans, numbers, kins, strict=True)
         ]
         passes, held = _Passes(self, samples, team), self.held
         shape = losses[0], weights[0] if len(samples) == 1 else held.w, len(plans), max(kins) + 1
-        models = TableObjective(passes.tabulate, held.cost, held.matrix, None, *shape, team)
+        models = SampleObjective(passes.tabulate, held.cost, held.matrix, None, *shape, team)
         return StreamObjective(passes, len(plans), 1, self.columns.p, team, models), points
 
     def paths(
