@@ -262,6 +262,9 @@ cdef class TableObjective(RowObjective):
         """New curvatures of the levels come before a new table, since they cost only a pass."""
         if point.kept is None or self.quadratic or not self.sums.loss.rowwise:
             return RowObjective.prepare(self, point, need)
+        if point.ws.a1 + point.ws.a2 == 0:
+            (<TableModel>point.kept).rescale()
+            return RowObjective.prepare(self, point, need)
         cdef bint weighed = self.weigh_levels(point, <TableModel>point.kept, need)
         point.alone &= need != FIRST_STEP
         if need == URGENT and not point.alone:

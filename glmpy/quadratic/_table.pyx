@@ -96,15 +96,17 @@ cdef class TableModel(HessianModel):
         """Stretch each indicator to its curvature in `levels`.
 
         A thin level's differs between folds, and changes fast along a path, while the rest of the
-        table stays good.
+        table stays good. But that bends the directions in which factors are redundant, and with no
+        penalty a step would run off along them.
         """
+        cdef bint stretches = self.levels != NULL and self.ws.a1 + self.ws.a2 > 0
         cdef Coordinate* z
         cdef double square
         cdef size c, j
         for c in range(self.ws.count):
             z, j = &self._coordinate[c], self.ws.column[c]
             z.scale, square = self.ws.penalty.scale[j], self._raw(z.place, z.place)
-            if self.levels and fabs(self._raw(z.place, 0) - square) < ROUNDING * square:
+            if stretches and fabs(self._raw(z.place, 0) - square) < ROUNDING * square:
                 z.scale *= sqrt(clip(self.levels[j] / square, 1 / MOST_STRETCH, MOST_STRETCH))
             self.diagonal[c] = max(self.entry(c, c), CANCELLED * z.scale * z.scale * square)
 

@@ -122,3 +122,12 @@ def test_tuning_on_thin_levels_equals_that_on_their_dense_columns(family, monkey
     monkeypatch.setattr("glmpy.matrix.design.compacted", lambda *_: None)
     dense = glmpy.cv_glmnet(coded.model_matrix(frame).to_numpy(), y, **options)
     assert_allclose(coded.results["cvm"], dense.results["cvm"], rtol=1e-5)
+
+
+def test_a_ridge_path_on_thin_levels_sees_no_plateau_at_its_end():
+    rng = np.random.default_rng(3)
+    a, b = (250 * rng.random(6000) ** 3).astype(int), rng.integers(12, size=6000)
+    y = rng.poisson(np.exp(3 + rng.normal(size=250)[a] + 0.1 * b + 0.3 * rng.normal(size=6000)))
+    frame = {"a": a, "b": b, "y": y}
+    fit = glmpy.glmnet("y ~ factor(a) + factor(b)", frame, family="poisson", alpha=0)
+    assert len(fit.lambdas) <= 100
