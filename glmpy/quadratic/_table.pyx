@@ -14,7 +14,8 @@ from glmpy.runtime._kernels cimport finish, hot, lanes, pick
 cdef double CANCELLED = 1e-14  # of a sum of squares: the least that centring can be said to leave
 cdef double ROUNDING = 1e-9  # between the sums of an indicator and of its square
 cdef double MOST_STRETCH = 100  # of a curvature; past it a new table is due
-cdef size LARGEST_FACTOR = 400  # rows, since each of many fits side by side may keep one
+# Rows of a factor: past the first, products are cheaper, unless a fit needs its last digits.
+cdef size LARGEST_FACTOR = 100, LARGEST_UNPENALIZED = 400
 cdef double SCATTERED = 5  # the cost of an entry of the tail, in entries of the head
 
 
@@ -66,7 +67,7 @@ cdef hot gather_tail(TableModel m, const double* tail, double* state) noexcept n
 
 cdef class TableModel(HessianModel):
     def __init__(self, WorkingSet ws):
-        self.ws, self.explicit, self.tabled, self.largest_factor = ws, True, True, LARGEST_FACTOR
+        self.ws, self.explicit, self.tabled = ws, True, True
 
     cdef int use(self, table) except -1:
         cdef const double[:, ::1] head = table.head, wide = table.wide
@@ -99,10 +100,12 @@ cdef class TableModel(HessianModel):
         table stays good. But that bends the directions in which factors are redundant, and with no
         penalty a step would run off along them.
         """
-        cdef bint stretches = self.levels != NULL and self.ws.a1 + self.ws.a2 > 0
+        cdef bint penalized = self.ws.a1 + self.ws.a2 > 0
+        cdef bint stretches = penalized and self.levels != NULL
         cdef Coordinate* z
         cdef double square
         cdef size c, j
+        self.largest_factor = LARGEST_FACTOR if penalized else LARGEST_UNPENALIZED
         for c in range(self.ws.count):
             z, j = &self._coordinate[c], self.ws.column[c]
             z.scale, square = self.ws.penalty.scale[j], self._raw(z.place, z.place)
@@ -129,7 +132,8 @@ cdef class TableModel(HessianModel):
         cdef const Coordinate* y = &self._coordinate[a]
         cdef const Coordinate* z = &self._coordinate[b]
         return y.scale * z.scale * (
-            self._raw(y.place, z.place) - y.centre * self._raw(z.place, 0) - z.centre * y.tilt
+            self._raw(y.place, z.place) - y.centre * (z.tilt + z.centre * self._head[0])
+            - z.centre * y.tilt
         )
 
     cdef void add(

@@ -125,9 +125,9 @@ def test_tuning_on_thin_levels_equals_that_on_their_dense_columns(family, monkey
 
 
 def test_a_ridge_path_on_thin_levels_sees_no_plateau_at_its_end():
-    rng = np.random.default_rng(3)
-    a, b = (250 * rng.random(6000) ** 3).astype(int), rng.integers(12, size=6000)
-    y = rng.poisson(np.exp(3 + rng.normal(size=250)[a] + 0.1 * b + 0.3 * rng.normal(size=6000)))
-    frame = {"a": a, "b": b, "y": y}
-    fit = glmpy.glmnet("y ~ factor(a) + factor(b)", frame, family="poisson", alpha=0)
+    rng = np.random.default_rng(0)
+    a, b = (250 * rng.random(4000) ** 4).astype(int), rng.integers(12, size=4000)
+    y = rng.poisson(30, 4000) * (rng.random(4000) < 0.95)
+    frame = {"a": a, "b": b, "c": a % 40, "y": y}
+    fit = glmpy.glmnet("y ~ factor(a) + factor(b) + factor(c)", frame, family="poisson", alpha=0)
     assert len(fit.lambdas) <= 100
