@@ -33,6 +33,7 @@ _SHARE_HELD, _LEAST_HELD = 8, 2**25  # of memory_limit, and bytes: for a stream'
 _PAUSED_NUMBERS = 16e6  # the same, for paths that wait to be resumed
 # The shortest strides, in lambdas, by how much of a path's state is made anew for each
 _RESUMED, _RESTARTED, _RELEARNT = 4, 10, 34
+_PASSES_SHARED = 4
 _SWEEPS = 4  # for each fit
 _STRIDE_WORK = 2e7  # the least in a job, so that handing it out and scoring it cost little beside
 
@@ -94,6 +95,11 @@ class Engine:
         """The rough cost of so many fits, to judge whether threads pay."""
         return fits * (self.pass_work if self.streamed else self._fit_work)
 
+    @property
+    def _shared_work(self) -> float:
+        """What counts for threads that share each pass, and so need the passes to be long."""
+        return _PASSES_SHARED * self.pass_work * self.problem.outputs
+
     def stride(self, alpha: float, remote: bool) -> float:
         """The fewest lambdas that are worth a job of their own; infinite if each job is dear."""
         problem = self.problem
@@ -123,7 +129,7 @@ class Engine:
         """Build the shared route and, if they can be kept, all the samples."""
         keeps = self.streamed or (self.keeps and not workers.client)
         splits = [split for split in self.splits if keeps or split.partition is None]
-        with workers.team(workers.threads_for(8 * self.pass_work)) as team:
+        with workers.team(workers.threads_for(self._shared_work)) as team:
             route = self.route(team)
             if self.streamed or len(splits) <= 1:
                 self._keep(self.samples(splits, team))
@@ -224,7 +230,10 @@ class Engine:
             resumed.setdefault(job.bookmark and job.bookmark.relay, []).append(job)
         fresh = resumed.pop(None, [])
         groups = self._grouped(fresh, workers, workers.threads_for(work)) if fresh else []
-        return groups + list(resumed.values()), work
+        groups += resumed.values()
+        if len(groups) == 1:
+            work = 0 if self.name == "gram" else min(work, self._shared_work)
+        return groups, work
 
     def _grouped(self, jobs: list[PathJob], workers: Workers, threads: int) -> list[list[PathJob]]:
         batch = 1 if self._route is None else self._route.batch

@@ -33,7 +33,7 @@ from glmpy.solver.training_set import TrainingSet, far_from_zero
 
 _ROOM = 6e6  # numbers, for the fits that advance together
 _MOST_KEPT = 4e6  # the cost of a table that each fold may keep
-_WORTH_BUNDLING = 4e5  # rows times fits
+_WORTH_BUNDLING = 2e6  # rows times fits
 _MOST_CHECKED = 2000  # coefficients, past which a Hessian's eigenvalues cost more than the fit
 
 
