@@ -184,6 +184,7 @@ class TableRoute(RowRoute):
         objective = TableObjective(self.tabulate, self.cost, *shape)
         if self.problem.family.least_squares and self.cost <= _MOST_KEPT:
             for kin, sample in enumerate(dict.fromkeys(plan.sample for plan in plans)):
+                assert sample.w is not None
                 sample.prepared = sample.prepared or self.tabulate(sample.w, team)
                 objective.share(kin, sample.prepared)
         return objective, _points(plans, kins)

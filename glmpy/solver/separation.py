@@ -11,6 +11,7 @@ import numpy as np
 
 from glmpy.losses._loss import Loss
 from glmpy.matrix._matrix import Matrix
+from glmpy.matrix.layout import Layout
 from glmpy.newton._sums import RowSums
 from glmpy.runtime._team import Team
 from glmpy.runtime.arrays import Floats
@@ -74,6 +75,7 @@ def ordering_direction(sample: TrainingSet) -> Floats | None:
     stored = np.flatnonzero(free if sample.pooling is None else free & (sample.pooling == 0))[1:]
     if sample.w is None or sample.rows * len(stored) > _MOST_PROGRAMMED:
         return None
+    assert isinstance(sample.columns, Layout)
     rows = np.flatnonzero(sample.w)
     x = sample.columns.dense_columns(stored)[rows] - sample.centre[stored]
     z = x * (sample.scale / sample.unit)[stored]
