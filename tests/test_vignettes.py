@@ -23,7 +23,7 @@ CLAIMS = {
     "reading": lambda v: v["gap"] < 1e-9 and v["rates"][-1] > 2 * v["rates"][0],
     "honest_error": lambda v: np.mean(v["plain"]) - 0.02 > np.mean(v["honest"]) > 0.45,
     "one_effect": lambda v: v["both"]["p_value"][0] < 0.05 < v["both"]["p_value"][1],
-    "large_data": lambda v: v["streamed"].passes <= 3 and v["gap"].abs().max() < 1e-4,
+    "large_data": lambda v: v["passes"] <= 3 and v["gap"].abs().max() < 1e-4,
 }
 
 

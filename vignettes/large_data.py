@@ -30,6 +30,7 @@ people.sample(200_000, with_replacement=True, seed=0).write_parquet(file, row_gr
 formula = "log1p(visits / years) ~ ."
 streamed = cv_glmnet(formula, pl.scan_parquet(file), groups="person", memory_limit=16_000_000)
 print(streamed.summary())
+passes = streamed.passes  # so far; saving will read the file again
 save(streamed.plot(), "large_data_curves")
 
 # %% [markdown]
