@@ -439,6 +439,8 @@ class Objective:
     def curvature(self, null):
         """The loss's mean second derivative at the null fit, or what the docs put in its place."""
         loss, w, eta = self.loss, self.w, self.Z @ null + self.offset
+        if type(loss) is Squared:  # differences would blur it by more than a tight tol allows
+            return 1
         if isinstance(loss, PartialLikelihood):
             return w @ loss.event
         if isinstance(loss, ProportionalOdds):

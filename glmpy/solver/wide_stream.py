@@ -33,7 +33,7 @@ from glmpy.solver.route import Route, SequenceRequest, numbered
 from glmpy.solver.stream import Evaluation, StreamRoute, Sums, Trained, block_derivatives, one_pass
 from glmpy.solver.training_set import TrainingSet
 
-_ROWS_PER_COLUMN = 64  # of the sample
+_ROWS_PER_COLUMN = 32  # of the sample
 _RAKINGS, _MOST_RAKED = 3, 10  # rounds after each pass, and the largest ratio in one
 _STIFFER = 1.4  # a fit's own table, which it asks for when steps may have overshot
 _LEAST_ROOM = 160_000_000  # bytes, for the fits that share a pass
